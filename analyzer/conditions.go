@@ -21,34 +21,37 @@ type conditionRule struct {
 	advice string
 	// If the condition is legal, only piling up counts. If it is common, passing ones are not even named.
 	legal, common bool
-	usualAtExit   bool // of two processes that end together, one is first
+	needsNoTime   bool   // it is wrong however briefly the trace shows it
+	other         string // introduces the second party
+	usualAtExit   bool   // of two processes that end together, one is first
 }
 
 // troubledOrigins groups the objects that are, or were, in one of the conditions.
 func (h *holding) troubledOrigins(conditions ...trace.Condition) []origin {
 	sites := slices.DeleteFunc(slices.Clone(h.TroubledSites()), func(site *ledger.Site) bool { return !slices.Contains(conditions, site.Condition) })
-	return origin(sites).groupBy(func(site *ledger.Site) string { return siteKey(h.trace.stack(site.Stack)) })
+	return origin(sites).groupBy(func(site *ledger.Site) string { return h.infoOf(site).key })
 }
 
 func (h *holding) judgeCondition(sites origin, rule conditionRule, found []observation) []observation {
-	o := observation{rule: rule.name, origin: sites, shares: sites.sharesAtPeak(), advice: rule.advice}
-	cache := h.cacheOf(&o)
-	if cache != "" {
-		o.advice = cache
+	o := observation{rule: rule.name, origin: sites, shares: sites.sharesAtPeak(), advice: rule.advice, otherIs: rule.other}
+	cached := h.isCached(&o)
+	if cached {
+		h.adviseOnStore(&o)
 	}
 	history := sites.history()
 	t := h.findTrend(history)
 	lasting, since := h.lasting(sites)
 	lastingAmount := sumOf(lasting)
 	// Buffers are freed before MPI_Finalize empties the caches.
-	atShutdown := cache != "" && h.process.Exit != nil && h.end-since <= longestShutdown
+	atShutdown := cached && h.process.Exit != nil && h.end-since <= longestShutdown
 
 	switch {
 	case t != nil && t.counted && (t.sufficient || t.steady >= smallestPool):
 		piling := h.judgeTrend(sites, t)
-		o.verdict, o.shares, o.bytesPerSecond = piling.verdict, piling.shares, piling.bytesPerSecond
+		o.verdict, o.shares, o.trend = piling.verdict, piling.shares, t
+		o.bytesPerSecond, o.countPerSecond = piling.bytesPerSecond, piling.countPerSecond
 		o.evidence = fmt.Sprintf("%s %s. %s", h.describe(o.amount()), rule.state, piling.evidence)
-		if o.verdict != Leak && cache == "" && !rule.legal && lastingAmount.Count > 0 && h.lostCalls() == 0 && !h.releasesHidden() {
+		if o.verdict != Leak && !cached && !rule.legal && (lastingAmount.Count > 0 || rule.needsNoTime) && h.lostCalls() == 0 && !h.releasesHidden() {
 			o.verdict = Hazard
 		}
 	case rule.legal:
@@ -58,27 +61,30 @@ func (h *holding) judgeCondition(sites origin, rule conditionRule, found []obser
 			o.shares = lasting
 		}
 		o.verdict, o.evidence = Hazard, fmt.Sprintf("%s %s, for more than %s.", h.describe(o.amount()), rule.state, units.Duration(ledger.Grace))
-		if cache != "" {
+		if cached {
 			o.verdict, o.evidence = Undecided, o.evidence+" They don't pile up, and a cache may let go of them later."
 		} else if h.lostCalls() > 0 || h.releasesHidden() {
 			o.verdict, o.evidence = Undecided, o.evidence+" Not every release was seen, though."
 		}
+	case history.Last().Count > 0 && rule.needsNoTime && !cached && h.process.Exit != nil && h.lostCalls() == 0 && !h.releasesHidden():
+		o.verdict, o.evidence = Hazard, fmt.Sprintf("%s %s.", h.describe(o.amount()), rule.state)
 	case history.Last().Count > 0 && !atShutdown && (!rule.usualAtExit || h.process.Exit == nil):
 		o.shares = sites.sharesLeft()
 		o.verdict, o.evidence = Undecided, fmt.Sprintf("%s %s, and the trace ends too soon after that to tell if it would have lasted.", h.describe(o.amount()), rule.state)
 	case rule.common:
 		return found
 	default:
-		o.verdict, o.evidence, o.advice = Benign, fmt.Sprintf("%s %s, but only for a moment.", h.describe(o.amount()), rule.state), ""
+		o.verdict, o.evidence = Benign, fmt.Sprintf("%s %s, but only for a moment.", h.describe(o.amount()), rule.state)
+		o.advice, o.settings = "", nil
 	}
 	if o.verdict == Benign {
 		return append(found, o)
 	}
 	// The same objects make their site grow, and this finding says why.
-	key := siteKey(h.trace.stack(sites[0].Stack))
+	key := h.infoOf(sites[0]).key
 	return append(slices.DeleteFunc(found, func(other observation) bool {
 		return other.rule == "growth" && o.verdict.AtLeast(other.verdict) && 2*o.amount().Count >= other.amount().Count &&
-			siteKey(h.trace.stack(other.origin[0].Stack)) == key
+			slices.ContainsFunc(other.origin, func(site *ledger.Site) bool { return h.infoOf(site).key == key })
 	}), o)
 }
 

@@ -3,103 +3,119 @@ package analyzer
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"math"
 	"slices"
 
-	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// observation is a finding in one process.
-type observation struct {
-	rule           string
-	verdict        Verdict
-	origin         origin
-	shares         map[*ledger.Site]trace.Amount // the objects that it is about
-	unattributed   trace.Amount                  // and those that belong to no site
-	bytesPerSecond int64
-	evidence       string
-	advice         string
-}
-
-func (o *observation) amount() trace.Amount { return o.unattributed.Plus(sumOf(o.shares)) }
-
-func sumOf(shares map[*ledger.Site]trace.Amount) (total trace.Amount) {
-	for _, share := range shares {
-		total = total.Plus(share)
-	}
-	return total
-}
-
-func compareAmounts(a, b trace.Amount) int {
-	return cmp.Or(cmp.Compare(a.Bytes, b.Bytes), cmp.Compare(a.Count, b.Count))
-}
-
-// heaviest returns the site with the largest share, and one with a whole stack if there is any.
-func (h *holding) heaviest(o *observation) *ledger.Site {
-	if len(o.origin) == 0 {
-		return &ledger.Site{}
-	}
-	wholeness := func(site *ledger.Site) int {
-		if h.trace.Stacks[site.Stack].End == trace.StackDropped {
-			return 0
-		}
-		return 1
-	}
-	return slices.MaxFunc(o.origin, func(a, b *ledger.Site) int {
-		return cmp.Or(cmp.Compare(wholeness(a), wholeness(b)), compareAmounts(o.shares[a], o.shares[b]))
-	})
-}
-
-// findings joins the observations of one site across a job's processes.
+// findings joins the observations of one site, across its callers and a job's processes.
 type findings struct {
 	order []*joined
 	byKey map[findingKey]*joined
 }
 
 type findingKey struct {
-	job, rule, kind, stack string
-	verdict                Verdict
+	job, rule, kind, cause, reason string
+	verdict                        Verdict
 }
 
 type joined struct {
 	Finding
-	// The evidence is from the process that has the most.
+	// The evidence and the stacks are from the observation that has the most.
 	witness *Process
 	largest trace.Amount
+	callers map[string]*Caller
+	counted map[string]bool // what several processes share
+	demands demands
+	links   []*linkage
 }
 
-func (fs *findings) add(h *holding, o observation) {
-	site := h.heaviest(&o)
-	frames, other := h.trace.stack(site.Stack), h.trace.stack(site.Other)
-	key := findingKey{h.reported.Job, o.rule, h.Kind.String(), siteKey(frames), o.verdict}
+func (fs *findings) add(h *holding, o *observation) {
+	stack := h.stackOf(o)
+	info := h.trace.stackInfo(h.Kind, stack)
+	key := findingKey{h.reported.Job, o.rule, h.Kind.String(), info.cause, o.unexplained + o.reason, o.verdict}
 	f := fs.byKey[key]
 	if f == nil {
-		f = &joined{Finding: Finding{
-			Rule: o.rule, Verdict: o.verdict, Kind: key.kind,
-			Stack: frames, OwnFrame: ownFrame(frames), StackCut: h.trace.Stacks[site.Stack].End.Reason(),
-			OtherStack: other, OtherOwnFrame: ownFrame(other),
-		}}
+		f = &joined{
+			Finding: Finding{Rule: o.rule, Verdict: o.verdict, Kind: key.kind, Unexplained: o.unexplained},
+			callers: map[string]*Caller{}, counted: map[string]bool{}, demands: demands{},
+		}
 		if fs.byKey == nil {
 			fs.byKey = map[findingKey]*joined{}
 		}
 		fs.order, fs.byKey[key] = append(fs.order, f), f
 	}
-	amount := o.amount()
-	if f.Evidence == "" || compareAmounts(amount, f.largest) > 0 {
-		f.witness, f.largest, f.Evidence, f.Advice = h.reported, amount, o.evidence, o.advice
-	}
-	f.Count += amount.Count
-	f.Bytes += amount.Bytes
-	f.BytesPerSecond += o.bytesPerSecond
 	f.Processes = append(f.Processes, h.reported.ID)
 	if h.reported.Rank != nil {
 		f.Ranks = append(f.Ranks, *h.reported.Rank)
 	}
-	for _, site := range o.origin {
-		if name := h.trace.Devices[site.Device].Name; name != "" && !slices.Contains(f.Devices, name) {
-			f.Devices = append(f.Devices, name)
-		}
+	if f.counted[o.sharedBy] {
+		return
+	} else if o.sharedBy != "" {
+		f.counted[o.sharedBy] = true
 	}
+
+	amount := o.amount()
+	if f.Evidence == "" || compareAmounts(amount, f.largest) > 0 {
+		f.takeWitness(h, o)
+	}
+	f.Count += amount.Count
+	f.Bytes += amount.Bytes
+	f.BytesPerSecond += o.bytesPerSecond
+	f.Sampled = f.Sampled || o.sampled
+	f.addDevice(h, o.device)
+	for _, site := range o.origin {
+		f.addDevice(h, site.Device)
+		f.addCaller(h, site.Stack, o.shares[site])
+	}
+	if o.stack != 0 {
+		f.addCaller(h, o.stack, amount)
+	}
+	for _, d := range h.demands(o) {
+		f.demands.add(d)
+	}
+	for _, l := range o.links {
+		l.findings, f.links = append(l.findings, f), append(f.links, l)
+	}
+}
+
+func (f *joined) takeWitness(h *holding, o *observation) {
+	stack := h.stackOf(o)
+	info, other := h.trace.stackInfo(h.Kind, stack), cmp.Or(o.other, h.heaviest(o).Other)
+	if f.witness, f.largest = h.reported, o.amount(); o.sharedBy != "" {
+		f.witness = nil
+	}
+	f.Evidence, f.Advice, f.Settings = o.evidence, o.advice, o.settings
+	f.Stack, f.OwnFrame, f.SiteFrame, f.StackCut = h.trace.stack(stack), info.own, info.site, h.trace.Stacks[stack].End.Reason()
+	f.OtherStack, f.OtherOwnFrame, f.OtherParty = h.trace.stack(other), ownFrame(h.trace.stack(other)), ""
+	if len(f.OtherStack) > 0 {
+		f.OtherParty = cmp.Or(o.otherIs, "The memory was allocated here:")
+	}
+	f.Library, f.LibraryVersion = info.owner, h.trace.versionOf(info.owner, stack)
+}
+
+func (f *joined) addDevice(h *holding, device trace.ID) {
+	if name := h.trace.Devices[device].Name; name != "" && !slices.Contains(f.Devices, name) {
+		f.Devices = append(f.Devices, name)
+	}
+}
+
+func (f *joined) addCaller(h *holding, stack trace.ID, share trace.Amount) {
+	if share == (trace.Amount{}) {
+		return
+	}
+	info := h.trace.stackInfo(h.Kind, stack)
+	key := cmp.Or(h.keys[stack], info.key)
+	if f.callers[key] == nil {
+		f.callers[key] = &Caller{}
+	}
+	c := f.callers[key]
+	if frames := h.trace.stack(stack); len(frames) > len(c.Stack) { // one that was cut short is the start of another
+		c.Stack, c.OwnFrame, c.SiteFrame = frames, info.own, info.site
+	}
+	c.Count, c.Bytes = c.Count+share.Count, c.Bytes+share.Bytes
 }
 
 func set[T cmp.Ordered](items []T) []T {
@@ -108,20 +124,88 @@ func set[T cmp.Ordered](items []T) []T {
 	return slices.Compact(items)
 }
 
-func (fs *findings) ranked() []Finding {
-	ranked := []Finding{}
-	for _, j := range fs.order {
-		f := j.Finding
-		f.Processes, f.Ranks, f.Devices, f.OtherStack = set(f.Processes), set(f.Ranks), set(f.Devices), list(f.OtherStack)
-		if len(f.Processes) > 1 && j.witness.Rank != nil {
-			f.Evidence = fmt.Sprintf("Rank %d: %s", *j.witness.Rank, f.Evidence)
-		} else if len(f.Processes) > 1 {
-			f.Evidence = fmt.Sprintf("Pid %d: %s", j.witness.PID, f.Evidence)
-		}
-		ranked = append(ranked, f)
+func (f *joined) finish() Finding {
+	r := f.Finding
+	r.Processes, r.Ranks, r.Devices, r.Settings = set(r.Processes), set(r.Ranks), set(r.Devices), list(r.Settings)
+	if len(r.Processes) > 1 && f.witness != nil && f.witness.Rank != nil {
+		r.Evidence = fmt.Sprintf("Rank %d: %s", *f.witness.Rank, r.Evidence)
+	} else if len(r.Processes) > 1 && f.witness != nil {
+		r.Evidence = fmt.Sprintf("Pid %d: %s", f.witness.PID, r.Evidence)
 	}
-	slices.SortStableFunc(ranked, func(a, b Finding) int {
-		return cmp.Or(cmp.Compare(gravity[b.Verdict], gravity[a.Verdict]), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Count, a.Count))
+	r.Callers, r.Linked = []Caller{}, []int{}
+	for _, key := range slices.Sorted(maps.Keys(f.callers)) {
+		c := *f.callers[key]
+		if c.Share = float64(c.Count) / float64(max(r.Count, 1)); r.Bytes > 0 {
+			c.Share = float64(c.Bytes) / float64(r.Bytes)
+		}
+		c.Share = math.Round(c.Share*1e4) / 1e4
+		r.Callers = append(r.Callers, c)
+	}
+	slices.SortStableFunc(r.Callers, func(a, b Caller) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Count, a.Count)) })
+	if d, exists := f.demands.nearest(); exists {
+		r.Limit, r.LimitValue, r.SecondsToLimit = d.limit, d.value, math.Round(d.secondsLeft()*10)/10
+	}
+	return r
+}
+
+// harm is the part of its room that growth uses up in a second. Where no limit is known, a node's usual memory stands in.
+func harm(f *Finding) float64 {
+	const usualRoom = 64 << 30
+	if f.Limit == "" {
+		return float64(f.BytesPerSecond) / usualRoom
+	}
+	return max(1/max(f.SecondsToLimit, 0.1), float64(f.BytesPerSecond)/usualRoom)
+}
+
+// ranked puts the gravest verdict first, and within that what runs out soonest.
+// A finding is followed by those that are linked to it.
+func (fs *findings) ranked() []Finding {
+	finished := map[*joined]*Finding{}
+	for _, j := range fs.order {
+		finished[j] = new(j.finish())
+	}
+	byHarm := slices.Clone(fs.order)
+	slices.SortStableFunc(byHarm, func(x, y *joined) int {
+		a, b := finished[x], finished[y]
+		return cmp.Or(cmp.Compare(gravity[b.Verdict], gravity[a.Verdict]), cmp.Compare(harm(b), harm(a)), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Count, a.Count))
 	})
-	return ranked
+
+	var ranked []Finding
+	index := map[*joined]int{}
+	place := func(j *joined) {
+		if _, placed := index[j]; !placed {
+			index[j], ranked = len(ranked), append(ranked, *finished[j])
+		}
+	}
+	for _, j := range byHarm {
+		// Pinned pages can't be swapped out, so registrations come before their buffers.
+		peers := slices.DeleteFunc(j.linked(), func(other *joined) bool { return other.Verdict != j.Verdict })
+		for _, other := range peers {
+			if j.Kind == trace.KindHost.String() {
+				place(other)
+			}
+		}
+		place(j)
+		for _, other := range peers {
+			place(other)
+		}
+	}
+	for j, i := range index {
+		for _, other := range j.linked() {
+			ranked[i].Linked = append(ranked[i].Linked, index[other])
+		}
+		ranked[i].Linked = set(ranked[i].Linked)
+	}
+	return list(ranked)
+}
+
+func (f *joined) linked() (others []*joined) {
+	for _, l := range f.links {
+		for _, other := range l.findings {
+			if other != f && !slices.Contains(others, other) {
+				others = append(others, other)
+			}
+		}
+	}
+	return others
 }

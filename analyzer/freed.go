@@ -9,13 +9,13 @@ import (
 
 // freedWhileRegistered is also the stale-registration rule, which is its sequel.
 func freedWhileRegistered(h *holding, found []observation) []observation {
-	if h.Kind != trace.KindMR && h.Kind != trace.KindGDR {
+	if h.Kind != trace.KindMR && h.Kind != trace.KindGDR && h.Kind != trace.KindCUDAPinned {
 		return found
 	}
 	for _, sites := range h.troubledOrigins(trace.MemoryFreed, trace.AddressReused) {
 		rule := conditionRule{
 			name: "freed-while-registered", state: "stayed registered after the memory under it was freed",
-			advice: "Deregister before the free. Until then the memory stays held, and the driver can't hand it out again.",
+			advice: "Deregister before the free. Until then the pages stay held, and can't be handed out again.",
 		}
 		if slices.ContainsFunc(sites, func(site *ledger.Site) bool {
 			lasting, _ := h.Lasting(site, h.end)
@@ -26,6 +26,7 @@ func freedWhileRegistered(h *holding, found []observation) []observation {
 				advice: "Deregister before the free. A transfer with the old key would use the old pages, not the new buffer.",
 			}
 		}
+		rule.other = "The memory was freed here:"
 		found = h.judgeCondition(sites, rule, found)
 	}
 	return found

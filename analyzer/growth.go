@@ -1,7 +1,6 @@
 package analyzer
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -31,11 +30,14 @@ func growth(h *holding, found []observation) []observation {
 		}
 	}
 	// A leak can be spread so thinly over stacks that none shows it alone.
-	byCaller := func(site *ledger.Site) string {
-		stack := h.trace.stack(site.Stack)
-		return sourceKey(stack[:min(len(stack), 2)])
+	byCause := func(site *ledger.Site) string { return h.infoOf(site).cause }
+	found = h.joinThinLeaks(h.joinCallers(found), byCause, someSteps)
+	if !h.Kind.IsHost() {
+		found = h.joinThinLeaks(found, func(site *ledger.Site) string {
+			stack := h.trace.stack(site.Stack)
+			return sourceKey(stack[:min(len(stack), 2)])
+		}, manySteps)
 	}
-	found = h.joinThinLeaks(found, byCaller, manySteps)
 	// Start-up has many sites that each acquire once, so it takes more where those count too.
 	recurring := func(site *ledger.Site) string {
 		if n := len(site.History); n >= fewSteps && site.History[n-1].To-site.History[0].From >= shortestLeak/2 {
@@ -43,8 +45,34 @@ func growth(h *holding, found []observation) []observation {
 		}
 		return fmt.Sprint(site.Stack, site.Device)
 	}
-	found = h.joinThinLeaks(found, recurring, manySteps)
+	if found = h.joinThinLeaks(found, recurring, manySteps); h.Kind.IsHost() {
+		return found
+	}
 	return h.joinThinLeaks(found, func(*ledger.Site) string { return "" }, 4*manySteps)
+}
+
+// joinCallers makes one of the growing stacks that share a site, if any of them leaks.
+func (h *holding) joinCallers(found []observation) []observation {
+	for _, first := range slices.Clone(found) {
+		cause := h.trace.stackInfo(h.Kind, h.stackOf(&first)).cause
+		isPart := func(o observation) bool {
+			return o.trend != nil && (o.verdict == Leak || !o.trend.sufficient) && h.trace.stackInfo(h.Kind, h.stackOf(&o)).cause == cause
+		}
+		var sites origin
+		parts := 0
+		for _, o := range found {
+			if isPart(o) {
+				sites, parts = append(sites, o.origin...), parts+1
+			}
+		}
+		if first.verdict != Leak || parts < 2 {
+			continue
+		}
+		if all, notable := h.judge(sites); notable && all.verdict == Leak {
+			found = append(slices.DeleteFunc(found, isPart), all)
+		}
+	}
+	return found
 }
 
 func (h *holding) joinThinLeaks(found []observation, keyOf func(*ledger.Site) string, leastRise int64) []observation {
@@ -54,7 +82,7 @@ func (h *holding) joinThinLeaks(found []observation, keyOf func(*ledger.Site) st
 			leaking[site] = o.verdict == Leak
 		}
 	}
-	rest := origin(slices.DeleteFunc(slices.Clone(h.Sites()), func(site *ledger.Site) bool { return site.Stack == 0 || leaking[site] }))
+	rest := origin(slices.DeleteFunc(h.exactSites(), func(site *ledger.Site) bool { return leaking[site] }))
 	for _, group := range rest.groupBy(keyOf) {
 		if len(group) < 2 {
 			continue
@@ -63,7 +91,11 @@ func (h *holding) joinThinLeaks(found []observation, keyOf func(*ledger.Site) st
 		if t == nil || !t.sufficient || !t.counted || t.steady < leastRise {
 			continue
 		}
-		if o := h.judgeTrend(t.contributors(group), t); o.verdict == Leak {
+		contributors := t.contributors(group)
+		if len(contributors) == 0 {
+			continue
+		}
+		if o := h.judgeTrend(contributors, t); h.confirmOnHost(&o) && o.verdict == Leak {
 			o.evidence += fmt.Sprintf(" It is spread over %s, of which this is the heaviest.", units.Count(len(o.origin), "stack"))
 			found = append(slices.DeleteFunc(found, func(part observation) bool { return slices.Contains(o.origin, part.origin[0]) }), o)
 		}
@@ -73,10 +105,15 @@ func (h *holding) joinThinLeaks(found []observation, keyOf func(*ledger.Site) st
 
 func (h *holding) judge(sites origin) (_ observation, notable bool) {
 	history := sites.history()
-	if t := h.findTrend(history); t != nil {
-		return h.judgeTrend(sites, t), true
+	find := h.findTrend
+	if h.Kind.IsHost() {
+		find = h.findHostTrend
 	}
-	if history.Peak().Count < smallestPool {
+	if t := find(history); t != nil {
+		o := h.judgeTrend(sites, t)
+		return o, h.confirmOnHost(&o)
+	}
+	if history.Peak().Count < smallestPool || h.Kind.IsHost() {
 		return observation{}, false
 	}
 	o := observation{rule: "growth", origin: sites, shares: sites.sharesAtPeak()}
@@ -87,47 +124,52 @@ func (h *holding) judge(sites origin) (_ observation, notable bool) {
 // judgeTrend calls a trend a leak unless something else could explain it.
 func (h *holding) judgeTrend(sites origin, t *trend) observation {
 	history := sites.history()
-	o := observation{rule: "growth", verdict: Undecided, origin: sites, shares: sites.sharesKept(t)}
+	o := observation{rule: "growth", verdict: Undecided, origin: sites, shares: sites.sharesKept(t), trend: t, rejudge: h.judge}
 	before, kept := history.At(t.from-1), o.amount()
 	if t.counted && kept.Count-before.Count > 2*t.steady { // a pool came first
 		if early := history.At(t.from + t.span()/16); kept.Count-early.Count <= 2*t.steady {
 			before = early
 		}
 	}
-	o.bytesPerSecond = int64(float64(max(kept.Bytes-before.Bytes, 0)) / (t.span() + t.span()/time.Duration(t.stepCount())).Seconds())
-	o.evidence = fmt.Sprintf("Rose steadily from %s to %s over %s, up to the end of the work.",
-		h.describe(before), h.describe(kept), units.Duration(t.span()))
-
-	lost := h.lostCalls()
-	switch {
-	case h.replacesOthers(sites, t):
-		o.evidence += " Older " + h.Kind.Noun() + "s were released at the same pace, as in a full cache whose entries are being replaced."
-		o.advice = traceLonger(t.span())
-	case 2*h.PossiblyReleased >= t.steady && h.PossiblyReleased > 0:
-		o.evidence += " Contexts were destroyed meanwhile, and may have taken them along."
-		o.advice = "Free the memory before its context goes, and trace again."
-	case h.releasesHidden():
-		o.evidence += " A release function was not watched, so they may have been released."
-		o.advice = "See the warnings for why, and trace again."
-	case lost > 0 && (2*lost >= t.steady || !t.counted):
-		o.evidence += fmt.Sprintf(" The trace lost %s, and a lost release looks like a leak.", units.Count(lost, "call"))
-		o.advice = "Trace again with a larger --ring-size."
-	case t.counted && (t.slowing() || t.curve.climbFrom(0).slowing()):
-		o.evidence += " The growth is slowing down, as in a cache that fills up."
-		o.advice = traceLonger(t.to - t.curve[0].from)
-	case !t.counted && t.releases() > 0:
-		o.evidence += " Their number is level, and each is released: only the sizes grow."
-		o.advice = "Check that the sizes have a bound."
-	case !t.sufficient:
-		o.evidence += " That is too little to tell a leak from a pool or cache that is still filling."
-		o.advice = traceLonger(max(shortestLeak, t.span()/time.Duration(t.stepCount())*manySteps) - t.span())
-	default:
-		o.verdict, o.advice = Leak, cmp.Or(h.cacheOf(&o), leakAdvice[h.Kind])
-		if history.Last().Count == 0 && sites.implicit().Count == 0 {
-			o.evidence += " All were released only then, so counts at exit would balance."
-		}
+	o.setRates(kept.Minus(before), t.span()+t.span()/time.Duration(t.stepCount()))
+	o.evidence = fmt.Sprintf("Rose steadily from %s to %s over %s", h.describe(before), h.describe(kept), units.Duration(t.span()))
+	if t.stopped == 0 {
+		o.evidence += ", up to the end of the work"
+	}
+	o.evidence += "."
+	if doubt, advice := h.doubt(sites, t); doubt != "" {
+		o.evidence, o.advice = o.evidence+" "+doubt, advice
+		return o
+	}
+	o.verdict = Leak
+	if h.adviseOnLeak(&o); history.Last().Count == 0 && sites.implicit().Count == 0 {
+		o.evidence += " All were released only then, so counts at exit would balance."
 	}
 	return o
+}
+
+// doubt gives what else could explain a trend, if anything could.
+func (h *holding) doubt(sites origin, t *trend) (evidence, advice string) {
+	switch lost := h.lostCalls(); {
+	case t.stopped > 0:
+		return fmt.Sprintf("Then it stopped, but only for the last %s.", units.Duration(t.stopped)), traceLonger(t.span() - t.stopped)
+	case h.Kind != trace.KindHost && h.replacesOthers(sites, t): // for host memory the resident size tells
+		return "Older " + h.Kind.Noun() + "s were released at the same pace, as in a full cache whose entries are being replaced.", traceLonger(t.span())
+	case 2*h.PossiblyReleased >= t.steady && h.PossiblyReleased > 0:
+		return "Contexts were destroyed meanwhile, and may have taken them along.", "Free the memory before its context goes, and trace again."
+	case h.releasesHidden():
+		return "A release function was not watched, so they may have been released.", "See the warnings for why, and trace again."
+	case lost > 0 && (2*lost >= t.steady || !t.counted):
+		return fmt.Sprintf("The trace lost %s, and a lost release looks like a leak.", units.Count(lost, "call")), "Trace again with a larger --ring-size."
+	case t.counted && (t.slowing() || t.curve.climbFrom(0).slowing()):
+		return "The growth is slowing down, as in a cache that fills up.", traceLonger(t.to - t.curve[0].from)
+	case !t.counted && t.releases() > 0 && !h.Kind.IsHost():
+		return "Their number is level, and each is released: only the sizes grow.", "Check that the sizes have a bound."
+	case !t.sufficient:
+		return "That is too little to tell a leak from a pool or cache that is still filling.",
+			traceLonger(max(shortestLeak, t.span()/time.Duration(t.stepCount())*manySteps) - t.span())
+	}
+	return "", ""
 }
 
 func (h *holding) describe(a trace.Amount) string {

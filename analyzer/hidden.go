@@ -8,9 +8,10 @@ func hiddenReference(h *holding, found []observation) []observation {
 	switch h.Kind {
 	case trace.KindCUDAVMM:
 		rule.state = "stayed after being unmapped and released, held by another reference or an exported descriptor"
+		rule.other = "The reference was taken here:"
 		rule.advice = "Call cuMemRelease once for each cuMemRetainAllocationHandle, and close each exported descriptor."
 	case trace.KindDMABuf:
-		condition = trace.MemoryFreed
+		condition, rule.other = trace.MemoryFreed, "The memory was freed here:"
 		rule.state = "stayed open after the memory was freed, and so kept it on the GPU"
 		rule.advice = "Close the descriptor once it has been registered; the registration keeps its own reference."
 	default:

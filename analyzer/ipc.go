@@ -10,6 +10,7 @@ func ipcOutlivesOwner(h *holding, found []observation) []observation {
 	}
 	rule := conditionRule{
 		name: "ipc-outlives-owner", state: "stayed open after the owner had freed the memory or ended", common: true, usualAtExit: true,
+		other:  "The owner allocated it here:",
 		advice: "Have the importer call cuIpcCloseMemHandle before the owner frees the buffer, or keep and reuse the buffers.",
 	}
 	if h.Kind == trace.KindCUDAVMM { // which counts references across processes

@@ -1,6 +1,8 @@
 package analyzer
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -8,12 +10,21 @@ import (
 	"github.com/mrtrace/mrtrace/internal/jobenv"
 	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
+	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// reportedProcesses leaves out the idle moment between a fork and its exec.
+// reportedProcesses leaves out a program that did next to nothing before it exec'd another.
 func (t *replayed) reportedProcesses() []*ledger.Process {
 	return slices.DeleteFunc(slices.Clone(t.Processes[1:]), func(p *ledger.Process) bool {
-		return p.Exit != nil && p.Exit.Cause == trace.ExitByExec && len(p.Accounts) == 0 && p.LostCalls == 0
+		if p.Exit == nil {
+			return false
+		}
+		for kind, account := range p.Accounts {
+			if !kind.IsHost() || account.Peak.Bytes >= smallestJump {
+				return p.Exit.Time < t.Start
+			}
+		}
+		return p.Exit.Time < t.Start || p.Exit.Cause == trace.ExitByExec && p.Lost.Total() == 0
 	})
 }
 
@@ -24,60 +35,132 @@ type holding struct {
 	process    *ledger.Process
 	reported   *Process
 	start, end time.Duration
+	found      []observation
+	keys       map[trace.ID]string // see origins
 }
 
 // rules judge a holding. Each sees what the ones before it have found.
 var rules = []func(*holding, []observation) []observation{
-	growth, freedWhileRegistered, ipcOutlivesOwner, hiddenReference, unreleased, unexplainedGrowth,
+	growth, heapGrowth, freedWhileRegistered, ipcOutlivesOwner, hiddenReference, duplicate, unreleased,
+	failedAcquire, failedRelease, unexplainedOnGPU, unexplainedOnAdapter,
 }
 
-func (a *Analyzer) addProcess(t *replayed, p *ledger.Process) {
-	process := Process{
-		ID: len(a.report.Processes), Host: t.Header.Host, PID: int(p.PID), Command: p.Command,
-		Job: jobenv.Job(p.Environment), Rank: jobenv.Rank(p.Environment),
-		Seconds: max(t.End(p)-p.Time, 0).Round(time.Millisecond).Seconds(), Kinds: map[string]Usage{},
+func (a *Analyzer) addProcesses(t *replayed) {
+	var all [][]*holding
+	members := map[trace.ID][]*holding{}
+	for i, p := range t.reportedProcesses() {
+		holdings := judgeProcess(t, p, len(a.report.Processes)+i)
+		all, members[t.CgroupOf(p)] = append(all, holdings), append(members[t.CgroupOf(p)], ofKind(holdings, trace.KindHost))
 	}
-	a.report.Processes = append(a.report.Processes, process)
-	for _, gap := range p.Gaps {
-		if a.warnings.addGap(&process, gap); gap.Duration == 0 {
-			a.report.Verdict = Undecided
-		}
+	for _, id := range slices.Sorted(maps.Keys(members)) {
+		a.addCgroup(t, id, members[id])
 	}
+	for _, holdings := range all {
+		a.addProcess(holdings)
+	}
+}
 
-	kinds := slices.AppendSeq(slices.Clone(t.Header.Probed), maps.Keys(p.Accounts))
-	slices.Sort(kinds)
-	for _, kind := range slices.Compact(kinds) {
-		h := &holding{Account: p.Accounts[kind], trace: t, process: p, reported: &process, start: p.Time, end: t.End(p)}
+func ofKind(holdings []*holding, kind trace.Kind) *holding {
+	if i := slices.IndexFunc(holdings, func(h *holding) bool { return h.Kind == kind }); i >= 0 {
+		return holdings[i]
+	}
+	return nil
+}
+
+func judgeProcess(t *replayed, p *ledger.Process, id int) (holdings []*holding) {
+	start, end := max(p.Time, t.Start), t.End(p)
+	process := &Process{
+		ID: id, Host: t.Header.Host, PID: int(p.PID), Command: p.Command, Job: jobenv.Job(p.Environment), Rank: jobenv.Rank(p.Environment),
+		Seconds: max(end-start, 0).Round(time.Millisecond).Seconds(), Kinds: map[string]Usage{}, Totals: totalsOf(p.Samples, end, true),
+	}
+	for _, kind := range set(slices.AppendSeq(trace.Kinds(), maps.Keys(p.Accounts))) {
+		h := &holding{Account: p.Accounts[kind], trace: t, process: p, reported: process, start: start, end: end}
+		if window := p.HeapWindow; kind == trace.KindHeap && window != nil {
+			h.start, h.end = max(start, window.From), min(end, window.To)
+		}
 		if h.Account == nil {
 			h.Account = &ledger.Account{Totals: trace.Totals{Kind: kind}}
 		}
-		process.Kinds[kind.String()] = h.usage()
-		h.warn(&a.warnings)
-
-		var observations []observation
 		for _, rule := range rules {
-			observations = rule(h, observations)
+			h.found = rule(h, h.found)
 		}
-		for _, o := range observations {
-			a.findings.add(h, o)
-		}
-		a.addSites(h, observations)
+		holdings = append(holdings, h)
 	}
+	host := ofKind(holdings, trace.KindHost)
+	explained := explainedRate(holdings)
+	host.residentGrowth(explained)
+	if heap := ofKind(holdings, trace.KindHeap); heap != nil {
+		preferExact(host, heap)
+	}
+	link(holdings)
+	return holdings
 }
 
-func (a *Analyzer) addSites(h *holding, observations []observation) {
+func (a *Analyzer) addProcess(holdings []*holding) {
+	process := holdings[0].reported
+	for _, gap := range holdings[0].process.Gaps {
+		if a.warnings.addGap(process, gap); gap.Duration == 0 {
+			a.report.Verdict = Undecided
+		}
+	}
+	heap := ofKind(holdings, trace.KindHeap)
+	for _, h := range holdings {
+		usage := h.usage()
+		if h.Kind == trace.KindHeap { // which comes after KindHost, and is the better account of it
+			usage.Trend = graver(usage.Trend, process.Kinds[h.Kind.String()].Trend)
+			a.report.HeapCalls += h.Acquired + h.Released
+		}
+		process.Kinds[h.Kind.String()] = usage
+		if h.warn(&a.warnings); h.isTooShort() {
+			a.report.Verdict = Undecided
+			a.warnings.addFor(process, fmt.Sprintf("traced for under %s, which is too short to tell a slow leak from none", units.Duration(shortestLeak.Round(time.Second))))
+		}
+		a.addSites(h, a.addFindings(h), heap != nil && h.Kind == trace.KindHost)
+	}
+	a.report.Processes = append(a.report.Processes, *process)
+}
+
+// addFindings returns the observations that are reported.
+func (a *Analyzer) addFindings(h *holding) (reported []*observation) {
+	for i := range h.found {
+		if h.found[i].isPartOfAnother {
+			continue
+		}
+		o := a.suppress(h, &h.found[i])
+		if o != nil && o.verdict != Benign && a.base != nil {
+			var known *observation
+			if known, o = a.base.splitKnown(h, o); known != nil {
+				known.links = nil
+				a.known.add(h, known)
+			}
+		}
+		if o != nil {
+			a.findings.add(h, o)
+			reported = append(reported, o)
+		}
+	}
+	return reported
+}
+
+// addSites can leave out the memory under the allocator, if that has sites of its own.
+func (a *Analyzer) addSites(h *holding, observations []*observation, withoutAllocator bool) {
 	// A troubled site's objects are also in the sound one of their stack and device.
-	leaked := map[[2]trace.ID]trace.Amount{}
+	keyOf := func(site *ledger.Site) [3]trace.ID { return [3]trace.ID{site.Stack, site.Device, trace.ID(site.Flags)} }
+	leaked := map[[3]trace.ID]trace.Amount{}
 	for _, o := range observations {
-		shares := map[[2]trace.ID]trace.Amount{}
+		shares := map[[3]trace.ID]trace.Amount{}
 		for site, share := range o.shares {
-			key := [2]trace.ID{site.Stack, site.Device}
+			key := keyOf(site)
 			if shares[key] = shares[key].Plus(share); o.verdict == Leak && shares[key].Count >= leaked[key].Count {
 				leaked[key] = shares[key]
 			}
 		}
 	}
 	for _, site := range h.Sites() {
+		info := h.infoOf(site)
+		if withoutAllocator && (isHeap(site) || info.viaAllocator) && leaked[keyOf(site)] == (trace.Amount{}) {
+			continue
+		}
 		inUse := h.trace.inUse[site]
 		switch a.options.InUseAt {
 		case AtPeak:
@@ -91,9 +174,9 @@ func (a *Analyzer) addSites(h *holding, observations []observation) {
 			a.warnings.addFor(h.reported, "some stacks are cut short: "+cut)
 		}
 		a.report.Sites = append(a.report.Sites, Site{
-			Process: h.reported.ID, Kind: h.Kind.String(), Device: h.trace.Devices[site.Device].Name,
-			Stack: h.trace.stack(site.Stack), StackCut: cut,
-			Acquired: Amount(site.Acquired), InUse: Amount(inUse), Leaked: Amount(leaked[[2]trace.ID{site.Stack, site.Device}]),
+			Process: h.reported.ID, Kind: h.Kind.String(), Device: h.trace.Devices[site.Device].Name, Library: cmp.Or(info.owner, unknownOwner),
+			Stack: h.trace.stack(site.Stack), StackCut: cut, Sampled: isHeap(site),
+			Acquired: Amount(site.Acquired), InUse: Amount(inUse), Leaked: Amount(leaked[keyOf(site)]),
 		})
 	}
 }

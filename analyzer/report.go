@@ -7,14 +7,22 @@ import "time"
 type Report struct {
 	Schema int `json:"schema"`
 	// Verdict is the gravest among the findings, and at least Undecided if a
-	// trace was damaged, events were lost or something stayed unwatched.
+	// trace was damaged, events were lost, something stayed unwatched or the run was too short.
 	Verdict    Verdict `json:"verdict"`
 	LostEvents int64   `json:"lost_events"`
 	// CutStacks counts the acquires whose stack does not reach the thread's start.
-	CutStacks int64       `json:"cut_stacks"`
-	Processes []Process   `json:"processes"`
-	Findings  []Finding   `json:"findings"` // gravest first
-	GPUs      []GPUTotals `json:"gpus"`
+	CutStacks int64 `json:"cut_stacks"`
+	// HeapCalls counts the calls of malloc and its family that --heap probed.
+	HeapCalls int64 `json:"heap_calls"`
+	// Triage has every kind of memory, with its gravest trend in any process.
+	Triage    map[string]Trend `json:"triage"`
+	Processes []Process        `json:"processes"`
+	Findings  []Finding        `json:"findings"` // most harmful first
+	// BaseFindings are those that Options.Base has too. They don't count for the Verdict.
+	BaseFindings []Finding     `json:"base_findings"`
+	Suppressions []Suppression `json:"suppressions"`
+	Cgroups      []Cgroup      `json:"cgroups"`
+	GPUs         []GPUTotals   `json:"gpus"`
 	// Warnings say what was not seen, or could not be explained.
 	Warnings []string `json:"warnings"`
 	// Sites is what profiles are made of.
@@ -37,6 +45,35 @@ var gravity = map[Verdict]int{Leak: 3, Hazard: 2, Undecided: 1}
 // AtLeast reports whether v is as grave as other, or graver.
 func (v Verdict) AtLeast(other Verdict) bool { return gravity[v] >= gravity[other] }
 
+// Trend is what a kind of memory does over time.
+type Trend string
+
+// The trends.
+const (
+	Grows     Trend = "grows"
+	Unclear   Trend = "unclear" // it may grow, or the trace is too short to tell
+	Level     Trend = "level"
+	Unwatched Trend = "unwatched"
+)
+
+// Total is one of the kernel's own figures, in bytes or as a number of objects.
+type Total struct {
+	First int64 `json:"first"`
+	Last  int64 `json:"last"`
+	Peak  int64 `json:"peak"`
+	// PerSecond is 0 unless it climbs steadily up to the end.
+	PerSecond float64 `json:"per_second"`
+}
+
+// Cgroup is the group that limits some of the processes, with all that is in it.
+type Cgroup struct {
+	Host       string           `json:"host"`
+	Path       string           `json:"path"`
+	Version    int              `json:"version"`
+	LimitBytes int64            `json:"limit_bytes"` // 0 if there is none
+	Totals     map[string]Total `json:"totals"`
+}
+
 // Process is one program that was traced. After an exec, a pid has a second entry
 // if the first program made any probed call.
 type Process struct {
@@ -49,11 +86,13 @@ type Process struct {
 	// Seconds is how long it was traced.
 	Seconds float64          `json:"seconds"`
 	Kinds   map[string]Usage `json:"kinds"`
+	Totals  map[string]Total `json:"totals"`
 }
 
 // Usage is what a process did with one kind of memory.
 type Usage struct {
 	Watched string `json:"watched"` // probes, partial, sampled or no
+	Trend   Trend  `json:"trend"`
 	// Libraries names the modules that had probes.
 	Libraries []string `json:"libraries"`
 
@@ -72,6 +111,8 @@ type Usage struct {
 	Live      int64 `json:"live"`
 	LiveBytes int64 `json:"live_bytes"`
 	PeakBytes int64 `json:"peak_bytes"`
+	// PeakBytesByLibrary splits PeakBytes by the library, or else the user's module, that acquired them.
+	PeakBytesByLibrary map[string]int64 `json:"peak_bytes_by_library"`
 	// ImportedBytes is the part of LiveBytes that another process has allocated.
 	ImportedBytes int64 `json:"imported_bytes"`
 	// OnGPU is the GPU memory under the registrations, and OnGPUByDevice that of each adapter.
@@ -120,20 +161,59 @@ type Finding struct {
 	Count   int64   `json:"count"`
 	Bytes   int64   `json:"bytes"`
 	// BytesPerSecond is the rate of growth, in all its processes together.
-	BytesPerSecond int64    `json:"bytes_per_second"`
+	BytesPerSecond int64 `json:"bytes_per_second"`
+	// Sampled figures charge the heap's growth to the calls that found it full.
+	Sampled bool `json:"sampled"`
+	// Unexplained says what grows, if no call does it. There is no Stack then.
+	Unexplained string `json:"unexplained"`
+	// Limit is the one that the growth reaches first, if any is known: memlock,
+	// cgroup, ram, gpu, bar1 or regions. The time counts from the end of the growth.
+	Limit          string   `json:"limit"`
+	LimitValue     int64    `json:"limit_value"`
+	SecondsToLimit float64  `json:"seconds_to_limit"`
 	Devices        []string `json:"devices"`
 	Processes      []int    `json:"processes"`
 	Ranks          []int    `json:"ranks"`
 	Stack          []Frame  `json:"stack"` // innermost first
 	// OwnFrame is the index in Stack of the innermost frame outside the known libraries, or -1.
 	OwnFrame int `json:"own_frame"`
+	// SiteFrame is that of the function whose memory it is, which can be in a library, or -1.
+	SiteFrame int `json:"site_frame"`
 	// StackCut says why Stack does not reach the thread's start. It is empty if it does.
 	StackCut string `json:"stack_cut"`
-	// OtherStack is the second party: the free, the owner of an import, or the reference that is left.
+	// Callers are the stacks that the finding joins, heaviest first.
+	Callers []Caller `json:"callers"`
+	// OtherStack is the second party, and OtherParty is a sentence that says which.
 	OtherStack    []Frame `json:"other_stack"`
 	OtherOwnFrame int     `json:"other_own_frame"`
-	Evidence      string  `json:"evidence"`
-	Advice        string  `json:"advice"`
+	OtherParty    string  `json:"other_party"`
+	// Linked has the indexes of the findings that have the same cause.
+	Linked []int `json:"linked"`
+	// Library is the one that acquired the memory, or else the user's module.
+	Library        string    `json:"library"`
+	LibraryVersion string    `json:"library_version"`
+	Evidence       string    `json:"evidence"`
+	Advice         string    `json:"advice"`
+	Settings       []Setting `json:"settings"` // any one of which bounds the growth
+}
+
+// Caller is one stack's part of a finding.
+type Caller struct {
+	Share     float64 `json:"share"` // of the finding's bytes, from 0 to 1
+	Count     int64   `json:"count"`
+	Bytes     int64   `json:"bytes"`
+	Stack     []Frame `json:"stack"`
+	OwnFrame  int     `json:"own_frame"`
+	SiteFrame int     `json:"site_frame"`
+}
+
+// Setting is an environment variable of a library.
+type Setting struct {
+	Name         string `json:"name"`
+	Suggested    string `json:"suggested"`
+	Current      string `json:"current"` // empty if the job's environment does not have it
+	Default      string `json:"default"`
+	NeedsRestart bool   `json:"needs_restart"`
 }
 
 // Frame is one function call in a stack. What is not known is empty or 0.
@@ -142,6 +222,8 @@ type Frame struct {
 	File     string `json:"file"` // without its folder
 	Line     int    `json:"line"`
 	Module   string `json:"module"`
+	// Library is the known library that the frame is in. It is empty for the user's code.
+	Library string `json:"library"`
 	// Inlined frames share their address with the frame after them.
 	Inlined    bool   `json:"inlined"`
 	FilePath   string `json:"file_path"`
@@ -156,6 +238,8 @@ type Site struct {
 	Process  int
 	Kind     string
 	Device   string
+	Library  string // as in Usage.PeakBytesByLibrary
+	Sampled  bool
 	Stack    []Frame // empty for what existed before the attach
 	StackCut string
 	Acquired Amount

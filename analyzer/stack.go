@@ -3,7 +3,6 @@ package analyzer
 import (
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -19,6 +18,11 @@ func (t *replayed) stack(id trace.ID) []Frame {
 	frames := []Frame{}
 	for _, location := range t.Stacks[id].Locations {
 		frames = append(frames, t.framesAt(location)...)
+	}
+	for i := range frames {
+		if library := libraryOf(frames[i]); library != nil {
+			frames[i].Library = library.Name
+		}
 	}
 	t.frames[id] = frames
 	return frames
@@ -56,31 +60,48 @@ func sourceKey(frames []Frame) string {
 	return key.String()
 }
 
-// ownFrame is the innermost frame of the user's code. On a library's own thread there is none.
-func ownFrame(frames []Frame) int {
-	// A CUDA runtime that is linked in has no names but those of its public calls.
-	first := 1
-	for i, frame := range frames[:min(len(frames), 24)] {
-		if runtimeCall.MatchString(frame.Function) && (frame.Line == 0 || frame.File == "cuda_runtime.h") {
-			first = i + 1
-		} else if frame.Line > 0 && middleware.Of(frame.Module) == nil {
-			break
-		}
-	}
-	for i := first; i < len(frames); i++ {
-		// verbs.h wraps the probed functions in inline ones.
-		if frame := frames[i]; middleware.Of(frame.Module) == nil && (!frame.Inlined || frame.File != "verbs.h") {
-			return i
-		}
-	}
-	return -1
+// stackInfo is what a stack says about one kind of memory.
+type stackInfo struct {
+	own, site    int
+	key, cause   string // see siteKey and causeKey
+	owner        string
+	viaAllocator bool
+	library      *middleware.Library
+	store        *middleware.Store
 }
 
-var runtimeCall = regexp.MustCompile(`^cuda(Malloc|Free|Host|Ipc|DeviceReset|SetDevice)`)
+type stackOfKind struct {
+	kind  trace.Kind
+	stack trace.ID
+}
 
-// siteKey leaves out the frames below the user's code. One MPI call reaches its
-// registration by several paths, depending on whether the peer came first.
-func siteKey(frames []Frame) string { return sourceKey(frames[max(ownFrame(frames), 0):]) }
+func (t *replayed) stackInfo(kind trace.Kind, id trace.ID) *stackInfo {
+	info := t.infos[stackOfKind{kind, id}]
+	if info == nil {
+		frames := t.stack(id)
+		info = &stackInfo{
+			own: ownFrame(frames), site: siteFrame(kind, frames), key: siteKey(kind, frames), cause: causeKey(kind, frames), owner: ownerOf(kind, frames),
+			viaAllocator: slices.ContainsFunc(frames[:min(pastAllocator(frames), len(frames))], func(f Frame) bool { return strings.Contains(f.Function, "alloc") }),
+		}
+		info.library, info.store = storeOf(kind, frames)
+		t.infos[stackOfKind{kind, id}] = info
+	}
+	return info
+}
+
+func (h *holding) infoOf(site *ledger.Site) *stackInfo { return h.trace.stackInfo(h.Kind, site.Stack) }
+
+// versionOf is the version of a library that a stack passes through, or "".
+func (t *replayed) versionOf(library string, stack trace.ID) string {
+	for _, id := range t.Stacks[stack].Locations {
+		if m := t.Modules[t.Locations[id].Module]; m.Version != "" {
+			if known := middleware.Of(m.Name, m.Path, ""); known != nil && known.Name == library {
+				return m.Version
+			}
+		}
+	}
+	return ""
+}
 
 // origin is the ledger's sites that are judged as one.
 type origin []*ledger.Site
@@ -97,34 +118,37 @@ func (o origin) history() ledger.History {
 // stack that was dropped under load goes with the whole ones that it is the
 // start of, if those are all of one place.
 func (h *holding) origins() []origin {
-	type keys struct{ source, site string }
-	var sites origin
-	var whole []keys
-	for _, site := range h.Sites() {
-		if site.Stack == 0 {
-			continue
-		}
-		sites = append(sites, site)
-		if frames := h.trace.stack(site.Stack); h.trace.Stacks[site.Stack].End != trace.StackDropped {
-			whole = append(whole, keys{sourceKey(frames), siteKey(frames)})
+	sites := origin(h.exactSites())
+	if h.keys == nil {
+		h.keys = map[trace.ID]string{}
+		for _, site := range sites {
+			h.keys[site.Stack] = h.keyOf(site, sites)
 		}
 	}
-	return sites.groupBy(func(site *ledger.Site) string {
-		frames := h.trace.stack(site.Stack)
-		if h.trace.Stacks[site.Stack].End != trace.StackDropped {
-			return siteKey(frames)
+	return sites.groupBy(func(site *ledger.Site) string { return h.keys[site.Stack] })
+}
+
+// exactSites leaves out what is older than the trace, and the heap's samples.
+func (h *holding) exactSites() []*ledger.Site {
+	return slices.DeleteFunc(slices.Clone(h.Sites()), func(site *ledger.Site) bool { return site.Stack == 0 || isHeap(site) })
+}
+
+func (h *holding) keyOf(site *ledger.Site, all origin) string {
+	if h.trace.Stacks[site.Stack].End != trace.StackDropped {
+		return h.infoOf(site).key
+	}
+	start, places := h.trace.stack(site.Stack), []string{}
+	for _, other := range all {
+		frames := h.trace.stack(other.Stack)
+		if h.trace.Stacks[other.Stack].End != trace.StackDropped && len(frames) >= len(start) && slices.Equal(frames[:len(start)], start) &&
+			!slices.Contains(places, h.infoOf(other).key) {
+			places = append(places, h.infoOf(other).key)
 		}
-		start, places := sourceKey(frames), []string{}
-		for _, other := range whole {
-			if strings.HasPrefix(other.source, start) && !slices.Contains(places, other.site) {
-				places = append(places, other.site)
-			}
-		}
-		if len(places) == 1 {
-			return places[0]
-		}
-		return start
-	})
+	}
+	if len(places) == 1 {
+		return places[0]
+	}
+	return sourceKey(start)
 }
 
 func (o origin) groupBy(keyOf func(*ledger.Site) string) (groups []origin) {

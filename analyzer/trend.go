@@ -13,8 +13,9 @@ type trend struct {
 	climb
 	counted    bool // it is a number of objects, not their size
 	isFloor    bool
-	steady     int64 // the part of the rise that came at an even pace
-	sufficient bool  // it is long enough to be called a leak
+	steady     int64         // the part of the rise that came at an even pace
+	sufficient bool          // it is long enough to be called a leak
+	stopped    time.Duration // see findHostTrend
 }
 
 func (t *trend) stepCount() int64 {

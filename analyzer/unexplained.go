@@ -2,58 +2,105 @@ package analyzer
 
 import (
 	"fmt"
+	"time"
 
+	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// unexplainedGrowth looks at what the kernel counts and no probed call accounts
-// for. If that grows there is no stack to show, but no all-clear either.
-func unexplainedGrowth(h *holding, found []observation) []observation {
-	if t := h.sampledClimb(trace.MetricUnexplainedGPUMemory); h.Kind == trace.KindCUDADevice && t != nil {
-		return append(found, observation{
-			rule: "growth", verdict: Undecided, unattributed: trace.Amount{Bytes: t.rise},
-			evidence: fmt.Sprintf("nvidia-smi's figure for the process rose by %s in %s, beyond what the probed calls allocated.", units.Bytes(t.rise), units.Duration(t.span())),
-			advice:   "Look for arrays, graphs, modules, streams or contexts that pile up, or a memory pool that keeps what is freed.",
-		})
+// What the kernel counts and no probed call accounts for has no stack to
+// show. If it grows, there is no all-clear either.
+
+func unexplained(what string, k *climb, amount trace.Amount, evidence, advice string) observation {
+	o := observation{rule: "growth", verdict: Undecided, unexplained: what, unattributed: amount, evidence: evidence, advice: advice, touched: 1}
+	o.trend = &trend{climb: *k}
+	o.setRates(amount, k.span())
+	return o
+}
+
+func unexplainedOnGPU(h *holding, found []observation) []observation {
+	k := h.sampledClimb(h.process.Samples[trace.MetricUnexplainedGPUMemory], 1)
+	if h.Kind != trace.KindCUDADevice || k == nil {
+		return found
 	}
+	return append(found, unexplained("gpu-memory", k, trace.Amount{Bytes: k.rise},
+		fmt.Sprintf("nvidia-smi's figure for the process rose by %s in %s, beyond what the probed calls allocated.", units.Bytes(k.rise), units.Duration(k.span())),
+		"Look for arrays, graphs, modules, streams or contexts that pile up, or a memory pool that keeps what is freed."))
+}
+
+var queues = []struct {
+	metric     trace.Metric
+	name, noun string
+}{
+	{trace.MetricQueuePairs, "queue-pairs", "queue pair"},
+	{trace.MetricCompletionQueues, "completion-queues", "completion queue"},
+	{trace.MetricDomains, "domains", "protection domain"},
+}
+
+func unexplainedOnAdapter(h *holding, found []observation) []observation {
 	if h.Kind != trace.KindMR {
 		return found
 	}
-	for _, metric := range []trace.Metric{trace.MetricUnexplainedRegions, trace.MetricUnexplainedPinned} {
-		t := h.sampledClimb(metric)
-		if t == nil {
+	samples, before := h.process.Samples, len(found)
+	pinned := h.sampledClimb(samples[trace.MetricUnexplainedPinned], 1)
+	for _, queue := range queues {
+		k := h.sampledClimb(samples[queue.metric], 1)
+		if k == nil {
 			continue
 		}
-		o := observation{
-			rule: "growth", verdict: Undecided,
-			advice: "Look for queue pairs that pile up (`rdma resource show`), io_uring buffers, or a copy of libibverbs that is linked in and stripped.",
+		sentence := fmt.Sprintf("The kernel listed %s more in %s.", units.Count(k.rise, queue.noun), units.Duration(k.span()))
+		if len(found) > before { // a connection has one of each
+			found[before].evidence += " " + sentence
+			continue
 		}
-		if metric == trace.MetricUnexplainedRegions {
-			o.unattributed = trace.Amount{Count: h.lastSampled(metric), Bytes: h.lastSampled(trace.MetricUnexplainedBytes)}
-			o.evidence = fmt.Sprintf("The kernel listed %s more in %s that no probed call made.", units.Count(t.rise, "region"), units.Duration(t.span()))
-		} else {
-			o.unattributed = trace.Amount{Bytes: t.rise}
-			o.evidence = fmt.Sprintf("VmPin rose by %s in %s, beyond what the probed calls pinned.", units.Bytes(t.rise), units.Duration(t.span()))
+		amount := trace.Amount{Count: k.rise}
+		if pinned != nil {
+			amount.Bytes = pinned.rise
 		}
-		return append(found, o)
+		found = append(found, unexplained(queue.name, k, amount, sentence,
+			"Look for connections, endpoints or communicators that are made and never destroyed. If they are made on first use, they stop at the number of peers."))
+	}
+
+	const advice = "Look for io_uring buffers, a driver's own queues, or a copy of libibverbs that is linked in and stripped."
+	if k := h.sampledClimb(samples[trace.MetricUnexplainedRegions], 1); k != nil {
+		amount := trace.Amount{Count: h.lastSampled(trace.MetricUnexplainedRegions), Bytes: h.lastSampled(trace.MetricUnexplainedBytes)}
+		return append(found, unexplained("regions", k, amount,
+			fmt.Sprintf("The kernel listed %s more in %s that no probed call made.", units.Count(k.rise, "region"), units.Duration(k.span())), advice))
+	} else if pinned != nil && len(found) == before {
+		return append(found, unexplained("pinned", pinned, trace.Amount{Bytes: pinned.rise},
+			fmt.Sprintf("VmPin rose by %s in %s, beyond what the probed calls pinned.", units.Bytes(pinned.rise), units.Duration(pinned.span())), advice))
 	}
 	return found
 }
 
-// sampledClimb is like findTrend, for a metric with only one point a second.
-func (h *holding) sampledClimb(metric trace.Metric) *climb {
+// sampledClimb is like findTrend, for a metric that has only a few points a second. The climb's rise is its steady part.
+func (h *holding) sampledClimb(history ledger.History, least int64) *climb {
+	return sampledClimb(history, least, h.end)
+}
+
+func sampledClimb(history ledger.History, least int64, end time.Duration) *climb {
 	const leastSteps = 4
-	c := curveOf(h.process.Samples[metric], byBytes)
-	if len(c) <= leastSteps {
+	raw := curveOf(history, byBytes)
+	if len(raw) <= leastSteps {
 		return nil
 	}
-	for _, first := range c.windowStarts() {
-		// What the first sample found is no growth.
-		k := c.climbFrom(max(first, 1))
-		if k.steps >= leastSteps && k.clearOfNoise() && k.steadyRise(false, false) > 0 && !k.repeatsEarlierTooth() &&
-			h.end-k.to <= 2*k.stall+k.span()/4 {
-			return &k
+	raw = raw[:max(len(raw.active()), 1)]
+	for i, c := range []curve{raw, raw.floor()} {
+		isFloor := i > 0
+		for _, first := range c.windowStarts() {
+			// What the first sample found is no growth.
+			if first = max(first, 1); first >= len(c) {
+				continue
+			}
+			k := c.climbFrom(first)
+			if k.steps < leastSteps || !k.clearOfNoise() || k.repeatsEarlierTooth() || end-k.to > 2*k.stall+k.span()/2 ||
+				isFloor && k.span() < (c[len(c)-1].to-c[0].from)*3/4 {
+				continue
+			}
+			if k.rise = k.steadyRise(false, isFloor); k.rise >= least {
+				return &k
+			}
 		}
 	}
 	return nil

@@ -12,6 +12,9 @@ import (
 // ended or their device was closed. That alone is never a leak: healthy jobs
 // keep pools until exit. A site that another rule suspects has its finding already.
 func unreleased(h *holding, found []observation) []observation {
+	if h.Kind.IsHost() { // which no program frees before it ends
+		return found
+	}
 	judged, troubled := map[*ledger.Site]int{}, map[trace.ID]bool{}
 	for i, o := range found {
 		for _, site := range o.origin {

@@ -1,6 +1,7 @@
 package analyzer
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,14 +11,50 @@ import (
 )
 
 func (h *holding) gaps() []trace.Gap {
-	return slices.DeleteFunc(slices.Clone(h.process.Gaps), func(g trace.Gap) bool { return g.Kind != 0 && g.Kind != h.Kind })
+	return slices.DeleteFunc(slices.Clone(h.process.Gaps), func(g trace.Gap) bool {
+		// System calls are seen whatever becomes of the probes.
+		return g.Kind != h.Kind && (g.Kind != 0 || h.Kind == trace.KindHost)
+	})
 }
 
 func (h *holding) releasesHidden() bool {
 	return slices.ContainsFunc(h.gaps(), func(g trace.Gap) bool { return g.HidesReleases })
 }
 
-func (h *holding) lostCalls() int64 { return h.process.LostCalls + h.trace.unplacedLoss }
+func (h *holding) lostCalls() int64 {
+	if h.Kind == trace.KindHost {
+		return h.process.Lost.Syscalls + h.trace.unplaced.Syscalls
+	}
+	return h.process.Lost.Calls + h.trace.unplaced.Calls
+}
+
+func (h *holding) isWatched() bool {
+	return h.Kind == trace.KindHeap || slices.Contains(h.trace.Header.Probed, h.Kind)
+}
+
+func (h *holding) watched() string {
+	switch {
+	case !h.isWatched():
+		return "no"
+	case len(h.gaps()) > 0 || h.lostCalls() > 0 || h.Kind == trace.KindHeap && h.end < h.trace.End(h.process):
+		return "partial"
+	case h.Kind == trace.KindHost:
+		return "sampled"
+	}
+	return "probes"
+}
+
+func (h *holding) libraries() []string {
+	names := []string{}
+	for _, library := range h.process.Libraries {
+		if name := h.trace.Modules[library.Module].Name; library.Kind == h.Kind && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+const unknownOwner = "unknown"
 
 // lastSampled is 0 for a metric that was never sampled. The metrics are all about regions.
 func (h *holding) lastSampled(metric trace.Metric) int64 {
@@ -29,14 +66,17 @@ func (h *holding) lastSampled(metric trace.Metric) int64 {
 
 func (h *holding) usage() Usage {
 	u := Usage{
-		Watched: "probes", Libraries: []string{}, Errors: []CallError{}, OnGPUByDevice: map[string]Coverage{}, PossiblyReleased: h.PossiblyReleased,
+		Watched: h.watched(), Trend: h.trend(), Libraries: h.libraries(), PeakBytesByLibrary: map[string]int64{},
+		Errors: []CallError{}, OnGPUByDevice: map[string]Coverage{}, PossiblyReleased: h.PossiblyReleased,
 		Acquired: h.Acquired, Released: h.Released, Failed: h.Failed, BeforeAttach: h.BeforeAttach, Imported: h.Imported,
 		ImplicitlyReleased: h.ImplicitlyReleased, UnknownReleases: h.UnknownReleases,
 		Live: h.Live.Count, LiveBytes: h.Live.Bytes, PeakBytes: h.Peak.Bytes,
 		Unexplained: h.lastSampled(trace.MetricUnexplainedRegions), UnexplainedBytes: h.lastSampled(trace.MetricUnexplainedBytes),
 	}
-	if len(h.gaps()) > 0 || h.lostCalls() > 0 {
-		u.Watched = "partial"
+	for _, site := range h.Sites() {
+		if site.AtPeak.Bytes > 0 {
+			u.PeakBytesByLibrary[cmp.Or(h.infoOf(site).owner, unknownOwner)] += site.AtPeak.Bytes
+		}
 	}
 	for _, peak := range h.GPUPeaks {
 		if c := (Coverage{h.OnGPU(peak.Device), peak.Bytes}); peak.Device == 0 {
@@ -50,11 +90,6 @@ func (h *holding) usage() Usage {
 			if object.Has(trace.FlagImported) {
 				u.ImportedBytes += object.Bytes()
 			}
-		}
-	}
-	for _, library := range h.process.Libraries {
-		if name := h.trace.Modules[library.Module].Name; library.Kind == h.Kind && !slices.Contains(u.Libraries, name) {
-			u.Libraries = append(u.Libraries, name)
 		}
 	}
 	for _, failure := range h.Failures {
@@ -79,12 +114,17 @@ var errnoNames = map[int32]string{
 
 var cudaErrorNames = map[int32]string{
 	1: "CUDA_ERROR_INVALID_VALUE", 2: "CUDA_ERROR_OUT_OF_MEMORY", 3: "CUDA_ERROR_NOT_INITIALIZED", 4: "CUDA_ERROR_DEINITIALIZED",
-	201: "CUDA_ERROR_INVALID_CONTEXT", 208: "CUDA_ERROR_ALREADY_MAPPED", 400: "CUDA_ERROR_INVALID_HANDLE", 801: "CUDA_ERROR_NOT_SUPPORTED",
+	201: "CUDA_ERROR_INVALID_CONTEXT", 208: "CUDA_ERROR_ALREADY_MAPPED", 400: "CUDA_ERROR_INVALID_HANDLE",
+	712: "CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED", 713: "CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED", 801: "CUDA_ERROR_NOT_SUPPORTED",
+}
+
+func usesErrno(kind trace.Kind) bool {
+	return kind == trace.KindMR || kind == trace.KindGDR || kind.IsHost()
 }
 
 func errorName(kind trace.Kind, code int32) string {
 	names := cudaErrorNames
-	if kind == trace.KindMR || kind == trace.KindGDR {
+	if usesErrno(kind) {
 		names = errnoNames
 	}
 	if name, known := names[code]; known {
@@ -108,7 +148,9 @@ func (h *holding) warn(w *warnings) {
 		say(h.UnknownSizes, "import", "the export of %s was not seen, so the size and the owner are not known; trace the owner too, from before it allocates")
 	}
 	say(h.PossiblyReleased, noun, "%s of "+h.Kind.String()+" may have gone with a CUDA context; calls don't say which context they are in")
-	say(h.Vanished+h.Superseded, noun, "%s went away with no release seen")
+	if h.Kind != trace.KindHeap { // C++ can free by way of its own allocator
+		say(h.Vanished+h.Superseded, noun, "%s went away with no release seen")
+	}
 	say(h.lastSampled(trace.MetricUnexplainedRegions), noun,
 		"the kernel lists %s that no probed call made; some drivers register their own queues, and device memory has no symbol to probe")
 	// Queues are pinned too, so a small remainder is normal.

@@ -110,15 +110,6 @@ __noinline int drop_abandoned_calls(__u64 sp)
 	return 0;
 }
 
-static __always_inline struct thread *enter_thread(void)
-{
-	__u32 key = thread_key(), zero = 0;
-	struct thread *blank = bpf_map_lookup_elem(&blank_thread, &zero);
-	if (blank)
-		bpf_map_update_elem(&threads, &key, blank, BPF_NOEXIST);
-	return current_thread();
-}
-
 static __always_inline __u64 value_at(struct thread *thread, struct place place, __u64 sp)
 {
 	return place.reg < REGISTER_COUNT ? thread->registers[clamped(place.reg, REGISTER_COUNT - 1)] : user_word(sp + place.offset);
@@ -147,7 +138,7 @@ int on_entry(struct registers *regs)
 	struct process *process = bpf_map_lookup_elem(&processes, &pid);
 	struct site *site = bpf_map_lookup_elem(&sites, &site_number);
 	struct probe_spec *spec = site ? spec_of(site->row) : NULL;
-	if (!process || !spec)
+	if (!process || !spec || (spec->is_allocator && bpf_ktime_get_ns() > heap_window_end))
 		return 0;
 	struct thread *thread = enter_thread();
 	if (!thread) {
@@ -201,17 +192,6 @@ static __always_inline bool has_failed(enum result_style style, __u64 result)
 	return style == RESULT_POINTER ? !result : style == RESULT_STATUS && (__u32)result;
 }
 
-static __always_inline void send_call(struct thread *thread, struct process *process)
-{
-	// Waking the reader costs more than all the rest, and it looks in often anyway.
-	bool can_wait = thread->record.stack_form <= STACK_WALKED && ring_has_room(QUIET_SHARE);
-	__u64 flags = can_wait ? BPF_RB_NO_WAKEUP : BPF_RB_FORCE_WAKEUP;
-	__u64 words = thread->record.frame_words;
-	if (words > MAX_WALKED_FRAMES || !ring_has_room(CALLS_SHARE) ||
-	    bpf_ringbuf_output(&ring, &thread->record, sizeof(thread->record) + words * sizeof(__u64), flags))
-		lose_call(process);
-}
-
 // The cookie is 1 on a ret instruction, and 0 in a return probe. Those run once
 // for each process that has one there: the first closes the call, the others find none.
 SEC("uretprobe")
@@ -240,20 +220,26 @@ int on_return(struct registers *regs)
 		record->failed = has_failed(spec->result, regs->ax);
 		if (!record->failed || spec->result != RESULT_POINTER)
 			read_values(false, regs->ax);
-		if (!repeats_inner_call(thread, call, spec->family, record->failed)) {
+		if (spec->is_allocator || !repeats_inner_call(thread, call, spec->family, record->failed)) {
 			record->started = call->started;
 			record->layout = process->layout;
 			record->result = regs->ax;
 			record->values = call->values;
 			record->error_number = record->failed ? read_errno(pid) : 0;
+			if (record->failed)
+				read_limits(&record->limits);
+			if (!spec->is_allocator && !process->registers_memory)
+				process->registers_memory = true;
 			record->file = 0;
 			if (spec->descriptor && !record->failed)
 				record->file = follow_descriptor(process, pid, call->values.fields[clamped(spec->descriptor - 1, FIELD_COUNT - 1)]);
 			record->stack_form = STACK_NONE;
 			record->frame_words = 0;
+			thread->pages_left = MAX_STACK_COPY;
 			if (spec->wants_stack || record->failed)
 				capture_stack(thread, regs, sp + RETURN_ADDRESS_SIZE, caller);
-			send_call(thread, process);
+			if (!send_record(thread, CALLS_SHARE))
+				lose_call(process);
 		}
 	}
 	if (!--thread->depth)

@@ -36,8 +36,15 @@ struct uprobes_state {
 	struct xol_area *xol_area;
 };
 
+typedef struct {
+	long long counter;
+} atomic64_t;
+
 struct mm_struct {
 	unsigned long start_stack;
+	unsigned long total_vm;
+	atomic64_t pinned_vm;
+	int map_count;
 	struct uprobes_state uprobes_state;
 };
 
@@ -55,7 +62,12 @@ typedef struct {
 	int counter;
 } atomic_t;
 
+struct rlimit {
+	unsigned long rlim_cur;
+};
+
 struct signal_struct {
+	struct rlimit rlim[16];
 	atomic_t live;
 	unsigned int flags;
 	int group_exit_code;
@@ -65,8 +77,24 @@ typedef struct {
 	unsigned long sig[1];
 } sigset_t;
 
+struct user_namespace {
+	int level;
+};
+
+struct cred {
+	struct {
+	} cap_effective; // whose members have changed; the low 32 bits come first in all
+	struct user_namespace *user_ns;
+};
+
+struct super_block {
+	unsigned long s_magic;
+};
+
 struct inode {
 	unsigned long i_ino;
+	unsigned int i_rdev;
+	struct super_block *i_sb;
 };
 
 struct file {
@@ -96,6 +124,7 @@ struct task_struct {
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
 	struct mm_struct *mm;
+	const struct cred *cred;
 	struct files_struct *files;
 	struct signal_struct *signal;
 	sigset_t blocked;
@@ -108,6 +137,9 @@ struct task_struct {
 #pragma clang attribute pop
 
 #define PAGE_SIZE 4096
+#define RLIMIT_MEMLOCK 8
+#define RLIMIT_AS 9
+#define CAP_IPC_LOCK 14
 #define PF_SIGNALED 0x400
 #define SIGNAL_GROUP_EXIT 0x4
 #define ROOT_PID_NAMESPACE 0xEFFFFFFC

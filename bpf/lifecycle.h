@@ -2,11 +2,10 @@
 // Fork, exec, exit and newly mapped code. Raw tracepoints need no tracefs.
 #pragma once
 
-#include "descriptors.h"
 #include "hold.h"
+#include "memory.h"
 
 #define PROT_EXEC 0x4
-#define MAP_ANONYMOUS 0x20
 #define CLONE_UNTRACED 0x00800000
 #define EPERM 1
 #define PR_SET_SECCOMP 22
@@ -56,7 +55,7 @@ int on_exec(struct bpf_raw_tracepoint_args *context)
 	forget_thread(context->args[1]); // the id that the thread had before
 	bpf_map_delete_elem(&facts, &pid);
 
-	struct process_record record = { .lost_calls = process->lost_calls };
+	struct process_record record = { .lost = process->lost };
 	describe(&record, RECORD_EXEC, pid);
 	record.header.held = is_guarded(current_task());
 	*process = (struct process){ .layout = record.header.time };
@@ -74,7 +73,7 @@ int on_exit(struct bpf_raw_tracepoint_args *context)
 		return 0;
 	forget_thread(thread_key());
 
-	struct process_record record = { .lost_calls = process->lost_calls };
+	struct process_record record = { .lost = process->lost };
 	describe(&record, RECORD_EXIT, pid);
 	bpf_map_delete_elem(&holds, &record.header.tid);
 	struct signal_struct *signal = BPF_CORE_READ(task, signal);
@@ -126,7 +125,7 @@ static __always_inline void after_seccomp(__u32 pid)
 
 static __always_inline bool is_of_interest(__u64 syscall)
 {
-	return syscall == SYS_MMAP || syscall == SYS_CLONE || syscall == SYS_PTRACE || syscall == SYS_PRCTL ||
+	return changes_memory(syscall) || syscall == SYS_CLONE || syscall == SYS_PTRACE || syscall == SYS_PRCTL ||
 	       syscall == SYS_SECCOMP || changes_descriptors(syscall);
 }
 
@@ -143,6 +142,8 @@ int on_syscall_exit(struct bpf_raw_tracepoint_args *context)
 	if (!process || (__u16)kernel_word(&regs->cs) != CODE_SEGMENT_64BIT)
 		return 0;
 
+	if (changes_memory(syscall))
+		after_memory_call(process, pid, syscall, regs, result);
 	__u64 first = kernel_word(&regs->di);
 	if (syscall == SYS_MMAP && result >= 0)
 		after_mmap(regs, result, pid, process);

@@ -11,3 +11,4 @@ const struct mapping_record *keep_mapping_record;
 const struct descriptor_record *keep_descriptor_record;
 const enum source_base *keep_source_base;
 const enum counter *keep_counter;
+const enum backing *keep_backing;

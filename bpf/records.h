@@ -20,6 +20,7 @@ enum record_type {
 	RECORD_CODE_MAPPED,
 	RECORD_DESCRIPTOR,
 	RECORD_SECCOMP,
+	RECORD_SYSCALL,
 };
 
 struct header {
@@ -62,7 +63,8 @@ struct probe_spec {
 	__u8 wants_stack;
 	__u8 is_opaque; // what it calls of its own library is its own business
 	__u8 descriptor; // one more than the field with a descriptor to follow, or 0
-	__u8 pad[3];
+	__u8 is_allocator; // probed only until heap_window_end, and part of no other call's family
+	__u8 pad[2];
 };
 
 // A register, or with REGISTER_COUNT the stack at an offset from its pointer.
@@ -107,7 +109,24 @@ struct stack_context {
 	struct hijacked_return hijacked[MAX_HIJACKED_RETURNS];
 };
 
-// Followed in the ring by frame_words 64-bit words.
+// What a process was allowed, and had, when a call failed.
+struct limits {
+	__u64 pinned_pages;
+	__u64 memlock; // in bytes; all ones if it has none, or is exempt
+	__u64 mapped_pages;
+	__u64 address_space;
+	__u64 mappings;
+};
+
+// What is behind a mapping.
+enum backing {
+	BACKING_OTHER,
+	BACKING_ANONYMOUS,
+	BACKING_MEMORY_FILE,
+};
+
+// Followed in the ring by frame_words 64-bit words. A system call has its number
+// as the row, its first four arguments as fields, and an enum backing as the file.
 struct call_record {
 	struct header header;
 	__u64 started;
@@ -115,6 +134,7 @@ struct call_record {
 	__u64 result;
 	__u64 file; // behind the descriptor, to join it across processes
 	struct values values;
+	struct limits limits;
 	__u32 error_number;
 	__u32 failed;
 	enum stack_form stack_form;
@@ -127,12 +147,18 @@ struct page_record {
 	__u8 data[PAGE_SIZE];
 };
 
+struct losses {
+	__u64 calls;
+	__u64 syscalls;
+};
+
 struct process_record {
 	struct header header;
 	__u32 parent;
 	__u32 shares_memory; // a vfork child, which runs on its parent's probes
 	__u32 wait_status;
-	__u32 lost_calls;
+	__u32 pad;
+	struct losses lost;
 	__u8 name[16];
 };
 
@@ -156,8 +182,11 @@ struct descriptor_record {
 // What the programs keep for each traced process.
 struct process {
 	__u64 layout; // changes whenever code is mapped, which outdates unwind rules
-	__u64 lost_calls;
-	__u64 has_descriptors; // some are followed
+	struct losses lost;
+	__u64 heap_end;
+	__u64 pages_spent_until; // see capture_stack_within_budget
+	__u32 has_descriptors; // some are followed
+	__u32 registers_memory;
 };
 
 // What Go has found out about a process.
@@ -188,6 +217,7 @@ struct unwind_rule {
 
 enum counter {
 	COUNTER_LOST_CALLS,
+	COUNTER_LOST_SYSCALLS,
 	COUNTER_LOST_LIFECYCLE,
 	COUNTER_LOST_PROCESSES,
 	COUNTER_COUNT,

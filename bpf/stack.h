@@ -65,9 +65,12 @@ __noinline int copy_page(__u64 address, __u64 top_is_known)
 {
 	struct thread *thread = current_thread();
 	__u8 first;
+	if (!thread || !thread->pages_left)
+		return GAVE_UP;
+	thread->pages_left--;
 	if (bpf_probe_read_user(&first, sizeof(first), (void *)address))
 		return top_is_known ? GO_ON : DONE;
-	if (!thread || !ring_has_room(PAGES_SHARE))
+	if (!ring_has_room(PAGES_SHARE))
 		return GAVE_UP;
 	struct page_record *page = bpf_ringbuf_reserve(&ring, sizeof(*page), 0);
 	if (!page)
@@ -159,7 +162,7 @@ static __always_inline void save_hijacked_returns(struct hijacked_return *hijack
 	}
 }
 
-// Runs at a call's return, when the registers are the caller's again.
+// Runs at a call's or a system call's return, when the registers are the caller's again.
 static __always_inline void capture_stack(struct thread *thread, const struct registers *regs, __u64 sp, __u64 pc)
 {
 	struct call_record *record = &thread->record;

@@ -11,6 +11,7 @@
 volatile const __u32 pid_namespace; // the tracer's; all ids are numbered in it
 volatile const __u64 ring_size;
 volatile __u32 guardian_pid; // 0 unless threads may be held
+volatile __u64 heap_window_end;
 
 struct open_call {
 	__u64 sp;
@@ -34,7 +35,9 @@ struct thread {
 	struct open_call calls[MAX_NESTED_CALLS];
 	struct inner_call inner;
 	__u64 registers[REGISTER_COUNT];
+	struct registers at_syscall;
 	__u64 walk_sp, walk_bp, walk_pc;
+	__u64 pages_left; // to copy
 	struct call_record record;
 	union {
 		__u64 frames[MAX_WALKED_FRAMES];
@@ -83,10 +86,11 @@ static __always_inline void count(__u32 counter)
 		__sync_fetch_and_add(value, 1);
 }
 
-// The ring is rationed: stack pages may fill half of it and calls seven
-// eighths, so stacks are dropped before calls, and calls before forks and exits.
+// The ring is rationed in eighths, so that stacks are dropped before system
+// calls, those before probed calls, and those before forks and exits.
 #define QUIET_SHARE 1
 #define PAGES_SHARE 4
+#define SYSCALLS_SHARE 6
 #define CALLS_SHARE 7
 
 static __always_inline bool ring_has_room(__u64 eighths)
@@ -133,6 +137,15 @@ static __always_inline struct thread *current_thread(void)
 	return bpf_map_lookup_elem(&threads, &key);
 }
 
+static __always_inline struct thread *enter_thread(void)
+{
+	__u32 key = thread_key(), zero = 0;
+	struct thread *blank = bpf_map_lookup_elem(&blank_thread, &zero);
+	if (blank)
+		bpf_map_update_elem(&threads, &key, blank, BPF_NOEXIST);
+	return current_thread();
+}
+
 static __always_inline void forget_thread(__u32 key)
 {
 	bpf_map_delete_elem(&threads, &key);
@@ -148,8 +161,14 @@ static __always_inline void fill_header(struct header *header, enum record_type 
 
 static __always_inline void lose_call(struct process *process)
 {
-	__sync_fetch_and_add(&process->lost_calls, 1);
+	__sync_fetch_and_add(&process->lost.calls, 1);
 	count(COUNTER_LOST_CALLS);
+}
+
+static __always_inline void lose_syscall(struct process *process)
+{
+	__sync_fetch_and_add(&process->lost.syscalls, 1);
+	count(COUNTER_LOST_SYSCALLS);
 }
 
 static __always_inline __u64 kernel_word(const void *address)
@@ -165,4 +184,31 @@ static __always_inline __u64 user_word(__u64 address)
 	__u64 word = 0;
 	bpf_probe_read_user(&word, sizeof(word), (void *)address);
 	return word;
+}
+
+static __always_inline void read_limits(struct limits *limits)
+{
+	struct task_struct *task = current_task();
+	struct mm_struct *mm = BPF_CORE_READ(task, mm);
+	struct signal_struct *signal = BPF_CORE_READ(task, signal);
+	const struct cred *cred = BPF_CORE_READ(task, cred);
+	limits->pinned_pages = BPF_CORE_READ(mm, pinned_vm.counter);
+	limits->mapped_pages = BPF_CORE_READ(mm, total_vm);
+	limits->mappings = BPF_CORE_READ(mm, map_count);
+	limits->address_space = BPF_CORE_READ(signal, rlim[RLIMIT_AS].rlim_cur);
+	limits->memlock = BPF_CORE_READ(signal, rlim[RLIMIT_MEMLOCK].rlim_cur);
+	// Root in a user namespace is not exempt.
+	if (kernel_word(&cred->cap_effective) & 1 << CAP_IPC_LOCK && !BPF_CORE_READ(cred, user_ns, level))
+		limits->memlock = -1;
+}
+
+// Sends the record that a thread has built, if the ring is emptier than its share.
+static __always_inline bool send_record(struct thread *thread, __u64 share)
+{
+	// Waking the reader costs more than all the rest, and it looks in often anyway.
+	bool can_wait = thread->record.stack_form <= STACK_WALKED && ring_has_room(QUIET_SHARE);
+	__u64 flags = can_wait ? BPF_RB_NO_WAKEUP : BPF_RB_FORCE_WAKEUP;
+	__u64 words = thread->record.frame_words;
+	return words <= MAX_WALKED_FRAMES && ring_has_room(share) &&
+	       !bpf_ringbuf_output(&ring, &thread->record, sizeof(thread->record) + words * sizeof(__u64), flags);
 }

@@ -12,9 +12,17 @@ struct registers {
 
 #define SYS_CLOSE 3
 #define SYS_MMAP 9
+#define SYS_MPROTECT 10
+#define SYS_MUNMAP 11
+#define SYS_BRK 12
+#define SYS_MREMAP 25
+#define SYS_MADVISE 28
+#define SYS_SHMGET 29
+#define SYS_SHMAT 30
 #define SYS_DUP 32
 #define SYS_DUP2 33
 #define SYS_CLONE 56
+#define SYS_SHMDT 67
 #define SYS_FCNTL 72
 #define SYS_PTRACE 101
 #define SYS_PRCTL 157
@@ -51,6 +59,14 @@ static __always_inline void save_registers(const struct registers *regs, __u64 *
 	saved[13] = regs->r13;
 	saved[14] = regs->r14;
 	saved[15] = regs->r15;
+}
+
+static __always_inline void save_syscall_arguments(const struct registers *regs, __u64 *saved)
+{
+	saved[0] = regs->di;
+	saved[1] = regs->si;
+	saved[2] = regs->dx;
+	saved[3] = regs->r10;
 }
 
 // After a return, only the callee-saved registers mean anything to the caller.

@@ -20,8 +20,8 @@ type Options struct {
 
 // Build returns a profile with the sample types inuse_space (the default),
 // inuse_objects, alloc_space, alloc_objects, leaked_space and leaked_objects,
-// and the string labels kind, rank, host, pid and device. Kinds overlap, so
-// each is a root frame of its own and their sum means nothing.
+// and the string labels kind, library, rank, host, pid, device and sampled.
+// Kinds overlap, so each is a root frame of its own and their sum means nothing.
 func Build(report *analyzer.Report, options Options) *profile.Profile {
 	b := &builder{
 		profile:  &profile.Profile{DefaultSampleType: "inuse_space", PeriodType: &profile.ValueType{Type: "space", Unit: "bytes"}, Period: 1, Comments: slices.Clone(report.Warnings)},
@@ -60,10 +60,13 @@ func (b *builder) addSample(site analyzer.Site, process analyzer.Process) {
 	sample := &profile.Sample{
 		Value: []int64{site.InUse.Bytes, site.InUse.Count, site.Acquired.Bytes, site.Acquired.Count, site.Leaked.Bytes, site.Leaked.Count},
 		// Strings, since pprof drops a numeric label of 0.
-		Label: map[string][]string{"kind": {site.Kind}, "host": {process.Host}, "pid": {strconv.Itoa(process.PID)}},
+		Label: map[string][]string{"kind": {site.Kind}, "library": {site.Library}, "host": {process.Host}, "pid": {strconv.Itoa(process.PID)}},
 	}
 	if process.Rank != nil {
 		sample.Label["rank"] = []string{strconv.Itoa(*process.Rank)}
+	}
+	if site.Sampled {
+		sample.Label["sampled"] = []string{"true"}
 	}
 	if site.Device != "" {
 		sample.Label["device"] = []string{site.Device}

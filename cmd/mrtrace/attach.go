@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ func attachCommand() *cobra.Command {
 		Long: `Trace running processes until they are gone, the duration is over, or SIGINT or SIGTERM arrives.
 They are never stopped or held.`,
 	}
-	flags := addCaptureFlags(command)
+	flags, failOn := addCaptureFlags(command), addFailOn(command)
 	var pids []int
 	selected := command.Flags().StringSliceP("pid", "p", nil, "the `pids` to trace")
 	duration := command.Flags().Duration("duration", 0, "stop this long after the probes are live, such as 30s or 5m")
@@ -47,11 +48,11 @@ They are never stopped or held.`,
 		}
 		return nil
 	}
-	command.RunE = action(exitError, func([]string) error { return attach(pids, flags, *duration, *readyFile) })
+	command.RunE = action(exitError, func([]string) error { return attach(pids, flags, failOn, *duration, *readyFile) })
 	return command
 }
 
-func attach(pids []int, flags *captureFlags, duration time.Duration, readyFile string) (err error) {
+func attach(pids []int, flags *captureFlags, failOn *failOn, duration time.Duration, readyFile string) (err error) {
 	stopSignals := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) {
 		stopSignals = append(stopSignals, syscall.SIGHUP)
@@ -71,6 +72,7 @@ func attach(pids []int, flags *captureFlags, duration time.Duration, readyFile s
 	if err != nil {
 		return err
 	}
+	options.Progress = (&provisional{flags.analysis, map[string]bool{}}).update
 	summary, err := capture.Attach(ctx, pids, options, func() error {
 		if readyFile != "" {
 			file, err := outfile.Create(readyFile, "ready", fileOptions(true, user))
@@ -89,6 +91,5 @@ func attach(pids []int, flags *captureFlags, duration time.Duration, readyFile s
 		options.Output.Discard()
 		return err
 	}
-	conclude(summary, options.Output)
-	return err
+	return cmp.Or(err, failOn.check(flags.conclude(summary, options.Output)))
 }

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -68,6 +70,30 @@ func (s *size) Set(text string) (err error) {
 	} else if s.most > 0 && s.bytes > s.most {
 		return errors.New("the most is " + units.Bytes(s.most))
 	}
+	return nil
+}
+
+// offset is a flag that takes a time in a trace.
+type offset time.Duration
+
+func (o *offset) Type() string { return "duration" }
+
+func (o *offset) String() string {
+	if *o == 0 {
+		return ""
+	}
+	return time.Duration(*o).String()
+}
+
+func (o *offset) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 {
+		return errors.New("give a duration such as 90s or 5m")
+	}
+	*o = offset(d)
 	return nil
 }
 

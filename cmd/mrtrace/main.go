@@ -1,4 +1,4 @@
-// Mrtrace finds the line that leaks RDMA or CUDA memory in a running job.
+// Mrtrace finds the line that leaks RDMA, CUDA or host memory in a running job.
 package main
 
 import (
@@ -51,7 +51,7 @@ func version() string {
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "mrtrace",
-		Short: "Find the line that leaks RDMA or CUDA memory, with no rebuild or restart",
+		Short: "Find the line that leaks RDMA, CUDA or host memory, with no rebuild or restart",
 		Example: `  sudo mrtrace run -o job.mrt -- mpirun -np 4 ./solver
   sudo mrtrace attach -p 4242 --duration 1m
   mrtrace report job.mrt`,

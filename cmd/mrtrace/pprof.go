@@ -28,9 +28,15 @@ func pprofCommand() *cobra.Command {
 	}
 	command.Flags().Var(kind, "kind", "only this `kind` of memory, such as mr")
 	command.Flags().Var(at, "at", "the time of the inuse samples; a duration counts from the start of the trace")
+	analysis := addAnalysisFlags(command)
 
 	command.RunE = action(exitError, func(paths []string) error {
-		r, err := analyze(paths, analyzer.Options{InUseAt: at.time})
+		options, err := analysis.options()
+		if err != nil {
+			return err
+		}
+		options.InUseAt = at.time
+		r, err := analyze(paths, options)
 		if err != nil {
 			return err
 		}

@@ -1,11 +1,12 @@
 package main
 
 import (
+	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/report"
 )
 
@@ -19,10 +20,23 @@ func reportCommand() *cobra.Command {
 	command.Flags().Var(format, "format", "the report's format")
 	output := command.Flags().StringP("output", "o", "-", "write to this `file`; - is standard output")
 	force := command.Flags().Bool("force", false, "overwrite the file if it exists")
-	failOn := addFailOn(command)
+	failOn, analysis := addFailOn(command), addAnalysisFlags(command)
+	base := command.Flags().StringArray("base", nil, "report only what this earlier `trace`, or folder of traces, did not have")
 
 	command.RunE = action(exitError, func(paths []string) error {
-		r, err := analyze(paths, analyzer.Options{})
+		options, err := analysis.options()
+		if err != nil {
+			return err
+		}
+		if len(*base) > 0 {
+			if options.Base, err = analyze(*base, options); err != nil {
+				return fmt.Errorf("--base: %w", err)
+			}
+			for _, warning := range options.Base.Warnings[:min(len(options.Base.Warnings), mostRepeatedWarnings)] {
+				warn("in the base, " + warning)
+			}
+		}
+		r, err := analyze(paths, options)
 		if err != nil {
 			return err
 		}
@@ -30,7 +44,7 @@ func reportCommand() *cobra.Command {
 		if format.value == "json" {
 			write, name = report.JSON, "report.json"
 		}
-		if _, err := writeOutput(*output, name, *force, paths, func(w io.Writer) error { return write(w, r) }); err != nil {
+		if _, err := writeOutput(*output, name, *force, slices.Concat(paths, *base), func(w io.Writer) error { return write(w, r) }); err != nil {
 			return err
 		}
 		if format.value != "text" || *output != "-" {

@@ -37,7 +37,7 @@ signals and exit code. Under sudo it runs as the invoking user, who also owns th
 			options.Output.Discard()
 			return withLaunchCode(err)
 		}
-		report := conclude(summary, options.Output)
+		report := flags.conclude(summary, options.Output)
 		if code != 0 {
 			return &exit{code: code}
 		}

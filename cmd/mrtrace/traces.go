@@ -86,9 +86,11 @@ func writeOutput(path, name string, force bool, inputs []string, write func(io.W
 	return file.Path, nil
 }
 
+const mostRepeatedWarnings = 5
+
 // repeatWarnings is for output in which nobody would see them.
 func repeatWarnings(r *analyzer.Report) {
-	const most = 5
+	const most = mostRepeatedWarnings
 	for _, warning := range r.Warnings[:min(len(r.Warnings), most)] {
 		warn(warning)
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
@@ -32,7 +33,7 @@ type Programs struct {
 
 	ring   *ringbuf.Reader
 	sample ringbuf.Record
-	call   Call
+	call   Syscall
 	pages  map[uint32][]genPageRecord // by thread, until its call arrives
 }
 
@@ -124,13 +125,13 @@ func (p *Programs) Follows(pid int) bool {
 	return p.collection.Maps[genMapProcesses].Lookup(uint32(pid), &process) == nil
 }
 
-// Followed returns the followed processes, with the calls that each has lost since its exec.
-func (p *Programs) Followed() map[int]int64 {
-	followed := map[int]int64{}
+// Followed returns the followed processes, with what each has lost since its exec.
+func (p *Programs) Followed() map[int]Lost {
+	followed := map[int]Lost{}
 	var pid uint32
 	var process genProcess
 	for entries := p.collection.Maps[genMapProcesses].Iterate(); entries.Next(&pid, &process); {
-		followed[int(pid)] = int64(process.LostCalls)
+		followed[int(pid)] = lostOf(process.Lost)
 	}
 	return followed
 }
@@ -138,6 +139,11 @@ func (p *Programs) Followed() map[int]int64 {
 // Describe tells the programs which thread a process's probes are tied to, and where its errno is.
 func (p *Programs) Describe(pid, anchor int, errnoSlot uint64) error {
 	return p.collection.Maps[genMapFacts].Put(uint32(pid), genProcessFacts{Anchor: uint32(anchor), ErrnoSlot: errnoSlot})
+}
+
+// SetHeapWindowEnd has the allocator's probes record calls until a time.
+func (p *Programs) SetHeapWindowEnd(end time.Duration) error {
+	return p.collection.Variables[genVarHeapWindowEnd].Set(uint64(end))
 }
 
 var frameBases = map[unwind.Base]genFrameBase{
@@ -159,7 +165,7 @@ func (p *Programs) Publish(pid int, layout uint64, frame unwind.Frame) {
 
 // Losses is what could not be recorded since the start.
 type Losses struct {
-	Calls     int64
+	Lost
 	Lifecycle int64
 }
 
@@ -170,6 +176,7 @@ func (p *Programs) Losses() (losses Losses, err error) {
 		return value
 	}
 	losses.Calls = read(genCounterCOUNTER_LOST_CALLS)
+	losses.Syscalls = read(genCounterCOUNTER_LOST_SYSCALLS)
 	losses.Lifecycle = read(genCounterCOUNTER_LOST_LIFECYCLE) + read(genCounterCOUNTER_LOST_PROCESSES)
 	return losses, err
 }

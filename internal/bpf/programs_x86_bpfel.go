@@ -13,6 +13,14 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type genBacking uint32
+
+const (
+	genBackingBACKING_OTHER       genBacking = 0
+	genBackingBACKING_ANONYMOUS   genBacking = 1
+	genBackingBACKING_MEMORY_FILE genBacking = 2
+)
+
 type genCallRecord struct {
 	_           structs.HostLayout
 	Header      genHeader
@@ -21,6 +29,7 @@ type genCallRecord struct {
 	Result      uint64
 	File        uint64
 	Values      genValues
+	Limits      genLimits
 	ErrorNumber uint32
 	Failed      uint32
 	StackForm   genStackForm
@@ -31,9 +40,10 @@ type genCounter uint32
 
 const (
 	genCounterCOUNTER_LOST_CALLS     genCounter = 0
-	genCounterCOUNTER_LOST_LIFECYCLE genCounter = 1
-	genCounterCOUNTER_LOST_PROCESSES genCounter = 2
-	genCounterCOUNTER_COUNT          genCounter = 3
+	genCounterCOUNTER_LOST_SYSCALLS  genCounter = 1
+	genCounterCOUNTER_LOST_LIFECYCLE genCounter = 2
+	genCounterCOUNTER_LOST_PROCESSES genCounter = 3
+	genCounterCOUNTER_COUNT          genCounter = 4
 )
 
 type genDescriptorRecord struct {
@@ -77,6 +87,21 @@ const (
 	genHoldReasonHOLD_UNTRACED_CLONE genHoldReason = 2
 )
 
+type genLimits struct {
+	_            structs.HostLayout
+	PinnedPages  uint64
+	Memlock      uint64
+	MappedPages  uint64
+	AddressSpace uint64
+	Mappings     uint64
+}
+
+type genLosses struct {
+	_        structs.HostLayout
+	Calls    uint64
+	Syscalls uint64
+}
+
 type genMappingRecord struct {
 	_       structs.HostLayout
 	Header  genHeader
@@ -100,22 +125,26 @@ type genPlace struct {
 }
 
 type genProbeSpec struct {
-	_          structs.HostLayout
-	Fields     [12]genSource
-	Blob       genSource
-	Result     genResultStyle
-	Family     uint16
-	WantsStack uint8
-	IsOpaque   uint8
-	Descriptor uint8
-	Pad        [3]uint8
+	_           structs.HostLayout
+	Fields      [12]genSource
+	Blob        genSource
+	Result      genResultStyle
+	Family      uint16
+	WantsStack  uint8
+	IsOpaque    uint8
+	Descriptor  uint8
+	IsAllocator uint8
+	Pad         [2]uint8
 }
 
 type genProcess struct {
-	_              structs.HostLayout
-	Layout         uint64
-	LostCalls      uint64
-	HasDescriptors uint64
+	_               structs.HostLayout
+	Layout          uint64
+	Lost            genLosses
+	HeapEnd         uint64
+	PagesSpentUntil uint64
+	HasDescriptors  uint32
+	RegistersMemory uint32
 }
 
 type genProcessFacts struct {
@@ -131,7 +160,8 @@ type genProcessRecord struct {
 	Parent       uint32
 	SharesMemory uint32
 	WaitStatus   uint32
-	LostCalls    uint32
+	Pad          uint32
+	Lost         genLosses
 	Name         [16]uint8
 }
 
@@ -147,6 +177,7 @@ const (
 	genRecordTypeRECORD_CODE_MAPPED genRecordType = 6
 	genRecordTypeRECORD_DESCRIPTOR  genRecordType = 7
 	genRecordTypeRECORD_SECCOMP     genRecordType = 8
+	genRecordTypeRECORD_SYSCALL     genRecordType = 9
 )
 
 type genResultStyle uint32
@@ -228,9 +259,34 @@ type genThread struct {
 		Failed  uint32
 	}
 	Registers [16]uint64
+	AtSyscall struct {
+		_       structs.HostLayout
+		R15     uint64
+		R14     uint64
+		R13     uint64
+		R12     uint64
+		Bp      uint64
+		Bx      uint64
+		R11     uint64
+		R10     uint64
+		R9      uint64
+		R8      uint64
+		Ax      uint64
+		Cx      uint64
+		Dx      uint64
+		Si      uint64
+		Di      uint64
+		Syscall uint64
+		Ip      uint64
+		Cs      uint64
+		Flags   uint64
+		Sp      uint64
+		Ss      uint64
+	}
 	WalkSp    uint64
 	WalkBp    uint64
 	WalkPc    uint64
+	PagesLeft uint64
 	Record    genCallRecord
 	Frames    [256]uint64
 }
@@ -273,6 +329,8 @@ const (
 	genProgOnReturn            = "on_return"
 	genProgOnSyscallExit       = "on_syscall_exit"
 	genVarGuardianPid          = "guardian_pid"
+	genVarHeapWindowEnd        = "heap_window_end"
+	genVarKeepBacking          = "keep_backing"
 	genVarKeepCounter          = "keep_counter"
 	genVarKeepDescriptorRecord = "keep_descriptor_record"
 	genVarKeepMappingRecord    = "keep_mapping_record"
@@ -356,6 +414,8 @@ type genMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type genVariableSpecs struct {
 	GuardianPid          *ebpf.VariableSpec `ebpf:"guardian_pid"`
+	HeapWindowEnd        *ebpf.VariableSpec `ebpf:"heap_window_end"`
+	KeepBacking          *ebpf.VariableSpec `ebpf:"keep_backing"`
 	KeepCounter          *ebpf.VariableSpec `ebpf:"keep_counter"`
 	KeepDescriptorRecord *ebpf.VariableSpec `ebpf:"keep_descriptor_record"`
 	KeepMappingRecord    *ebpf.VariableSpec `ebpf:"keep_mapping_record"`
@@ -422,6 +482,8 @@ func (m *genMaps) Close() error {
 // It can be passed to loadGenObjects or ebpf.CollectionSpec.LoadAndAssign.
 type genVariables struct {
 	GuardianPid          *ebpf.Variable `ebpf:"guardian_pid"`
+	HeapWindowEnd        *ebpf.Variable `ebpf:"heap_window_end"`
+	KeepBacking          *ebpf.Variable `ebpf:"keep_backing"`
 	KeepCounter          *ebpf.Variable `ebpf:"keep_counter"`
 	KeepDescriptorRecord *ebpf.Variable `ebpf:"keep_descriptor_record"`
 	KeepMappingRecord    *ebpf.Variable `ebpf:"keep_mapping_record"`

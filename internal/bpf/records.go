@@ -22,7 +22,7 @@ func Now() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// Record is a *Call, *Fork, *Exec, *Exit, *AnchorExit, *CodeMapped, *Seccomp or *Descriptors.
+// Record is a *Call, *Syscall, *Fork, *Exec, *Exit, *AnchorExit, *CodeMapped, *Seccomp or *Descriptors.
 type Record interface{ Common() Header }
 
 // Header is what all records have.
@@ -45,7 +45,26 @@ type Call struct {
 	// The stack, if it was taken, is in one of these.
 	Walked []byte // return addresses, 8 bytes each
 	Copied *StackCopy
+	Limits Limits // if it failed
 }
+
+// Limits is what a process had and was allowed. Sizes are in bytes, and -1 is no limit.
+type Limits struct {
+	Pinned, Memlock, Mapped, AddressSpace int64
+	Mappings                              int64
+}
+
+// Syscall is a system call that changes host memory. Its number is the Row, and its
+// arguments are the first Fields. It is valid until the next Read.
+type Syscall struct {
+	Call
+	IsMemory bool // what mmap has mapped is not a file on disk or a device
+}
+
+// Lost counts what could not be recorded.
+type Lost struct{ Calls, Syscalls int64 }
+
+func lostOf(raw genLosses) Lost { return Lost{int64(raw.Calls), int64(raw.Syscalls)} }
 
 // StackCopy is what is needed to unwind.
 type StackCopy struct {
@@ -79,15 +98,15 @@ type Fork struct {
 // Exec is a process that has started another program.
 type Exec struct {
 	Header
-	Name      string
-	LostCalls int64 // by the program before
+	Name string
+	Lost Lost // by the program before
 }
 
 // Exit is the end of a process's last thread.
 type Exit struct {
 	Header
 	WaitStatus uint32
-	LostCalls  int64
+	Lost       Lost
 }
 
 // AnchorExit is the end of the thread that a living process's probes were tied to.
@@ -147,6 +166,9 @@ func (p *Programs) decode(raw genHeader, data []byte) Record {
 	switch raw.Type {
 	case genRecordTypeRECORD_CALL:
 		return p.decodeCall(header, data)
+	case genRecordTypeRECORD_SYSCALL:
+		p.call.IsMemory = p.decodeCall(header, data).Values.File != uint64(genBackingBACKING_OTHER)
+		return &p.call
 	case genRecordTypeRECORD_CODE_MAPPED:
 		m := view[genMappingRecord](data)
 		return &CodeMapped{header, m.Address, m.Length, m.Offset, m.Inode}
@@ -161,9 +183,9 @@ func (p *Programs) decode(raw genHeader, data []byte) Record {
 	case genRecordTypeRECORD_FORK:
 		return &Fork{header, int(r.Parent), r.SharesMemory != 0}
 	case genRecordTypeRECORD_EXEC:
-		return &Exec{header, unix.ByteSliceToString(r.Name[:]), int64(r.LostCalls)}
+		return &Exec{header, unix.ByteSliceToString(r.Name[:]), lostOf(r.Lost)}
 	case genRecordTypeRECORD_EXIT:
-		return &Exit{header, r.WaitStatus, int64(r.LostCalls)}
+		return &Exit{header, r.WaitStatus, lostOf(r.Lost)}
 	default:
 		return &AnchorExit{header}
 	}
@@ -171,13 +193,16 @@ func (p *Programs) decode(raw genHeader, data []byte) Record {
 
 func (p *Programs) decodeCall(header Header, data []byte) *Call {
 	r := view[genCallRecord](data)
-	p.call = Call{
+	p.call.Call = Call{
 		Header: header, Started: time.Duration(r.Started), Row: int(r.Values.Row), Layout: r.Layout,
 		Values: probes.Values{
 			Fields: r.Values.Fields, Blob: r.Values.Blob,
 			UnreadableField: r.Values.Unreadable&(1<<probes.FieldCount-1) != 0, UnreadableBlob: r.Values.Unreadable>>probes.FieldCount != 0,
 			File: r.File, Result: r.Result, Errno: int32(r.ErrorNumber), Failed: r.Failed != 0,
 		},
+	}
+	if l := r.Limits; r.Failed != 0 {
+		p.call.Limits = Limits{int64(l.PinnedPages) * pageSize, max(int64(l.Memlock), -1), int64(l.MappedPages) * pageSize, max(int64(l.AddressSpace), -1), int64(l.Mappings)}
 	}
 	switch stack := data[unsafe.Sizeof(r):]; r.StackForm {
 	case genStackFormSTACK_WALKED:
@@ -186,7 +211,7 @@ func (p *Programs) decodeCall(header Header, data []byte) *Call {
 		p.call.Copied = p.assembleStack(r.Header, view[genStackContext](stack))
 		p.call.Copied.Dropped = r.StackForm == genStackFormSTACK_DROPPED
 	}
-	return &p.call
+	return &p.call.Call
 }
 
 func (p *Programs) assembleStack(call genHeader, context genStackContext) *StackCopy {

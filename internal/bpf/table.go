@@ -3,6 +3,7 @@ package bpf
 import (
 	"github.com/mrtrace/mrtrace/internal/entry"
 	"github.com/mrtrace/mrtrace/internal/probes"
+	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
 var resultStyles = map[probes.Result]genResultStyle{
@@ -21,6 +22,9 @@ func specOf(probe *probes.Probe) genProbeSpec {
 	}
 	if probe.Opaque {
 		spec.IsOpaque = 1
+	}
+	if probe.Kind == trace.KindHeap {
+		spec.IsAllocator = 1
 	}
 	if probe.FollowsDescriptor {
 		spec.Descriptor = uint8(probes.Descriptor) + 1

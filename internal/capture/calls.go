@@ -16,14 +16,18 @@ func (s *session) called(call *bpf.Call) {
 		return
 	}
 	e := &s.event
-	*e = trace.Event{
-		Time: s.since(call.Time), Duration: call.Time - call.Started, Process: p.id, Thread: uint32(call.TID),
-		Stack: s.stacks.of(p, call, func() { s.readAddressSpace(p) }),
-	}
+	*e = trace.Event{Time: s.since(call.Time), Duration: call.Time - call.Started, Process: p.id, Thread: uint32(call.TID)}
 	probes.Table[call.Row].Decode(e, &call.Values)
-	e.Device = s.deviceID(call.Values.Device)
-	s.write(e)
-	s.noteCall(p, e)
+	if e.Kind == trace.KindHeap && (!s.isInHeapWindow(p, call) || e.Op == trace.OpRelease && e.Handle == 0) {
+		return
+	}
+	e.Stack, e.Device = s.stacks.of(p, call, "", func() { s.readAddressSpace(p) }), s.deviceID(call.Values.Device)
+	if e.Op == trace.OpAcquire {
+		s.noteLimits(p, call)
+	}
+	if s.write(e); e.Kind == trace.KindMR {
+		s.noteCall(p, e)
+	}
 }
 
 // descriptorsChanged records only what concerns GPU memory.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/elffile"
 	"github.com/mrtrace/mrtrace/internal/entry"
+	"github.com/mrtrace/mrtrace/internal/middleware"
 	"github.com/mrtrace/mrtrace/internal/probes"
 	"github.com/mrtrace/mrtrace/internal/target"
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -27,6 +28,7 @@ type module struct {
 	plans     map[entry.ReturnProbes][]probes.Plan
 	problem   error // why it could not be searched for functions to probe
 	errnoSlot uint64
+	allocator *module
 
 	id    trace.ID // 0 until the trace needs it
 	table *unwind.Table
@@ -138,7 +140,10 @@ func (r *recorder) moduleID(m *module) trace.ID {
 		return 0
 	}
 	if m.id == 0 {
-		r.write(&trace.Module{Path: m.path, Name: m.name, BuildID: m.elf.BuildID()})
+		r.write(&trace.Module{
+			Path: m.path, Name: m.name, BuildID: m.elf.BuildID(),
+			Version: middleware.Version(m.name, func() []byte { return m.elf.SectionData(".rodata") }),
+		})
 		m.id = lastID(r.ledger.Modules)
 	}
 	return m.id

@@ -47,7 +47,7 @@ func (s *session) placeProbes(p *process, why occasion) {
 	if p.borrows && s.programs.ProbesServeSharers() {
 		return
 	}
-	for _, segment := range p.space {
+	for _, segment := range s.probedSegments(p) {
 		m := segment.module
 		if m.problem != nil {
 			s.noteGap(p, trace.Gap{Reason: fmt.Sprintf("%s could not be searched for functions to probe (%v)", m.path, m.problem)})
@@ -62,7 +62,9 @@ func (s *session) placeProbes(p *process, why occasion) {
 		if alive {
 			s.probeModule(p, segment)
 		}
-		if why.what != "" && !why.stillHeld() {
+		if m.matches[0].Probe().Kind == trace.KindHeap {
+			s.openHeapWindow(p)
+		} else if why.what != "" && !why.stillHeld() {
 			s.noteLateProbes(p, m, why.what, bpf.Now()-why.Time)
 		}
 	}
@@ -227,7 +229,7 @@ func (s *session) anchorExited(h bpf.Header) {
 
 // checkBreakpoints finds probes that have been overwritten or have dropped out.
 func (s *session) checkBreakpoints(p *process) {
-	for _, in := range p.space {
+	for _, in := range s.probedSegments(p) {
 		placed := p.placements[in.module]
 		if placed == nil {
 			continue

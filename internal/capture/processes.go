@@ -24,6 +24,9 @@ type process struct {
 	placements   map[*module]*placement
 	errnoSlot    uint64
 	returnProbes entry.ReturnProbes
+	loaded       map[*module]bool
+	lastSegment  struct{ id, size uint64 } // of System V shared memory
+	surveyedAt   int64                     // the resident size then
 	stackCache
 	comparison
 }
@@ -31,7 +34,7 @@ type process struct {
 func (s *session) addProcess(pid int, at time.Duration, record trace.Process) *process {
 	record.PID, record.Time = uint32(pid), s.since(at)
 	s.write(&record)
-	p := &process{id: lastID(s.ledger.Processes), pid: pid, joined: at, anchor: target.Task(pid), placements: map[*module]*placement{}}
+	p := &process{id: lastID(s.ledger.Processes), pid: pid, joined: at, anchor: target.Task(pid), placements: map[*module]*placement{}, loaded: map[*module]bool{}}
 	if identity, err := target.Identify(pid); err == nil {
 		p.started = identity.Started
 	}
@@ -59,6 +62,7 @@ func (s *session) join(identity target.Identity) *process {
 	p := s.addProcess(identity.PID, bpf.Now(), describe(anchor, identity.Name, s.processes[identity.Parent]))
 	p.anchor = anchor
 	s.readAddressSpace(p)
+	s.adoptHostMemory(p)
 	s.placeProbes(p, occasion{})
 	s.adoptRegions(p)
 	return p
@@ -77,7 +81,7 @@ func (s *session) forked(r *bpf.Fork) {
 		return
 	}
 	inherited := s.ledger.Processes[parent.id].Process
-	inherited.Parent = parent.id
+	inherited.Parent, inherited.Forked = parent.id, true
 	p := s.addProcess(r.PID, r.Time, inherited)
 	p.space, p.borrows = slices.Clone(parent.space), r.SharesMemory
 	s.placeProbes(p, occasion{r.Header, "it was forked"})
@@ -89,7 +93,7 @@ func (s *session) executed(r *bpf.Exec) {
 		if before.joined > r.Time {
 			return
 		}
-		s.noteLostCalls(before, r.LostCalls)
+		s.noteLost(before, r.Lost)
 		s.endProcess(before, trace.Exit{Time: s.since(r.Time), Cause: trace.ExitByExec})
 	}
 	p := s.addProcess(r.PID, r.Time, describe(target.Task(r.PID), r.Name, before))
@@ -99,7 +103,7 @@ func (s *session) executed(r *bpf.Exec) {
 
 func (s *session) exited(r *bpf.Exit) {
 	if p := s.processes[r.PID]; p != nil {
-		s.noteLostCalls(p, r.LostCalls)
+		s.noteLost(p, r.Lost)
 		s.endProcess(p, trace.Exit{Time: s.since(r.Time), WaitStatus: r.WaitStatus})
 	}
 }

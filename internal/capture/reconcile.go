@@ -20,7 +20,8 @@ type reconciler struct {
 	listing     bool
 	nextListing time.Duration
 	touched     map[ledger.Key]bool // by calls since the listing began
-	onSettled   func()              // called when no process waits for a listing
+	askedLimits bool
+	onSettled   func() // called when no process waits for a listing
 }
 
 // comparison is one process's part.
@@ -30,7 +31,6 @@ type comparison struct {
 	unexplained map[ledger.Key]bool
 	missing     map[*ledger.Object]bool
 	lastCall    time.Duration
-	lastSample  []trace.Reading
 }
 
 // listing is the kernel's regions and totals, by pid.
@@ -38,6 +38,8 @@ type listing struct {
 	began    time.Duration
 	devices  []string
 	owned    map[int][]rdma.Region
+	counts   map[trace.Metric]map[int]int64
+	onDevice map[string]int64
 	statuses map[int]target.Status
 	err      error
 }
@@ -72,7 +74,10 @@ func (s *session) startReconciling() {
 }
 
 func listRegions(began time.Duration, anchors map[int]target.Task) *listing {
-	l := &listing{began: began, owned: map[int][]rdma.Region{}, statuses: map[int]target.Status{}}
+	l := &listing{
+		began: began, owned: map[int][]rdma.Region{}, statuses: map[int]target.Status{},
+		counts: map[trace.Metric]map[int]int64{}, onDevice: map[string]int64{},
+	}
 	for pid, anchor := range anchors {
 		if status, err := anchor.Status(); err == nil {
 			l.statuses[pid] = status
@@ -84,13 +89,24 @@ func listRegions(began time.Duration, anchors map[int]target.Task) *listing {
 	}
 	l.devices = all.Devices
 	owners := map[int]int{}
-	for _, region := range all.Regions {
-		pid, known := owners[region.Thread]
-		if !known {
-			pid = target.Task(region.Thread).PID()
-			owners[region.Thread] = pid
+	ownerOf := func(thread int) int {
+		if _, known := owners[thread]; !known {
+			owners[thread] = target.Task(thread).PID()
 		}
+		return owners[thread]
+	}
+	for _, region := range all.Regions {
+		pid := ownerOf(region.Thread)
 		l.owned[pid] = append(l.owned[pid], region)
+		l.onDevice[region.Device]++
+	}
+	for metric, byThread := range map[trace.Metric]map[int]int64{
+		trace.MetricQueuePairs: all.QueuePairs, trace.MetricCompletionQueues: all.CompletionQueues, trace.MetricDomains: all.Domains,
+	} {
+		l.counts[metric] = map[int]int64{}
+		for thread, count := range byThread {
+			l.counts[metric][ownerOf(thread)] += count
+		}
 	}
 	return l
 }
@@ -105,6 +121,9 @@ func (s *session) reconcile(l *listing) {
 		for _, region := range regions {
 			listed[s.keyOf(region)] = true
 		}
+	}
+	for _, name := range l.devices {
+		s.writeSample(&trace.Sample{Time: l.began, Device: s.deviceID([]byte(name)), Readings: []trace.Reading{{Metric: trace.MetricRegions, Value: l.onDevice[name]}}})
 	}
 	waiting := false
 	for _, p := range s.processes {

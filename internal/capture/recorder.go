@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
-	"github.com/mrtrace/mrtrace/internal/probes"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -34,7 +33,7 @@ func newRecorder(options Options, start time.Duration, attached bool) (*recorder
 		TraceID: rand.Text(), Tool: "mrtrace " + options.Version, Architecture: runtime.GOARCH,
 		Host: unix.ByteSliceToString(name.Nodename[:]), Kernel: unix.ByteSliceToString(name.Release[:]),
 		BootID: strings.TrimSpace(string(bootID)), StartUnix: time.Now().UnixNano(), StartUptime: int64(start),
-		PageSize: uint64(os.Getpagesize()), Attached: attached, Probed: probes.Kinds(),
+		PageSize: uint64(os.Getpagesize()), Attached: attached, Probed: trace.Kinds(),
 	})
 	if err := r.writer.Flush(); err != nil {
 		return nil, fmt.Errorf("can't write the trace: %w; choose a place with free space with -o", err)
@@ -47,6 +46,13 @@ func (r *recorder) write(record trace.Record) {
 		panic(err) // the trace would be unreadable from here on
 	}
 	r.writer.Write(record)
+}
+
+// writeSample leaves out what has not changed.
+func (r *recorder) writeSample(sample *trace.Sample) {
+	if sample.Readings = r.ledger.Changes(sample); len(sample.Readings) > 0 {
+		r.write(sample)
+	}
 }
 
 // lastID is the ID of the record that was just added to one of the ledger's tables.
@@ -86,7 +92,7 @@ func (r *recorder) discardEvents(clock *trace.Clock) {
 func (r *recorder) summary(orderly bool) Summary {
 	return func(out io.Writer) error {
 		w := trace.NewWriter(out)
-		r.ledger.Checkpoint(w.Write)
+		r.ledger.Brief(w.Write)
 		w.Write(&trace.Clock{Time: r.ledger.Now, Final: orderly})
 		return w.Flush()
 	}

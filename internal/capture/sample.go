@@ -1,24 +1,64 @@
 package capture
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/rdma"
+	"github.com/mrtrace/mrtrace/internal/totals"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// sample writes the kernel's totals for a process, if they have changed.
+func (s *session) sampleTotals() (work func() func()) {
+	var subjects []totals.Subject
+	for _, p := range s.processes {
+		if !p.borrows {
+			subjects = append(subjects, totals.Subject{ID: p.id, Task: p.anchor})
+		}
+	}
+	now := s.now()
+	return func() func() {
+		records := s.totals.Take(now, subjects)
+		return func() {
+			for _, record := range records {
+				if sample, isSample := record.(*trace.Sample); !isSample {
+					s.write(record)
+				} else if sample.Process == 0 || s.ledger.Processes[sample.Process].Exit == nil {
+					s.writeSample(sample)
+				}
+			}
+		}
+	}
+}
+
+// askRegionLimits waits for a process that has held regions for a while, and asks once.
+func (s *session) askRegionLimits() (work func() func()) {
+	if s.askedLimits || !slices.ContainsFunc(s.ledger.Processes[1:], func(p *ledger.Process) bool {
+		return p.Exit == nil && p.Samples[trace.MetricRegions].At(s.now()-checkInterval).Bytes > 0
+	}) {
+		return nil
+	}
+	s.askedLimits = true
+	return func() func() {
+		limits := rdma.RegionLimits()
+		return func() {
+			for name, limit := range limits {
+				s.write(&trace.Sample{Time: s.now(), Device: s.deviceID([]byte(name)), Readings: []trace.Reading{{Metric: trace.MetricRegionLimit, Value: limit}}})
+			}
+		}
+	}
+}
+
+// sample writes what a listing says of a process.
 func (s *session) sample(p *process, l *listing, unexplained trace.Amount) {
 	status, known := l.statuses[p.pid]
 	if !known || p.borrows {
 		return
 	}
-	readings := []trace.Reading{{Metric: trace.MetricPinned, Value: status.Pinned}, {Metric: trace.MetricResident, Value: status.Resident}}
+	var readings []trace.Reading
 	add := func(metric trace.Metric, value int64) {
 		readings = append(readings, trace.Reading{Metric: metric, Value: value})
-	}
-	if status.MemlockLimit >= 0 {
-		add(trace.MetricMemlockLimit, status.MemlockLimit)
 	}
 	// A call during the listing is in the ledger and may not be in VmPin.
 	if p.lastCall < l.began {
@@ -33,11 +73,11 @@ func (s *session) sample(p *process, l *listing, unexplained trace.Amount) {
 		add(trace.MetricRegionBytes, bytes)
 		add(trace.MetricUnexplainedRegions, unexplained.Count)
 		add(trace.MetricUnexplainedBytes, unexplained.Bytes)
+		for _, metric := range slices.Sorted(maps.Keys(l.counts)) {
+			add(metric, l.counts[metric][p.pid])
+		}
 	}
-	if !slices.Equal(readings, p.lastSample) {
-		p.lastSample = readings
-		s.write(&trace.Sample{Time: l.began, Process: p.id, Readings: readings})
-	}
+	s.writeSample(&trace.Sample{Time: l.began, Process: p.id, Readings: readings})
 }
 
 // pinnedBytes counts as the kernel does: whole pages, once for each region.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/bpf"
 	"github.com/mrtrace/mrtrace/internal/outfile"
+	"github.com/mrtrace/mrtrace/internal/totals"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -25,7 +26,10 @@ type Options struct {
 	Version  string
 	// AvoidReturnProbes treats the kernel as one whose return probes crash a process under seccomp.
 	AvoidReturnProbes bool
+	Heap              HeapWindow
 	Warn              func(message string)
+	// Progress, if set, is given a short trace of what is known now and then. It runs beside the capture.
+	Progress func(io.Reader)
 }
 
 // CheckMachine finds the common reasons why tracing can't work, before anything is started.
@@ -36,9 +40,10 @@ func CheckMachine() error { return bpf.CheckMachine() }
 type Summary func(io.Writer) error
 
 const (
-	pollInterval  = 100 * time.Millisecond
-	flushInterval = 500 * time.Millisecond
-	checkInterval = time.Second
+	pollInterval   = 100 * time.Millisecond
+	sampleInterval = 200 * time.Millisecond
+	flushInterval  = 500 * time.Millisecond
+	checkInterval  = time.Second
 )
 
 type session struct {
@@ -57,8 +62,11 @@ type session struct {
 	reported          bpf.Losses
 	avoidReturnProbes bool
 	reconciler
-	gpuSampler
-	event trace.Event
+	heapProbes
+	chores          []*chore
+	totals          totals.Sampler
+	nvidiaSMIFailed bool
+	event           trace.Event
 }
 
 func newSession(options Options, attached bool) (*session, error) {
@@ -77,6 +85,14 @@ func newSession(options Options, attached bool) (*session, error) {
 	s.avoidReturnProbes = options.AvoidReturnProbes || programs.SeccompBreaksReturnProbes()
 	s.modules = newModules(s.recorder)
 	s.stacks = newStacks(s.recorder, programs)
+	s.totals.OwnShared = options.Output.SizeInMemory()
+	s.chores = []*chore{
+		{interval: sampleInterval, restFactor: 50, prepare: s.sampleTotals},
+		{interval: 2 * sampleInterval, restFactor: 50, prepare: s.surveyResidency},
+		{interval: checkInterval, restFactor: 20, prepare: s.askNvidiaSMI}, // it takes the driver's locks
+		{interval: checkInterval, prepare: s.askRegionLimits},
+		{interval: checkInterval, restFactor: 20, prepare: s.shareProgress},
+	}
 	return s, nil
 }
 
@@ -104,6 +120,7 @@ func (s *session) loop() (err error) {
 		}
 	}()
 	nextFlush, nextCheck := time.Now(), time.Now()
+	s.tendHeapWindow()
 	for !s.done && s.err == nil {
 		if len(s.tasks) == 0 && !s.programs.Pending() {
 			s.programs.SetDeadline(time.Now().Add(pollInterval))
@@ -113,10 +130,11 @@ func (s *session) loop() (err error) {
 		for range len(s.tasks) {
 			(<-s.tasks)()
 		}
+		s.tendHeapWindow()
+		s.startChores()
 		if now := time.Now(); now.After(nextCheck) {
 			s.checkProcesses()
 			s.startReconciling()
-			s.startSamplingGPUs()
 			nextCheck = now.Add(checkInterval)
 		}
 		if now := time.Now(); now.After(nextFlush) {
@@ -149,6 +167,8 @@ func (s *session) handleNext() time.Duration {
 	switch r := record.(type) {
 	case *bpf.Call:
 		s.called(r)
+	case *bpf.Syscall:
+		s.madeSyscall(r)
 	case *bpf.Fork:
 		s.forked(r)
 	case *bpf.Exec:
@@ -202,11 +222,14 @@ func (s *session) reportLosses() {
 	s.catchUp() // so that a process's count is not taken for that of the program before it
 	for pid, lost := range s.programs.Followed() {
 		if p := s.processes[pid]; p != nil {
-			s.noteLostCalls(p, lost)
+			s.noteLost(p, lost)
 		}
 	}
-	rest := trace.Loss{Time: s.now(), Calls: max(losses.Calls-s.ledger.Lost.Calls, 0), Lifecycle: losses.Lifecycle - s.reported.Lifecycle}
-	if rest.Calls > 0 || rest.Lifecycle > 0 {
+	rest := trace.Loss{
+		Time: s.now(), Calls: max(losses.Calls-s.ledger.Lost.Calls, 0), Syscalls: max(losses.Syscalls-s.ledger.Lost.Syscalls, 0),
+		Lifecycle: losses.Lifecycle - s.reported.Lifecycle,
+	}
+	if rest.Total() > 0 {
 		s.write(&rest)
 	}
 	s.reported = losses
@@ -216,8 +239,10 @@ func (s *session) reportLosses() {
 	s.warnOnce("events are being lost, as the job makes calls faster than mrtrace reads them; the report counts them. A larger --ring-size absorbs longer bursts")
 }
 
-func (s *session) noteLostCalls(p *process, total int64) {
-	if more := total - s.ledger.Processes[p.id].LostCalls; more > 0 {
-		s.write(&trace.Loss{Time: s.now(), Process: p.id, Calls: more})
+func (s *session) noteLost(p *process, total bpf.Lost) {
+	known := s.ledger.Processes[p.id].Lost
+	more := trace.Loss{Time: s.now(), Process: p.id, Calls: max(total.Calls-known.Calls, 0), Syscalls: max(total.Syscalls-known.Syscalls, 0)}
+	if more.Total() > 0 {
+		s.write(&more)
 	}
 }

@@ -83,5 +83,9 @@ func (s *session) codeMapped(r *bpf.CodeMapped) {
 	}
 	p.space.overlay(m, r.Address, r.Address+r.Length, r.Offset)
 	p.forgetStacks()
+	if !p.loaded[m] {
+		p.loaded[m] = true
+		s.writeSample(&trace.Sample{Time: s.since(r.Time), Process: p.id, Readings: []trace.Reading{{Metric: trace.MetricCodeFiles, Value: int64(len(p.loaded))}}})
+	}
 	s.placeProbes(p, occasion{r.Header, "it was loaded"})
 }

@@ -40,12 +40,20 @@ func newStacks(r *recorder, programs *bpf.Programs) *stacks {
 	return &stacks{symbolizer: newSymbolizer(r), recorder: r, programs: programs, locations: map[place]trace.ID{}, ids: map[string]trace.ID{}}
 }
 
+// callee is a row of the probe table, or a system call's name.
+type callee struct {
+	row     int
+	syscall string
+}
+
 // of returns a call's stack. It calls reread if the stack leads to code that the process was not known to have.
-func (st *stacks) of(p *process, call *bpf.Call, reread func()) trace.ID {
+func (st *stacks) of(p *process, call *bpf.Call, syscall string, reread func()) trace.ID {
+	called := callee{call.Row, syscall}
 	if call.Copied != nil {
-		return st.unwind(p, call, reread)
+		frames, end := st.unwind(p, call, reread)
+		return st.intern(p, called, frames, end)
 	}
-	st.key = append(binary.AppendUvarint(st.key[:0], uint64(call.Row)), call.Walked...)
+	st.key = append(binary.AppendUvarint(st.key[:0], uint64(call.Row)<<8|uint64(len(syscall))), call.Walked...)
 	if id, known := p.walked[string(st.key)]; known {
 		return id
 	}
@@ -57,12 +65,12 @@ func (st *stacks) of(p *process, call *bpf.Call, reread func()) trace.ID {
 	if p.walked == nil {
 		p.walked = map[string]trace.ID{}
 	}
-	id := st.intern(p, call.Row, frames, end)
+	id := st.intern(p, called, frames, end)
 	p.walked[string(st.key)] = id
 	return id
 }
 
-func (st *stacks) unwind(p *process, call *bpf.Call, reread func()) trace.ID {
+func (st *stacks) unwind(p *process, call *bpf.Call, reread func()) ([]unwind.Frame, trace.StackEnd) {
 	code := func(address uint64) (*unwind.Table, uint64) {
 		m, inFile := p.space.find(address)
 		if m == nil {
@@ -82,7 +90,7 @@ func (st *stacks) unwind(p *process, call *bpf.Call, reread func()) trace.ID {
 	if end == trace.StackWhole && !slices.ContainsFunc(frames, func(f unwind.Frame) bool { return f.Step.Base == unwind.NotSimple }) {
 		st.publish(p, call, frames)
 	}
-	return st.intern(p, call.Row, frames, end)
+	return frames, end
 }
 
 func (st *stacks) publish(p *process, call *bpf.Call, frames []unwind.Frame) {
@@ -99,8 +107,8 @@ func (st *stacks) publish(p *process, call *bpf.Call, frames []unwind.Frame) {
 	}
 }
 
-func (st *stacks) intern(p *process, row int, frames []unwind.Frame, end trace.StackEnd) trace.ID {
-	stack := trace.Stack{Locations: []trace.ID{st.location(p, probedPlace(p, row))}, End: end}
+func (st *stacks) intern(p *process, called callee, frames []unwind.Frame, end trace.StackEnd) trace.ID {
+	stack := trace.Stack{Locations: []trace.ID{st.location(p, probedPlace(p, called))}, End: end}
 	for _, frame := range frames {
 		m, address := p.space.find(frame.Address())
 		stack.Locations = append(stack.Locations, st.location(p, place{module: m, address: address}))
@@ -120,15 +128,22 @@ func (st *stacks) intern(p *process, row int, frames []unwind.Frame, end trace.S
 
 // probedPlace is the function that was called. The record does not say in which
 // module, so of several that define it, this is the one that was mapped last.
-func probedPlace(p *process, row int) place {
+func probedPlace(p *process, called callee) place {
+	if called.syscall != "" {
+		return place{function: called.syscall}
+	}
 	for _, in := range slices.Backward(p.space) {
-		for _, match := range in.module.matches {
-			if match.Row == row {
+		matches := in.module.matches
+		if in.module.allocator != nil {
+			matches = slices.Concat(matches, in.module.allocator.matches)
+		}
+		for _, match := range matches {
+			if match.Row == called.row {
 				return place{in.module, match.Function.Address, match.Probe().Symbol}
 			}
 		}
 	}
-	return place{function: probes.Table[row].Symbol}
+	return place{function: probes.Table[called.row].Symbol}
 }
 
 func (st *stacks) location(p *process, at place) trace.ID {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/mrtrace/mrtrace/internal/middleware"
 )
 
 // launchers are innermost first: mpirun's children inherit the rank that Slurm gave its daemon.
@@ -30,13 +32,6 @@ var (
 	launcherJobs  = []string{"TORCHELASTIC_RUN_ID", "OMPI_MCA_ess_base_jobid", "PMIX_NAMESPACE", "PALS_APID"}
 	sizes         = []string{"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE", "FLUX_JOB_SIZE", "SLURM_NTASKS"}
 	localRanks    = []string{"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID"}
-
-	cachePrefixes = []string{
-		"UCX_RCACHE_", "UCX_IB_RCACHE_", "UCX_IB_REG_METHODS", "UCX_CUDA_IPC_CACHE", "UCX_GDR_COPY_RCACHE", "UCX_MEMTYPE_CACHE",
-		"OMPI_MCA_mpi_leave_pinned", "OMPI_MCA_rcache_", "OMPI_MCA_btl_smcuda_use_cuda_ipc", "OMPI_MCA_osc_rdma_max_attach",
-		"FI_MR_CACHE_", "FI_MR_CUDA_CACHE_", "FI_EFA_MR_",
-		"NCCL_LOCAL_REGISTER", "NCCL_GRAPH_REGISTER", "NCCL_DMABUF_ENABLE", "NCCL_CUMEM_",
-	}
 )
 
 const slurmStep = "SLURM_STEP_ID"
@@ -51,7 +46,7 @@ func Keep(environment []string) (kept []string) {
 	const longestEntry, mostEntries = 512, 256
 	for _, entry := range environment {
 		name, _, _ := strings.Cut(entry, "=")
-		wanted := slices.Contains(names, name) || slices.ContainsFunc(cachePrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+		wanted := slices.Contains(names, name) || middleware.IsSetting(name)
 		if wanted && len(entry) <= longestEntry && len(kept) < mostEntries {
 			kept = append(kept, entry)
 		}

@@ -23,6 +23,8 @@ type Account struct {
 	sorted   []*Site
 	lateEnds []lateEnd
 	onGPU    map[trace.ID]*coverage // by adapter, and 0 for all
+	copies   map[uint64]int32       // by rangeKey
+	failureState
 }
 
 // Key is how the kernel knows a region.
@@ -34,9 +36,11 @@ type Key struct {
 // Object is a live object: the event that acquired it, kept up to date.
 type Object struct {
 	trace.Event
-	account *Account
-	site    *Site
-	ties    *ties // nil for most
+	account   *Account
+	site      *Site
+	ties      *ties // nil for most
+	slot      int32 // see registrations
+	isCounted bool  // among its range's copies
 }
 
 // Key returns the object's key.
@@ -53,6 +57,7 @@ func (o *Object) amount() trace.Amount { return trace.Amount{Count: 1, Bytes: o.
 type siteKey struct {
 	stack, device, other trace.ID
 	condition            trace.Condition
+	flags                trace.Flags
 }
 
 // Site is what one stack acquired on one device.
@@ -77,7 +82,7 @@ func (a *Account) site(key siteKey) *Site {
 	site := a.sites[key]
 	if site == nil {
 		site = &Site{peaks: a.peaks, SiteTotals: trace.SiteTotals{
-			Process: a.Process, Kind: a.Kind, Stack: key.stack, Device: key.device, Condition: key.condition, Other: key.other,
+			Process: a.Process, Kind: a.Kind, Stack: key.stack, Device: key.device, Condition: key.condition, Other: key.other, Flags: key.flags,
 		}}
 		a.sites[key], a.sorted = site, nil
 	}
@@ -88,7 +93,8 @@ func (a *Account) site(key siteKey) *Site {
 func (a *Account) allSites() []*Site {
 	if a.sorted == nil {
 		a.sorted = slices.SortedFunc(maps.Values(a.sites), func(a, b *Site) int {
-			return cmp.Or(cmp.Compare(a.Condition, b.Condition), cmp.Compare(a.Stack, b.Stack), cmp.Compare(a.Device, b.Device), cmp.Compare(a.Other, b.Other))
+			return cmp.Or(cmp.Compare(a.Condition, b.Condition), cmp.Compare(a.Stack, b.Stack), cmp.Compare(a.Device, b.Device), cmp.Compare(a.Other, b.Other),
+				cmp.Compare(a.Flags, b.Flags))
 		})
 	}
 	for _, site := range a.sorted {
@@ -146,6 +152,9 @@ func (a *Account) move(site *Site, at time.Duration, by trace.Amount) {
 	if site.Condition != trace.Sound {
 		return
 	}
+	if heap := (*History)(&a.HeapHistory); site.Flags&trace.FlagHeap != 0 {
+		heap.Record(at, heap.Last().Plus(by), max(by.Count, 0), max(-by.Count, 0))
+	}
 	a.Live = a.Live.Plus(by)
 	if a.Live.Bytes > a.Peak.Bytes || a.Live.Bytes == a.Peak.Bytes && a.Live.Count > a.Peak.Count {
 		a.Peak, a.PeakTime = a.Live, at
@@ -161,6 +170,7 @@ func (a *Account) insert(e *trace.Event) *Object {
 		a.objects[e.Handle] = object
 	}
 	a.move(object.site, e.Time, object.amount())
+	a.countInDomain(object, 1)
 	return object
 }
 
@@ -176,6 +186,8 @@ func (o *Object) remove(by *trace.Event) {
 		a.PossiblyReleased--
 	}
 	o.untie(by)
+	a.countInDomain(o, -1)
+	a.noteRelease(o, by)
 	a.move(o.site, by.Time, trace.Amount{}.Minus(o.amount()))
 }
 
@@ -204,20 +216,4 @@ func (a *Account) selected(wanted func(*Object) bool) (objects []*Object) {
 	}
 	slices.SortFunc(objects, oldestFirst)
 	return objects
-}
-
-// maxFailures bounds the list of distinct failures; Failed still counts all.
-const maxFailures = 256
-
-func (a *Account) fail(e *trace.Event) {
-	a.Failed++
-	for i := range a.Failures {
-		if f := &a.Failures[i]; f.Stack == e.Stack && f.Error == e.Error {
-			f.Count++
-			return
-		}
-	}
-	if len(a.Failures) < maxFailures {
-		a.Failures = append(a.Failures, trace.Failure{Stack: e.Stack, Op: e.Op, Error: e.Error, Count: 1})
-	}
 }

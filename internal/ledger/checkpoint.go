@@ -10,22 +10,31 @@ import (
 
 // Checkpoint writes the start of a new trace that rebuilds this ledger
 // without the events that led to it.
-func (l *Ledger) Checkpoint(write func(trace.Record)) {
+func (l *Ledger) Checkpoint(write func(trace.Record)) { l.checkpoint(write, false) }
+
+// Brief is a Checkpoint that gives the same report and can't be continued. It
+// leaves out the objects that a report only counts, which are nearly all.
+func (l *Ledger) Brief(write func(trace.Record)) { l.checkpoint(write, true) }
+
+func (l *Ledger) checkpoint(write func(trace.Record), brief bool) {
 	write(l.Header)
 	l.writeDefinitions(write)
 
 	var calls []trace.Event
-	unattributed := l.Lost
 	for _, p := range l.Processes[1:] {
 		p.writeLifecycle(write)
-		unattributed.Calls -= p.LostCalls
-		calls = p.appendCallsInForce(calls)
+		calls = p.appendCallsInForce(calls, brief)
+	}
+	for _, p := range l.Processes[1:] {
+		if !brief {
+			p.writeHostMemory(write)
+		}
 	}
 	slices.SortStableFunc(calls, func(a, b trace.Event) int { return cmp.Compare(a.Time, b.Time) })
 	for i := range calls {
 		write(&calls[i])
 	}
-	write(&unattributed)
+	write(new(l.UnplacedLoss()))
 	if l.GPU != nil {
 		write(l.GPU)
 	}
@@ -38,10 +47,11 @@ func (l *Ledger) Checkpoint(write func(trace.Record)) {
 	for _, p := range l.Processes[1:] {
 		p.writeTotals(write)
 	}
+	l.writeSamples(write)
 }
 
 // appendCallsInForce adds the events that make what is live again.
-func (p *Process) appendCallsInForce(calls []trace.Event) []trace.Event {
+func (p *Process) appendCallsInForce(calls []trace.Event, brief bool) []trace.Event {
 	for _, context := range p.contexts {
 		calls = append(calls, *context)
 	}
@@ -50,6 +60,9 @@ func (p *Process) appendCallsInForce(calls []trace.Event) []trace.Event {
 			calls = append(calls, view.Event)
 		}
 		for o := range a.Objects() {
+			if brief && o.ties == nil && o.Condition == trace.Sound && !o.Has(trace.FlagImported|trace.FlagOnGPU) && !o.hasCopies() {
+				continue
+			}
 			if calls = append(calls, o.Event); o.ties == nil {
 				continue
 			}
@@ -73,6 +86,9 @@ func (l *Ledger) writeDefinitions(write func(trace.Record)) {
 	for _, device := range l.Devices[1:] {
 		write(&device)
 	}
+	for _, cgroup := range l.Cgroups[1:] {
+		write(&cgroup)
+	}
 	for _, module := range l.Modules[1:] {
 		write(&module)
 	}
@@ -95,8 +111,11 @@ func (p *Process) writeLifecycle(write func(trace.Record)) {
 	for _, gap := range p.Gaps {
 		write(&gap)
 	}
-	if p.LostCalls > 0 {
-		write(&trace.Loss{Process: p.ID, Calls: p.LostCalls})
+	if p.Lost.Total() > 0 {
+		write(&trace.Loss{Process: p.ID, Calls: p.Lost.Calls, Syscalls: p.Lost.Syscalls})
+	}
+	if p.HeapWindow != nil {
+		write(p.HeapWindow)
 	}
 }
 
@@ -107,9 +126,7 @@ func (p *Process) writeTotals(write func(trace.Record)) {
 			write(&site.SiteTotals)
 		}
 	}
-	for _, metric := range slices.Sorted(maps.Keys(p.Samples)) {
-		write(&trace.SampleHistory{Process: p.ID, Metric: metric, History: p.Samples[metric]})
-	}
+	p.Samples.write(trace.SampleHistory{Process: p.ID}, write)
 }
 
 func (l *Ledger) restore(record trace.Record) error {
@@ -118,30 +135,34 @@ func (l *Ledger) restore(record trace.Record) error {
 		l.Discarded = r.Time
 		return l.advance(r.Time)
 	case *trace.Totals:
-		if slices.ContainsFunc(r.Failures, func(f trace.Failure) bool { return !defined(l.Stacks, f.Stack) }) ||
+		if slices.ContainsFunc(r.Failures, func(f trace.Failure) bool { return !l.definesAll(&f) }) ||
 			slices.ContainsFunc(r.GPUPeaks, func(peak trace.GPUPeak) bool { return !defined(l.Devices, peak.Device) }) {
 			return errReference
 		}
-		if !l.inOrder(r.UnknownHistory) {
+		if !l.inOrder(r.UnknownHistory) || !l.inOrder(r.HeapHistory) {
 			return errTime
 		}
 		return l.update(r.Process, 0, func(p *Process) { p.account(r.Kind).Totals = *r })
 	case *trace.SiteTotals:
-		if !defined(l.Stacks, r.Stack) || !defined(l.Stacks, r.Other) || !defined(l.Devices, r.Device) {
+		if !defined(l.Stacks, r.Stack) || !defined(l.Stacks, r.Other) || !defined(l.Stacks, r.Backing) || !defined(l.Devices, r.Device) {
 			return errReference
 		}
-		if !l.inOrder(r.History) {
+		if !l.inOrder(r.History) || !l.inOrder(r.Resident) {
 			return errTime
 		}
 		return l.update(r.Process, 0, func(p *Process) {
 			a := p.account(r.Kind)
-			*a.site(siteKey{r.Stack, r.Device, r.Other, r.Condition}) = Site{*r, a.peaks}
+			*a.site(siteKey{r.Stack, r.Device, r.Other, r.Condition, r.Flags}) = Site{*r, a.peaks}
 		})
 	case *trace.SampleHistory:
 		if !l.inOrder(r.History) {
 			return errTime
 		}
-		return l.update(r.Process, 0, func(p *Process) { p.Samples[r.Metric] = r.History })
+		samples, err := l.samplesOf(r.Process, scope{r.Cgroup, r.Device})
+		if err == nil {
+			samples[r.Metric] = r.History
+		}
+		return err
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ type lateEnd struct {
 }
 
 func (o *Object) troubledSite() *Site {
-	return o.account.site(siteKey{o.Stack, o.Device, o.Other, o.Condition})
+	return o.account.site(siteKey{stack: o.Stack, device: o.Device, other: o.Other, condition: o.Condition})
 }
 
 func (o *Object) enter(condition trace.Condition, other trace.ID, at time.Duration) {

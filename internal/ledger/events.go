@@ -23,10 +23,11 @@ func (l *Ledger) applyEvent(e *trace.Event) error {
 		a.fail(e)
 		return nil
 	}
+	a.makeGood(e)
 	if e.Has(trace.FlagUnreadable) {
 		a.Unreadable++
 	}
-	if !a.applyToObjects(e) && !p.applyToProcess(e) {
+	if e.Kind == trace.KindHost && !a.applyToHost(e) || e.Kind != trace.KindHost && !a.applyToObjects(e) && !p.applyToProcess(e) {
 		l.Unknown++
 	}
 	return nil
@@ -40,6 +41,14 @@ func (a *Account) applyToObjects(e *trace.Event) (known bool) {
 		a.release(e)
 	case trace.OpChange:
 		a.change(e)
+	case trace.OpResize:
+		if old := a.find(&trace.Event{Handle: e.Offset, Time: e.Time, Duration: e.Duration}); old != nil {
+			a.Released++
+			old.remove(e)
+		}
+		acquire := *e
+		acquire.Op = trace.OpAcquire
+		a.acquire(&acquire)
 	case trace.OpImport:
 		a.Imported++
 		a.views[e.Handle] = &Object{Event: *e}
@@ -228,7 +237,9 @@ func (a *Account) change(e *trace.Event) {
 		return
 	}
 	before := object.amount()
-	if e.Has(trace.FlagNewRange | trace.FlagNewAccess) {
+	a.countInDomain(object, -1)
+	defer a.countInDomain(object, 1)
+	if e.Has(trace.FlagNewRange | trace.FlagNewAccess | trace.FlagNewDomain) {
 		object.untie(e)
 		object.ties, object.Flags = nil, object.Flags&^trace.FlagOnGPU
 		defer object.tie(nil)
@@ -260,7 +271,7 @@ func (a *Account) closeDevice(e *trace.Event) {
 
 // end leaves what the process held in its accounts, as that is what is reported.
 func (p *Process) end(exit *trace.Exit) {
-	p.Exit = exit
+	p.Exit, p.host = exit, hostMemory{}
 	for _, kind := range slices.Sorted(maps.Keys(p.Accounts)) {
 		for _, object := range p.Accounts[kind].selected(func(o *Object) bool { return o.ties != nil }) {
 			object.abandonImports(&trace.Event{Time: exit.Time})

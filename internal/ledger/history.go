@@ -81,6 +81,21 @@ func (h History) At(at time.Duration) trace.Amount {
 	return h[:end].Last()
 }
 
+// Since is the history from a time on. It starts with the level at that time.
+func (h History) Since(at time.Duration) History {
+	first, _ := slices.BinarySearchFunc(h, at+1, func(b trace.Bucket, t time.Duration) int { return cmp.Compare(b.To, t) })
+	if first == 0 {
+		return h
+	}
+	var rest History
+	rest.Record(at, h[first-1].Last, 0, 0)
+	for _, bucket := range h[first:] {
+		bucket.From = max(bucket.From, at)
+		rest = append(rest, bucket)
+	}
+	return rest
+}
+
 // Sum adds histories up, to the resolution of their buckets.
 func Sum(parts ...History) History {
 	if len(parts) == 1 {

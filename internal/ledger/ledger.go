@@ -19,8 +19,10 @@ type Ledger struct {
 	Locations []Location
 	Stacks    []trace.Stack
 	Processes []*Process
+	Cgroups   []trace.Cgroup
 
 	Now       time.Duration
+	Start     time.Duration // see Restart
 	Finished  bool          // the tracer stopped in good order
 	Discarded time.Duration // single events before this time are gone
 	Lost      trace.Loss    // in all processes together
@@ -28,6 +30,7 @@ type Ledger struct {
 
 	GPU *trace.GPU // the sample with the most in use
 
+	samples map[scope]Samples  // of all but processes
 	exports map[uint64]*Object // by token
 }
 
@@ -40,17 +43,19 @@ type Location struct {
 // Process is one program image and what it holds.
 type Process struct {
 	trace.Process
-	ID        trace.ID
-	Exit      *trace.Exit
-	Libraries []trace.Library
-	Gaps      []trace.Gap
-	LostCalls int64
-	Accounts  map[trace.Kind]*Account
-	Samples   map[trace.Metric]History
+	ID         trace.ID
+	Exit       *trace.Exit
+	Libraries  []trace.Library
+	Gaps       []trace.Gap
+	Lost       trace.Loss
+	HeapWindow *trace.HeapWindow
+	Accounts   map[trace.Kind]*Account
+	Samples    Samples
 
 	ledger         *Ledger
 	allocations    spans // CUDA memory, by address
-	orphans        spans // what stands on CUDA memory that was freed
+	orphans        spans // what stands on memory that was freed
+	host           hostMemory
 	descriptors    map[uint64]*Object
 	closesAhead    map[uint64]int
 	contexts       map[contextKey]*trace.Event
@@ -61,7 +66,8 @@ type Process struct {
 func New() *Ledger {
 	return &Ledger{
 		Devices: make([]trace.Device, 1), Modules: make([]trace.Module, 1), Locations: make([]Location, 1),
-		Stacks: make([]trace.Stack, 1), Processes: make([]*Process, 1), exports: map[uint64]*Object{},
+		Stacks: make([]trace.Stack, 1), Processes: make([]*Process, 1), Cgroups: make([]trace.Cgroup, 1),
+		exports: map[uint64]*Object{}, samples: map[scope]Samples{},
 	}
 }
 
@@ -86,7 +92,7 @@ func (l *Ledger) Apply(record trace.Record) error {
 	switch r := record.(type) {
 	case *trace.Event:
 		return l.applyEvent(r)
-	case *trace.Device, *trace.Module, *trace.Location, *trace.Symbol, *trace.Stack:
+	case *trace.Device, *trace.Module, *trace.Location, *trace.Symbol, *trace.Stack, *trace.Cgroup:
 		return l.define(r)
 	case *trace.Checkpoint, *trace.Totals, *trace.SiteTotals, *trace.SampleHistory:
 		return l.restore(r)
@@ -94,15 +100,7 @@ func (l *Ledger) Apply(record trace.Record) error {
 		l.Finished = r.Final
 		return l.advance(r.Time)
 	case *trace.Process:
-		if !defined(l.Processes, r.Parent) {
-			return errReference
-		}
-		l.Processes = append(l.Processes, &Process{
-			Process: *r, ID: trace.ID(len(l.Processes)),
-			Accounts: map[trace.Kind]*Account{}, Samples: map[trace.Metric]History{}, ledger: l,
-			descriptors: map[uint64]*Object{}, closesAhead: map[uint64]int{}, contexts: map[contextKey]*trace.Event{},
-		})
-		return l.advance(r.Time)
+		return l.addProcess(r)
 	case *trace.Exit:
 		return l.update(r.Process, r.Time, func(p *Process) { p.end(r) })
 	case *trace.Library:
@@ -113,25 +111,64 @@ func (l *Ledger) Apply(record trace.Record) error {
 	case *trace.Gap:
 		return l.update(r.Process, r.Time, func(p *Process) { p.Gaps = append(p.Gaps, *r) })
 	case *trace.Loss:
-		l.Lost.Calls += r.Calls
-		l.Lost.Lifecycle += r.Lifecycle
+		addLoss(&l.Lost, r)
 		if r.Process != 0 {
-			return l.update(r.Process, r.Time, func(p *Process) { p.LostCalls += r.Calls })
+			return l.update(r.Process, r.Time, func(p *Process) { addLoss(&p.Lost, r) })
 		}
+	case *trace.HeapWindow:
+		if r.To < r.From || r.To > longestTrace {
+			return errTime
+		}
+		return l.update(r.Process, r.From, func(p *Process) { p.HeapWindow = r })
+	case *trace.Residency:
+		return l.noteResidency(r)
 	case *trace.GPU:
 		if l.GPU == nil || r.Used >= l.GPU.Used {
 			l.GPU = r
 		}
 	case *trace.Sample:
-		return l.update(r.Process, r.Time, func(p *Process) { p.sample(r) })
+		return l.sample(r)
 	}
 	return nil
+}
+
+func addLoss(sum, more *trace.Loss) {
+	sum.Calls += more.Calls
+	sum.Lifecycle += more.Lifecycle
+	sum.Syscalls += more.Syscalls
+}
+
+// UnplacedLoss is what was lost in processes that are not known.
+func (l *Ledger) UnplacedLoss() trace.Loss {
+	rest := l.Lost
+	for _, p := range l.Processes[1:] {
+		rest.Calls -= p.Lost.Calls
+		rest.Syscalls -= p.Lost.Syscalls
+	}
+	return rest
+}
+
+func (l *Ledger) addProcess(r *trace.Process) error {
+	if !defined(l.Processes, r.Parent) {
+		return errReference
+	}
+	p := &Process{
+		Process: *r, ID: trace.ID(len(l.Processes)), Accounts: map[trace.Kind]*Account{}, Samples: Samples{}, ledger: l,
+		descriptors: map[uint64]*Object{}, closesAhead: map[uint64]int{}, contexts: map[contextKey]*trace.Event{},
+	}
+	if r.Forked && r.Parent != 0 {
+		p.host.inherit(&l.Processes[r.Parent].host)
+	}
+	l.Processes = append(l.Processes, p)
+	return l.advance(r.Time)
 }
 
 func (l *Ledger) define(record trace.Record) error {
 	switch r := record.(type) {
 	case *trace.Device:
 		l.Devices = append(l.Devices, *r)
+	case *trace.Cgroup:
+		l.Cgroups = append(l.Cgroups, *r)
 	case *trace.Module:
 		l.Modules = append(l.Modules, *r)
 	case *trace.Location:
@@ -172,14 +209,6 @@ func (l *Ledger) update(id trace.ID, at time.Duration, change func(*Process)) er
 	}
 	change(l.Processes[id])
 	return nil
-}
-
-func (p *Process) sample(s *trace.Sample) {
-	for _, reading := range s.Readings {
-		history := p.Samples[reading.Metric]
-		history.Record(s.Time, trace.Amount{Bytes: reading.Value}, 0, 0)
-		p.Samples[reading.Metric] = history
-	}
 }
 
 // End is when the process ended, or how far the trace goes.

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"math/bits"
 
 	"github.com/google/btree"
 )
@@ -23,48 +24,60 @@ func (s span) overlap(other span) uint64 {
 	return 0
 }
 
-// spans finds objects by address. Its zero value is empty.
+// spans finds objects by address. Its zero value is empty. Spans of a size are
+// kept together, so that a huge one does not widen the search for all.
 type spans struct {
+	classes []sizeClass
+}
+
+type sizeClass struct {
 	tree    *btree.BTreeG[span]
 	longest uint64 // 0 if no two overlap
 }
 
 const treeDegree = 16
 
+func classOf(s span) int { return bits.Len64(s.end-s.start) / 4 }
+
+func byAddress(a, b span) bool {
+	if a.start != b.start || a.object == nil || b.object == nil {
+		return a.start < b.start || a.start == b.start && a.object == nil && b.object != nil
+	}
+	return cmp.Or(cmp.Compare(a.object.Handle, b.object.Handle), cmp.Compare(a.object.Kind, b.object.Kind)) < 0
+}
+
 func (ss *spans) add(s span, mayOverlap bool) {
-	if ss.tree == nil {
-		handle := func(s span) uint64 {
-			if s.object == nil {
-				return 0
-			}
-			return s.object.Handle
-		}
-		ss.tree = btree.NewG(treeDegree, func(a, b span) bool {
-			return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(handle(a), handle(b))) < 0
-		})
+	for len(ss.classes) <= classOf(s) {
+		ss.classes = append(ss.classes, sizeClass{})
+	}
+	class := &ss.classes[classOf(s)]
+	if class.tree == nil {
+		class.tree = btree.NewG(treeDegree, byAddress)
 	}
 	if mayOverlap {
-		ss.longest = max(ss.longest, s.end-s.start)
+		class.longest = max(class.longest, s.end-s.start)
 	}
-	ss.tree.ReplaceOrInsert(s)
+	class.tree.ReplaceOrInsert(s)
 }
 
 func (ss *spans) remove(s span) {
-	if ss.tree != nil {
-		ss.tree.Delete(s)
+	if i := classOf(s); i < len(ss.classes) && ss.classes[i].tree != nil {
+		ss.classes[i].tree.Delete(s)
 	}
 }
 
 func (ss *spans) overlapping(with span) (found []span) {
-	if ss.tree == nil {
-		return nil
-	}
-	ss.tree.DescendLessOrEqual(span{start: with.end}, func(s span) bool {
-		if s.overlap(with) > 0 {
-			found = append(found, s)
+	for _, class := range ss.classes {
+		if class.tree == nil || class.tree.Len() == 0 {
+			continue
 		}
-		return s.start+ss.longest > with.start
-	})
+		class.tree.DescendLessOrEqual(span{start: with.end}, func(s span) bool {
+			if s.overlap(with) > 0 {
+				found = append(found, s)
+			}
+			return s.start+class.longest > with.start
+		})
+	}
 	return found
 }
 

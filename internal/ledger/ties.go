@@ -37,7 +37,7 @@ func (o *Object) isAllocation() bool {
 }
 
 func (o *Object) usesAddresses() bool {
-	return o.Kind == trace.KindMR && !o.Has(trace.FlagOnDemand) || o.Kind == trace.KindGDR || o.Kind == trace.KindDMABuf
+	return o.Kind == trace.KindMR && !o.Has(trace.FlagOnDemand) || o.Kind == trace.KindGDR || o.Kind == trace.KindDMABuf || o.Has(trace.FlagRegistered)
 }
 
 // tie joins a new object to what it stands on. An object from a checkpoint brings its condition.
@@ -48,6 +48,9 @@ func (o *Object) tie(owner *Object) {
 	}
 	if o.isAllocation() {
 		p.allocate(o.span(), &o.Event)
+	}
+	if o.Condition == trace.Duplicate {
+		o.Condition = trace.Sound // it is found again below
 	}
 	switch condition := o.Condition; {
 	case condition != trace.Sound:
@@ -60,6 +63,7 @@ func (o *Object) tie(owner *Object) {
 		o.dependOn(owner)
 	case o.usesAddresses():
 		o.findBacking()
+		o.countCopy()
 	}
 	if o.Has(trace.FlagOnGPU) {
 		o.account.cover(o, 1)
@@ -81,6 +85,7 @@ func (o *Object) findBacking() {
 		}
 	}
 	if best.object == nil {
+		p.host.register(o)
 		return
 	}
 	o.dependOn(best.object)
@@ -89,7 +94,7 @@ func (o *Object) findBacking() {
 	}
 }
 
-// allocate gives addresses to an object. What still stands on their last owner is now stale.
+// allocate gives addresses to an object.
 func (p *Process) allocate(s span, by *trace.Event) {
 	for _, old := range p.allocations.overlapping(s) {
 		p.allocations.remove(old) // its release has not returned yet, or was lost
@@ -97,8 +102,17 @@ func (p *Process) allocate(s span, by *trace.Event) {
 	if s.end > s.start {
 		p.allocations.add(s, false)
 	}
+	p.reuse(s, by)
+}
+
+// reuse marks what still stands on the last owner of some addresses.
+func (p *Process) reuse(s span, by *trace.Event) {
 	for _, orphan := range p.orphans.overlapping(s) {
-		if o := orphan.object; o.Kind != trace.KindDMABuf && o.Since <= by.Time && orphan.overlap(s) >= min(orphan.end-orphan.start, s.end-s.start)/2 {
+		o := orphan.object
+		if by.Kind == trace.KindHost && o.Has(trace.FlagOnGPU) {
+			continue // the driver's own doing
+		}
+		if o.Kind != trace.KindDMABuf && o.Since <= by.Time && orphan.overlap(s) >= min(orphan.end-orphan.start, s.end-s.start)/2 {
 			p.orphans.remove(orphan)
 			o.enter(trace.AddressReused, o.Other, by.Time)
 		}
@@ -131,6 +145,7 @@ func (o *Object) dependents() (list []*Object) {
 func (o *Object) loseBacking(other trace.ID, by *trace.Event) {
 	delete(o.ties.backing.ties.dependents, o)
 	o.ties.backing = nil
+	o.uncountCopy()
 	o.enter(trace.MemoryFreed, other, by.Time)
 }
 
@@ -164,6 +179,8 @@ func (o *Object) untie(by *trace.Event) {
 	if o.Condition == trace.MemoryFreed && o.usesAddresses() {
 		p.orphans.remove(o.span())
 	}
+	p.host.registered.remove(o)
+	o.uncountCopy()
 	o.recover(by.Time)
 	if o.ties == nil {
 		return

@@ -16,8 +16,11 @@ import (
 type Totals struct {
 	Used, Total         int64
 	BAR1Used, BAR1Total int64
-	ByPID               map[int]int64
+	ByPID               map[int]Process
 }
+
+// Process is what one process uses, and the size and free memory of the fullest GPU that it is on.
+type Process struct{ Used, Limit, Headroom int64 }
 
 // Installed reports whether there is an nvidia-smi to ask.
 func Installed() bool {
@@ -66,14 +69,18 @@ func parse(out []byte) (*Totals, error) {
 	} else if len(log.GPUs) == 0 {
 		return nil, errors.New("nvidia-smi lists no GPU")
 	}
-	t := &Totals{ByPID: map[int]int64{}}
+	t := &Totals{ByPID: map[int]Process{}}
 	for _, gpu := range log.GPUs {
 		t.Used += int64(gpu.Memory.Used)
 		t.Total += int64(gpu.Memory.Total)
 		t.BAR1Used += int64(gpu.BAR1.Used)
 		t.BAR1Total += int64(gpu.BAR1.Total)
 		for _, process := range gpu.Processes {
-			t.ByPID[process.PID] += int64(process.Used)
+			p, free := t.ByPID[process.PID], int64(gpu.Memory.Total-gpu.Memory.Used)
+			if p.Used += int64(process.Used); p.Limit == 0 || free < p.Headroom {
+				p.Limit, p.Headroom = int64(gpu.Memory.Total), free
+			}
+			t.ByPID[process.PID] = p
 		}
 	}
 	return t, nil

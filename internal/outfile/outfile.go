@@ -125,6 +125,21 @@ func (f *File) Replace(fill func(*os.File) error) error {
 	return nil
 }
 
+// SizeInMemory returns nil, or for a file on tmpfs a function that gives its size. Any goroutine may call that.
+func (f *File) SizeInMemory() func() int64 {
+	const tmpfsMagic = 0x01021994
+	var system syscall.Statfs_t
+	if !f.Regular || syscall.Statfs(f.Path, &system) != nil || system.Type != tmpfsMagic {
+		return nil
+	}
+	return func() int64 {
+		if info, err := os.Stat(f.Path); err == nil {
+			return info.Size()
+		}
+		return 0
+	}
+}
+
 // Discard closes the file and removes it.
 func (f *File) Discard() {
 	_ = f.Close()

@@ -114,12 +114,12 @@ func (s Source) afterwards() Source {
 // WantsStack reports whether successful calls are worth their stack. A free's is
 // needed if it turns out to leave a registration behind.
 func (p *Probe) WantsStack() bool {
-	return p.Op == trace.OpAcquire || p.Kind != trace.KindMR && p.Kind != trace.KindGDR
+	return p.Op == trace.OpAcquire || p.Op == trace.OpResize || p.Kind != trace.KindMR && p.Kind != trace.KindGDR && p.Kind != trace.KindHeap
 }
 
 // Releases reports whether missing these calls would make objects look leaked.
 func (p *Probe) Releases() bool {
-	return p.Op == trace.OpRelease || p.Op == trace.OpCloseContext || p.Op == trace.OpDropContext || p.Op == trace.OpUnmap
+	return p.Op == trace.OpRelease || p.Op == trace.OpResize || p.Op == trace.OpCloseContext || p.Op == trace.OpDropContext || p.Op == trace.OpUnmap
 }
 
 // Kinds lists the kinds that a call can affect.
@@ -183,13 +183,4 @@ func (p *Probe) Decode(e *trace.Event, v *Values) {
 }
 
 // Table has every probed function. A row's index is its number in the BPF programs.
-var Table = slices.Concat(verbsTable, mlx5Table, cudaTable, gdrcopyTable)
-
-// Kinds lists the kinds of memory that the table covers.
-func Kinds() (kinds []trace.Kind) {
-	for _, probe := range Table {
-		kinds = append(kinds, probe.Kind)
-	}
-	slices.Sort(kinds)
-	return slices.Compact(kinds)
-}
+var Table = slices.Concat(verbsTable, mlx5Table, cudaTable, gdrcopyTable, heapTable)

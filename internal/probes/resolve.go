@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mrtrace/mrtrace/internal/elffile"
+	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
 // Match is a function of the table in one file.
@@ -23,7 +24,9 @@ func (m *Match) Probe() *Probe { return &Table[m.Row] }
 // prefixes has enough of each symbol to tell the files that need a closer look.
 var prefixes = func() (list []string) {
 	for _, probe := range Table {
-		list = append(list, probe.Symbol[:min(len(probe.Symbol), 7)])
+		if probe.Kind != trace.KindHeap {
+			list = append(list, probe.Symbol[:min(len(probe.Symbol), 7)])
+		}
 	}
 	slices.Sort(list)
 	return slices.Compact(list)
@@ -33,6 +36,21 @@ var prefixes = func() (list []string) {
 // name. Releases come first: probed in that order, no object seems to leak
 // while the probes go in.
 func Resolve(file *elffile.File) ([]Match, error) {
+	return resolve(file, prefixes, func(m Match) bool { return m.Probe().Kind != trace.KindHeap })
+}
+
+// ResolveAllocator is Resolve for malloc and its family, which that leaves out.
+func ResolveAllocator(file *elffile.File) ([]Match, error) {
+	matches, err := resolve(file, []string{"alloc\x00"}, func(m Match) bool { return m.Probe().Kind == trace.KindHeap && !m.Function.Local })
+	// Anything can have a function called free.
+	if !slices.ContainsFunc(matches, func(m Match) bool { return m.Probe().Symbol == "malloc" }) {
+		return nil, err
+	}
+	return matches, err
+}
+
+func resolve(file *elffile.File, prefixes []string, wanted func(Match) bool) ([]Match, error) {
+	unwanted := func(m Match) bool { return !wanted(m) }
 	if mentioned, err := file.Mentions(prefixes...); !mentioned {
 		return nil, err
 	}
@@ -43,14 +61,14 @@ func Resolve(file *elffile.File) ([]Match, error) {
 	if err != nil {
 		return nil, err
 	}
-	matches := match(exports)
+	matches := slices.DeleteFunc(match(exports), unwanted)
 	if len(matches) == 0 {
 		// A library that was linked in statically exports nothing.
 		internals, err := file.Internals()
 		if err != nil {
 			return nil, err
 		}
-		matches = match(splitVersions(internals))
+		matches = slices.DeleteFunc(match(splitVersions(internals)), unwanted)
 	}
 	slices.SortStableFunc(matches, func(a, b Match) int { return cmp.Compare(rank(a.Probe()), rank(b.Probe())) })
 	return matches, nil

@@ -1,7 +1,8 @@
-// Package rdma asks the kernel, over RDMA netlink, which regions exist.
+// Package rdma asks the kernel, over RDMA netlink, which regions and queues exist.
 package rdma
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,22 +13,26 @@ import (
 
 // From the kernel's rdma_netlink.h.
 const (
-	client       = 5 << 10
-	listDevices  = client + 1
-	listRegions  = client + 13
-	listDomains  = client + 14
-	deviceIndex  = 1
-	deviceName   = 2
-	ownerID      = 28
-	kernelOwner  = 29
-	regionTable  = 40
-	regionRKey   = 42
-	regionLKey   = 43
-	regionLength = 45
-	domainTable  = 46
-	driverTable  = 52
-	driverString = 54
-	domainNumber = 60
+	client               = 5 << 10
+	listDevices          = client + 1
+	listQueuePairs       = client + 10
+	listCompletionQueues = client + 12
+	listRegions          = client + 13
+	listDomains          = client + 14
+	deviceIndex          = 1
+	deviceName           = 2
+	queuePairTable       = 19
+	completionQueueTable = 35
+	ownerID              = 28
+	kernelOwner          = 29
+	regionTable          = 40
+	regionRKey           = 42
+	regionLKey           = 43
+	regionLength         = 45
+	domainTable          = 46
+	driverTable          = 52
+	driverString         = 54
+	domainNumber         = 60
 )
 
 // Region is a memory region that a process registered.
@@ -39,7 +44,7 @@ type Region struct {
 	// Thread made the region, or its domain if that thread has ended. It is 0 if both have.
 	Thread int
 
-	domain  uint32
+	domain  uint32 // its number plus one, or 0
 	hasKeys bool
 	kernel  bool
 }
@@ -48,6 +53,8 @@ type Region struct {
 type Listing struct {
 	Devices []string
 	Regions []Region
+	// These count by the thread that made them.
+	QueuePairs, CompletionQueues, Domains map[int]int64
 }
 
 // ErrNoKeys means that regions can be listed but not told apart.
@@ -55,7 +62,7 @@ var ErrNoKeys = errors.New("the kernel gives region keys only with CAP_NET_ADMIN
 
 // List returns an empty listing on a machine with no RDMA device.
 func List() (*Listing, error) {
-	listing := &Listing{}
+	listing := &Listing{QueuePairs: map[int]int64{}, CompletionQueues: map[int]int64{}, Domains: map[int]int64{}}
 	// Opening the socket would load the RDMA modules on a machine that has no use for them.
 	if devices, _ := os.ReadDir("/sys/class/infiniband"); len(devices) == 0 {
 		return listing, nil
@@ -95,12 +102,21 @@ func (l *Listing) addDevice(conn *netlink.Conn, attributes []byte) error {
 	}
 	regions, regionsErr := dump(conn, listRegions, index, regionTable)
 	domains, domainsErr := dump(conn, listDomains, index, domainTable)
-	if err := errors.Join(d.Err(), regionsErr, domainsErr); err != nil {
+	queuePairs, queuePairsErr := dump(conn, listQueuePairs, index, queuePairTable)
+	completionQueues, completionQueuesErr := dump(conn, listCompletionQueues, index, completionQueueTable)
+	if err := errors.Join(d.Err(), regionsErr, domainsErr, queuePairsErr, completionQueuesErr); err != nil {
 		return fmt.Errorf("listing the regions of %s: %w", name, err)
 	}
 	domainOwners := map[uint32]int{}
 	for _, domain := range domains {
-		domainOwners[domain.domain] = domain.Thread
+		if domain.domain != 0 {
+			domainOwners[domain.domain] = domain.Thread
+		}
+	}
+	for counts, entries := range map[*map[int]int64][]Region{&l.Domains: domains, &l.QueuePairs: queuePairs, &l.CompletionQueues: completionQueues} {
+		for _, entry := range entries {
+			(*counts)[cmp.Or(entry.Thread, domainOwners[entry.domain])]++
+		}
 	}
 	l.Devices = append(l.Devices, name)
 	for _, region := range regions {
@@ -118,7 +134,7 @@ func (l *Listing) addDevice(conn *netlink.Conn, attributes []byte) error {
 	return nil
 }
 
-// dump lists a device's regions, or its domains, which share some attributes with them.
+// dump lists a device's regions, or its domains or queues, which share some attributes with them.
 func dump(conn *netlink.Conn, command netlink.HeaderType, device uint32, table uint16) (entries []Region, err error) {
 	request := netlink.NewAttributeEncoder()
 	request.Uint32(deviceIndex, device)
@@ -168,7 +184,7 @@ func (r *Region) decode(d *netlink.AttributeDecoder) error {
 		case regionLength:
 			r.Length = d.Uint64()
 		case domainNumber:
-			r.domain = d.Uint32()
+			r.domain = d.Uint32() + 1
 		case ownerID:
 			r.Thread = int(d.Uint32())
 		case kernelOwner:

@@ -7,53 +7,70 @@ import (
 	"strings"
 
 	"github.com/mrtrace/mrtrace/analyzer"
-	"github.com/mrtrace/mrtrace/internal/middleware"
 )
 
-const mostCallers = 4
+// row is a frame to show, or several that are folded.
+type row struct{ Name, Place, Mark string }
 
-// stack writes outermost first: the user's code with its callers, the library
-// call that it made, and the probed function. The frames between are folded.
-func (p *page) stack(frames []analyzer.Frame, ownFrame int, cut string) {
+// fold gives a stack outermost first: the user's code with its callers, the library call
+// that it made, the site and the probed function. The frames between are folded.
+func fold(frames []analyzer.Frame, own, site int) (rows []row) {
+	const mostCallers = 4
 	if len(frames) == 0 {
-		return
+		return nil
 	}
-	own := ownFrame
-	if own < 0 {
-		own = len(frames) - 1
-	}
-	top := min(own+mostCallers, len(frames)-1)
-	if main := slices.IndexFunc(frames, func(f analyzer.Frame) bool { return f.Function == "main" }); main >= own {
+	inner := max(own, site, 0)
+	top := min(inner+mostCallers, len(frames)-1)
+	if main := slices.IndexFunc(frames, func(f analyzer.Frame) bool { return f.Function == "main" }); main >= inner {
 		top = min(top, main)
 	}
-	for top > own && middleware.Of(frames[top].Module) != nil {
+	for own >= 0 && top > inner && frames[top].Library != "" {
 		top--
 	}
-	if cut != "" {
-		p.paragraph("", "(the stack is cut short: "+cut+")")
-	}
-
-	shown := slices.Concat(frames[:1], frames[max(own-1, 1):top+1])
-	nameWidth, placeWidth := 0, 0
-	for _, frame := range shown {
-		nameWidth, placeWidth = max(nameWidth, min(len(nameOf(frame)), width/2)), max(placeWidth, len(placeOf(frame)))
-	}
-	write := func(i int) {
-		mark := ""
-		if i == ownFrame {
-			mark = "<- your code"
+	// With no code of the user's, the outermost library call says most.
+	entry := own - 1
+	if own < 0 {
+		entry = slices.IndexFunc(frames[inner:], func(f analyzer.Frame) bool { return isEntry(f.Function) })
+		if entry >= 0 {
+			entry += inner
+			top = max(top, entry)
 		}
-		p.line(fmt.Sprintf("%s%-*s   %-*s   %s", indent, nameWidth, nameOf(frames[i]), placeWidth, placeOf(frames[i]), mark))
 	}
-	for i := top; i >= max(own-1, 1); i-- {
-		write(i)
+	isShown := func(i int) bool { return i == 0 || i == site || i == entry || i >= inner && i <= inner+mostCallers }
+	for i := top; i >= 0; i-- {
+		end := i
+		for !isShown(end) && !isShown(end-1) {
+			end--
+		}
+		switch {
+		case end < i:
+			rows, i = append(rows, row{Name: fmt.Sprintf("... %d frames in %s", i-end+1, modulesOf(frames[end:i+1]))}), end
+		case i == own:
+			rows = append(rows, row{nameOf(frames[i]), placeOf(frames[i]), "<- your code"})
+		case i == site:
+			rows = append(rows, row{nameOf(frames[i]), placeOf(frames[i]), "<- grows here"})
+		default:
+			rows = append(rows, row{Name: nameOf(frames[i]), Place: placeOf(frames[i])})
+		}
 	}
-	if folded := frames[1:max(own-1, 1)]; len(folded) == 1 {
-		write(1)
-	} else if len(folded) > 1 {
-		p.line(fmt.Sprintf("%s... %d frames in %s", indent, len(folded), modulesOf(folded)))
+	return rows
+}
+
+func isEntry(function string) bool {
+	return strings.HasPrefix(strings.TrimPrefix(function, "P"), "MPI_") || function == "_PyEval_EvalFrameDefault"
+}
+
+func (p *page) stack(frames []analyzer.Frame, own, site int) {
+	rows := fold(frames, own, site)
+	nameWidth, placeWidth := 0, 0
+	for _, r := range rows {
+		if !strings.HasPrefix(r.Name, "... ") {
+			nameWidth, placeWidth = max(nameWidth, min(len(r.Name), width/2)), max(placeWidth, len(r.Place))
+		}
 	}
-	write(0)
+	for _, r := range rows {
+		p.line(fmt.Sprintf("%s%-*s   %-*s   %s", indent, nameWidth, r.Name, placeWidth, r.Place, r.Mark))
+	}
 }
 
 func nameOf(f analyzer.Frame) string { return cmp.Or(f.Function, fmt.Sprintf("%#x", f.Address)) }
@@ -68,7 +85,7 @@ func placeOf(f analyzer.Frame) string {
 func modulesOf(frames []analyzer.Frame) string {
 	var names []string
 	for _, frame := range slices.Backward(frames) {
-		if name, _, _ := strings.Cut(frame.Module, ".so"); !slices.Contains(names, name) {
+		if name, _, _ := strings.Cut(frame.Module, ".so"); name != "" && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

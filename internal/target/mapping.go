@@ -9,17 +9,23 @@ import (
 	"syscall"
 )
 
-// Mapping is a range of executable memory.
+// Mapping is a range of memory.
 type Mapping struct {
-	Start, End uint64
-	Offset     uint64
-	Device     string
-	Inode      uint64 // 0 if no file backs it
-	Path       string
+	Start, End  uint64
+	Permissions string // such as r-xp
+	Offset      uint64
+	Device      string
+	Inode       uint64 // 0 if no file backs it
+	Path        string
 }
 
 // Code lists the task's executable mappings.
 func (t Task) Code() ([]Mapping, error) {
+	return t.Mappings(func(permissions string) bool { return permissions[2] == 'x' })
+}
+
+// Mappings lists those whose permissions are wanted.
+func (t Task) Mappings(wanted func(permissions string) bool) ([]Mapping, error) {
 	// procfs's parser would join the spaces in a path.
 	text, err := os.ReadFile(t.path("maps"))
 	if err != nil {
@@ -30,12 +36,12 @@ func (t Task) Code() ([]Mapping, error) {
 	}
 	var mappings []Mapping
 	for line := range strings.Lines(string(text)) {
-		const addresses, offset, device, inode, path = 0, 2, 3, 4, 5
-		if _, rest, _ := strings.Cut(line, " "); len(rest) < 3 || rest[2] != 'x' {
+		const addresses, permissions, offset, device, inode, path = 0, 1, 2, 3, 4, 5
+		if _, rest, _ := strings.Cut(line, " "); len(rest) < 4 || !wanted(rest[:4]) {
 			continue
 		}
 		fields := append(strings.SplitN(strings.TrimSuffix(line, "\n"), " ", path+1), "")
-		m := Mapping{Device: fields[device], Path: strings.TrimSuffix(strings.TrimLeft(fields[path], " "), " (deleted)")}
+		m := Mapping{Permissions: fields[permissions], Device: fields[device], Path: strings.TrimSuffix(strings.TrimLeft(fields[path], " "), " (deleted)")}
 		start, end, _ := strings.Cut(fields[addresses], "-")
 		m.Start, _ = strconv.ParseUint(start, 16, 64)
 		m.End, _ = strconv.ParseUint(end, 16, 64)

@@ -2,9 +2,7 @@
 package target
 
 import (
-	"errors"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -52,41 +50,10 @@ func (t Task) Command(short string) string {
 	return short
 }
 
-// Status is a process's memory totals, in bytes.
-type Status struct {
-	Pinned       int64
-	Resident     int64
-	MemlockLimit int64 // -1 if there is none
-}
-
-// ErrGone means that a process or thread has ended.
-var ErrGone = errors.New("no such process")
-
-// Status returns the totals of the task's process.
-func (t Task) Status() (Status, error) {
-	p, err := procfs.NewProc(int(t))
-	if err != nil {
-		return Status{}, ErrGone
-	}
-	status, err := p.NewStatus()
-	if err != nil || status.VmSize == 0 {
-		return Status{}, ErrGone
-	}
-	s := Status{Pinned: int64(status.VmPin), Resident: int64(status.VmRSS), MemlockLimit: -1}
-	if limits, err := p.Limits(); err == nil && limits.LockedMemory <= math.MaxInt64 {
-		s.MemlockLimit = int64(limits.LockedMemory)
-	}
-	return s, nil
-}
-
 // PID returns the task's process, or 0 if the task has gone.
 func (t Task) PID() int {
-	p, err := procfs.NewProc(int(t))
-	if err != nil {
-		return 0
-	}
-	status, _ := p.NewStatus()
-	return status.TGID
+	pid, _ := strconv.Atoi(field(t.text("status"), "Tgid"))
+	return pid
 }
 
 // ReadMemory fills data from the task's memory.
@@ -152,8 +119,8 @@ func LiveTasks(pid int) (tasks []Task) {
 // UnderSeccomp reports whether any of a process's threads is restricted in its system calls.
 func UnderSeccomp(pid int) bool {
 	return slices.ContainsFunc(LiveTasks(pid), func(task Task) bool {
-		status, _ := os.ReadFile(task.path("status"))
-		return strings.Contains(string(status), "\nSeccomp:") && !strings.Contains(string(status), "\nSeccomp:\t0")
+		mode := field(task.text("status"), "Seccomp")
+		return mode != "" && mode != "0"
 	})
 }
 

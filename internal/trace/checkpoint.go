@@ -45,6 +45,7 @@ type Totals struct {
 	GPUPeaks           []GPUPeak     `field:"20"`
 	LastAcquire        time.Duration `field:"21"`
 	EarlierAcquire     time.Duration `field:"22"` // the last one that was not just before LastAcquire
+	HeapHistory        []Bucket      `field:"23"` // of the sites with FlagHeap together
 }
 
 // GPUPeak is the most GPU memory that was registered at once, each byte counted once.
@@ -55,10 +56,39 @@ type GPUPeak struct {
 
 // Failure counts the calls from one stack that failed with one error.
 type Failure struct {
-	Stack ID    `field:"1"`
-	Op    Op    `field:"2"`
-	Error int32 `field:"3"`
-	Count int64 `field:"4"`
+	Stack    ID            `field:"1"`
+	Op       Op            `field:"2"`
+	Error    int32         `field:"3"`
+	Count    int64         `field:"4"`
+	IsTest   bool          `field:"5"` // the arguments could never succeed, and only ask what is supported
+	Bytes    int64         `field:"6"` // that the calls were about
+	MadeGood int64         `field:"7"` // by a later call that succeeded
+	Open     []OpenFailure `field:"8"` // the latest that were not
+	Blockers []Blocker     `field:"9"`
+
+	// The rest is of the latest call.
+	Time     time.Duration `field:"10"`
+	Flags    Flags         `field:"11"`
+	Device   ID            `field:"12"`
+	Length   uint64        `field:"13"`
+	Held     Amount        `field:"14"` // of the kind, in the process
+	Readings []Reading     `field:"15"` // the process's, its adapter's and the machine's
+	WasLive  bool          `field:"16"` // the handle that a release was given
+	Other    ID            `field:"17"` // the stack that had released it before, if that is known
+}
+
+// OpenFailure is calls that failed with the same arguments.
+type OpenFailure struct {
+	Time    time.Duration `field:"1"`
+	Subject uint64        `field:"2"` // the handle, or the address to register
+	Length  uint64        `field:"3"`
+	Count   int64         `field:"4"`
+}
+
+// Blocker is one stack's regions that were in a domain when that was to be freed.
+type Blocker struct {
+	Stack  ID     `field:"1"`
+	Amount Amount `field:"2"`
 }
 
 // SiteTotals is the account of what one stack acquired on one device. With a
@@ -79,6 +109,14 @@ type SiteTotals struct {
 	// Lasting is those whose condition has ended, but not in good time.
 	Lasting      Amount        `field:"12"`
 	LastingSince time.Duration `field:"13"`
+	MostCopies   int64         `field:"14"` // of one range, for Duplicate
+
+	Flags Flags `field:"15"` // FlagHeap and FlagShared
+	// Resident has the sampled part of host memory in Bytes, and what was mapped then in Count.
+	Resident []Bucket `field:"16"`
+	// Backing is the host site that most of a site's registrations lie in, with its lead in a running vote.
+	Backing     ID    `field:"17"`
+	BackingLead int64 `field:"18"`
 }
 
 // Bucket sums up the changes of a level from its first one to its last.
@@ -97,4 +135,6 @@ type SampleHistory struct {
 	Process ID       `field:"1"`
 	Metric  Metric   `field:"2"`
 	History []Bucket `field:"3"`
+	Cgroup  ID       `field:"4"`
+	Device  ID       `field:"5"`
 }

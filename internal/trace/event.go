@@ -19,15 +19,16 @@ const (
 	KindDMABuf
 	KindGDR
 	KindHost
+	KindHeap // the blocks of malloc and its family, which lie in KindHost and are reported as that
 	kindLimit
 )
 
-var kindNames = [kindLimit]string{"", "mr", "cuda_pinned", "cuda_device", "cuda_managed", "cuda_vmm", "cuda_ipc", "dmabuf", "gdr", "host"}
+var kindNames = [kindLimit]string{"", "mr", "cuda_pinned", "cuda_device", "cuda_managed", "cuda_vmm", "cuda_ipc", "dmabuf", "gdr", "host", "host"}
 
-// Kinds lists every kind that this release knows.
+// Kinds lists the kinds that reports have.
 func Kinds() []Kind {
 	var kinds []Kind
-	for kind := KindMR; kind < kindLimit; kind++ {
+	for kind := KindMR; kind <= KindHost; kind++ {
 		kinds = append(kinds, kind)
 	}
 	return kinds
@@ -40,6 +41,9 @@ func (k Kind) String() string {
 	}
 	return kindNames[k]
 }
+
+// IsHost reports whether the kind is plain host memory.
+func (k Kind) IsHost() bool { return k == KindHost || k == KindHeap }
 
 // FreedByAddress reports whether the kind is one of those that share CUDA's address space and its free calls.
 func (k Kind) FreedByAddress() bool {
@@ -57,6 +61,10 @@ func (k Kind) Noun() string {
 		return "descriptor"
 	case KindGDR:
 		return "pin"
+	case KindHost:
+		return "mapping"
+	case KindHeap:
+		return "block"
 	}
 	return "allocation"
 }
@@ -83,6 +91,11 @@ const (
 	OpUnmap               // unmaps whatever is mapped in the range
 	OpCloseDescriptors    // from Handle on, Length of them
 	OpCopyDescriptor      // Descriptor becomes a copy of Handle
+	OpReserve             // maps a range that can't be touched yet
+	OpCommit              // makes writable whatever is reserved in the range
+	OpBreak               // the heap now ends at Address
+	OpResize              // what was at Offset, with Context bytes if that is known, is now at Address
+	OpDiscard             // the range stays mapped and loses its pages
 )
 
 // Flags qualify an event. The bits are part of the file format.
@@ -106,11 +119,17 @@ const (
 	FlagPrimary         // the context is a device's primary one, and Handle is the device
 	FlagDescriptor      // the export is a descriptor, which holds the memory until it is closed
 
-	// The ledger sets the rest, so only a checkpoint's events have them.
+	// The ledger sets these three, so only a checkpoint's events have them.
 
 	FlagOnGPU    // a registration of GPU memory
 	FlagDoubtful // a context went that may have been its own
 	FlagLetGo    // cuMemRelease has been called for it
+
+	// These are for host memory.
+
+	FlagHeap     // an allocator's growth, charged to the call that found it short
+	FlagShared   // other processes can map it too
+	FlagReplaces // whatever was mapped in the range is gone
 )
 
 // Condition is something wrong with a live object. The numbers are part of the file format.
@@ -122,6 +141,7 @@ const (
 	MemoryFreed               // what it registers, exports or imports has been freed
 	AddressReused             // and the address has been allocated again
 	HiddenReference           // it is released and unmapped, and yet something holds it
+	Duplicate                 // its range is registered already, in the same domain and with the same rights
 )
 
 // Event is one finished call of a probed function, or a correction from the kernel.

@@ -4,7 +4,7 @@ package trace
 
 import "time"
 
-// ID names a device, module, location, stack or process. Records of each of
+// ID names a device, module, location, stack, process or cgroup. Records of each of
 // these types are numbered from 1 in the order written, and 0 means none.
 type ID uint32
 
@@ -31,6 +31,9 @@ var recordTypes = map[int]Record{
 	17: (*SiteTotals)(nil),
 	18: (*SampleHistory)(nil),
 	19: (*GPU)(nil),
+	20: (*Cgroup)(nil),
+	21: (*Residency)(nil),
+	22: (*HeapWindow)(nil),
 }
 
 const eventsField = 2
@@ -60,6 +63,7 @@ type Module struct {
 	Path    string `field:"1"`
 	Name    string `field:"2"`
 	BuildID string `field:"3"` // in hexadecimal
+	Version string `field:"4"` // of a library whose settings depend on it
 }
 
 // Location is a place in code. A return address is stored less one, inside its call.
@@ -108,7 +112,7 @@ func (e StackEnd) Reason() string {
 	case StackWhole, StackNotTaken:
 		return ""
 	case StackDropped:
-		return "the ring buffer had no room for the stack"
+		return "there was no room or time to copy the stack"
 	case StackUnknownCode:
 		return "the last frame is in code that belongs to no readable file"
 	case StackNoUnwindInfo:
@@ -130,6 +134,7 @@ type Process struct {
 	Parent      ID            `field:"3"` // the image that forked it or that it replaced
 	Command     string        `field:"4"`
 	Environment []string      `field:"5"` // NAME=value, for launcher and cache settings only
+	Forked      bool          `field:"6"` // it began as a copy of its parent
 }
 
 // Exit ends a process.
@@ -174,48 +179,17 @@ type Loss struct {
 	Process   ID            `field:"2"` // 0 if not known
 	Calls     int64         `field:"3"`
 	Lifecycle int64         `field:"4"` // forks, execs, exits and library loads
+	Syscalls  int64         `field:"5"` // that map or unmap host memory
 }
 
-// Sample is the kernel's own totals for a process. What was not measured is absent.
-type Sample struct {
-	Time     time.Duration `field:"1"`
-	Process  ID            `field:"2"`
-	Readings []Reading     `field:"3"`
-}
+// Total is the number of events of all sorts.
+func (l *Loss) Total() int64 { return l.Calls + l.Lifecycle + l.Syscalls }
 
-// Reading is one figure of a sample.
-type Reading struct {
-	Metric Metric `field:"1"`
-	Value  int64  `field:"2"`
-}
-
-// Metric is something that is sampled.
-type Metric uint16
-
-// The metrics.
-const (
-	MetricPinned               Metric = iota + 1 // VmPin, in bytes
-	MetricUnexplainedPinned                      // VmPin less the pages of the ledger's regions
-	MetricRegions                                // as RDMA netlink lists them
-	MetricRegionBytes                            // their lengths
-	MetricUnexplainedRegions                     // listed twice in a row, and not in the ledger
-	MetricUnexplainedBytes                       // their lengths
-	MetricResident                               // VmRSS, in bytes
-	MetricMemlockLimit                           // the soft limit in bytes; absent if there is none
-	MetricGPUMemory                              // in bytes, as nvidia-smi has it
-	MetricUnexplainedGPUMemory                   // that, less what the ledger has
-)
-
-// GPU is what nvidia-smi says of all the machine's GPUs together, beside what
-// the ledger had then, in bytes.
-type GPU struct {
-	Time          time.Duration `field:"1"`
-	Used          int64         `field:"2"`
-	Total         int64         `field:"3"`
-	Explained     int64         `field:"4"`
-	BAR1Used      int64         `field:"5"`
-	BAR1Total     int64         `field:"6"`
-	BAR1Explained int64         `field:"7"`
+// HeapWindow says for what time all of a process's calls of malloc and its family are in the trace.
+type HeapWindow struct {
+	Process ID            `field:"1"`
+	From    time.Duration `field:"2"`
+	To      time.Duration `field:"3"`
 }
 
 // Clock says that the trace is complete up to a time. One closes every flush.

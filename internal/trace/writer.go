@@ -69,7 +69,7 @@ func (w *Writer) Write(record Record) {
 		if w.batch.count == maxBatchEvents {
 			w.endBatch()
 		}
-	case *Device, *Module, *Location, *Symbol, *Stack:
+	case *Device, *Module, *Location, *Symbol, *Stack, *Cgroup:
 		// Earlier events can't refer to it, so it may pass the batch and leave that whole.
 		w.appendRecord(record)
 	default:

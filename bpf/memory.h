@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The system calls by which host memory grows and shrinks. They are taken in the
+// kernel, since UCX and Open MPI patch the C library's wrappers.
+#pragma once
+
+#include "descriptors.h"
+#include "stack.h"
+
+#define PROT_WRITE 0x2
+#define MAP_SHARED 0x1
+#define MAP_ANONYMOUS 0x20
+#define MAP_STACK 0x20000
+#define MADV_DONTNEED 4
+#define ENOMEM 12
+#define TMPFS_MAGIC 0x01021994
+#define HUGETLBFS_MAGIC 0x958458f6
+#define ZERO_DEVICE (1 << 20 | 5)
+
+// A system call can't be preempted here, and some stacks have to be copied each
+// time. So a process may have this many pages looked at: at once, and in a second.
+#define PAGES_AT_ONCE 2048
+#define PAGES_A_SECOND 4096
+#define PAGES_IN_RESERVE (8 * PAGES_A_SECOND)
+#define PAGES_AT_LEAST 2
+
+static __always_inline bool changes_memory(__u64 syscall)
+{
+	return (syscall >= SYS_MMAP && syscall <= SYS_BRK) || syscall == SYS_MREMAP || syscall == SYS_MADVISE ||
+	       syscall == SYS_SHMGET || syscall == SYS_SHMAT || syscall == SYS_SHMDT;
+}
+
+static __always_inline enum backing backing_of(__u64 flags, __u32 fd)
+{
+	if (flags & MAP_ANONYMOUS)
+		return BACKING_ANONYMOUS;
+	struct file *file = file_of(fd);
+	struct inode *inode = BPF_CORE_READ(file, f_inode);
+	if (BPF_CORE_READ(inode, i_rdev))
+		return BPF_CORE_READ(inode, i_rdev) == ZERO_DEVICE ? BACKING_ANONYMOUS : BACKING_OTHER;
+	__u64 magic = BPF_CORE_READ(inode, i_sb, s_magic);
+	if (magic == HUGETLBFS_MAGIC)
+		return BACKING_ANONYMOUS;
+	return magic == TMPFS_MAGIC && flags & MAP_SHARED ? BACKING_MEMORY_FILE : BACKING_OTHER;
+}
+
+static __always_inline void capture_stack_within_budget(struct thread *thread, struct process *process)
+{
+	const __u64 page_time = 1000000000 / PAGES_A_SECOND;
+	__u64 now = thread->record.header.time + PAGES_IN_RESERVE * page_time;
+	__u64 saved = now > process->pages_spent_until ? (now - process->pages_spent_until) / page_time : 0;
+	saved = saved > PAGES_IN_RESERVE ? PAGES_IN_RESERVE : saved;
+	__u64 allowed = saved > PAGES_AT_ONCE ? PAGES_AT_ONCE : saved < PAGES_AT_LEAST ? PAGES_AT_LEAST : saved;
+	thread->pages_left = allowed;
+	capture_stack(thread, &thread->at_syscall, thread->at_syscall.sp, thread->at_syscall.ip);
+	__u64 spent = allowed - thread->pages_left;
+	if (spent)
+		process->pages_spent_until = now - (saved > spent ? saved - spent : 0) * page_time;
+}
+
+static __always_inline void after_memory_call(struct process *process, __u32 pid, __u64 syscall,
+					      const struct registers *kernel_regs, __s64 result)
+{
+	__u64 third = kernel_word(&kernel_regs->dx);
+	bool failed = result < 0;
+	if ((failed && (syscall != SYS_MMAP || result != -ENOMEM)) || (syscall == SYS_MPROTECT && !(third & PROT_WRITE)) ||
+	    (syscall == SYS_MADVISE && (third != MADV_DONTNEED || !process->registers_memory)))
+		return;
+	struct thread *thread = enter_thread();
+	if (!thread) {
+		lose_syscall(process);
+		return;
+	}
+
+	struct registers *regs = &thread->at_syscall;
+	struct call_record *record = &thread->record;
+	bpf_probe_read_kernel(regs, sizeof(*regs), kernel_regs);
+	fill_header(&record->header, RECORD_SYSCALL, pid);
+	record->layout = process->layout;
+	record->result = result;
+	record->failed = failed;
+	record->values.row = syscall;
+	save_syscall_arguments(regs, record->values.fields);
+	record->file = syscall == SYS_MMAP ? backing_of(regs->r10, regs->r8) : BACKING_OTHER;
+	if (failed)
+		read_limits(&record->limits);
+
+	// A free's stack is needed only if it can leave a registration behind.
+	bool wants_stack = process->registers_memory;
+	if (syscall == SYS_BRK) {
+		wants_stack |= result > process->heap_end && regs->di;
+		process->heap_end = result;
+	} else if (syscall == SYS_MMAP) {
+		wants_stack = record->file != BACKING_OTHER && !(regs->r10 & MAP_STACK) && (wants_stack || third & PROT_WRITE);
+	} else if (syscall == SYS_MPROTECT || syscall == SYS_MREMAP || syscall == SYS_SHMAT) {
+		wants_stack = true;
+	}
+	record->stack_form = STACK_NONE;
+	record->frame_words = 0;
+	if (wants_stack)
+		capture_stack_within_budget(thread, process);
+	if (!send_record(thread, SYSCALLS_SHARE))
+		lose_syscall(process);
+	if (!thread->depth)
+		forget_thread(thread_key());
+}
