@@ -6,7 +6,7 @@ export GOTOOLCHAIN ?= auto
 LINT_VERSION := v2.15.0
 LINT := $(MRTRACE_CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: build demo test test-gpu lint generate
+.PHONY: build demo test test-gpu accuracy lint generate
 
 build:
 	@lab/install build
@@ -26,6 +26,10 @@ test-gpu:
 	@mkdir -p build/gpu
 	env go test -v -count=1 $(if $(filter 0,$(shell id -u)),,-exec "sudo env 'PATH=$(PATH)' 'MRTRACE_CACHE=$(MRTRACE_CACHE)'") \
 		./internal/e2e -run TestOnAGPU -gpu -keep $(CURDIR)/build/gpu
+
+accuracy:
+	@lab/install build
+	env go run ./lab/accuracy
 
 lint: $(LINT)
 	env go vet ./...

@@ -29,7 +29,7 @@ type conditionRule struct {
 // troubledOrigins groups the objects that are, or were, in one of the conditions.
 func (h *holding) troubledOrigins(conditions ...trace.Condition) []origin {
 	sites := slices.DeleteFunc(slices.Clone(h.TroubledSites()), func(site *ledger.Site) bool { return !slices.Contains(conditions, site.Condition) })
-	return origin(sites).groupBy(func(site *ledger.Site) string { return h.infoOf(site).key })
+	return origin(sites).groupBy(func(site *ledger.Site) string { return h.infoOf(site).cause })
 }
 
 func (h *holding) judgeCondition(sites origin, rule conditionRule, found []observation) []observation {
@@ -81,11 +81,18 @@ func (h *holding) judgeCondition(sites origin, rule conditionRule, found []obser
 		return append(found, o)
 	}
 	// The same objects make their site grow, and this finding says why.
-	key := h.infoOf(sites[0]).key
-	return append(slices.DeleteFunc(found, func(other observation) bool {
-		return other.rule == "growth" && o.verdict.AtLeast(other.verdict) && 2*o.amount().Count >= other.amount().Count &&
-			slices.ContainsFunc(other.origin, func(site *ledger.Site) bool { return h.infoOf(site).key == key })
-	}), o)
+	cause := h.infoOf(sites[0]).cause
+	isExplained := func(other observation) bool {
+		return other.rule == "growth" && slices.ContainsFunc(other.origin, func(site *ledger.Site) bool { return h.infoOf(site).cause == cause }) &&
+			(2*o.amount().Count >= other.amount().Count || other.trend != nil && other.trend.counted && 2*lastingAmount.Count >= other.trend.steady)
+	}
+	for _, other := range found {
+		if isExplained(other) && other.verdict == Leak && o.verdict != Leak && 2*lastingAmount.Count >= other.trend.steady {
+			o.verdict, o.trend, o.bytesPerSecond, o.countPerSecond = Leak, other.trend, other.bytesPerSecond, other.countPerSecond
+			o.evidence = fmt.Sprintf("%s %s. %s", h.describe(o.amount()), rule.state, other.evidence)
+		}
+	}
+	return append(slices.DeleteFunc(found, func(other observation) bool { return isExplained(other) && o.verdict.AtLeast(other.verdict) }), o)
 }
 
 func (h *holding) lasting(sites origin) (shares map[*ledger.Site]trace.Amount, since time.Duration) {

@@ -152,12 +152,15 @@ func (c climb) steadyRise(counted, noisy bool) int64 {
 	lows, highs := c.curve.envelope(c.from, c.to, parts)
 	// The first part is left out of the pace, as it may hold a pool.
 	mean := float64(highs[parts-1]-highs[0]) / float64(parts-1)
+	if noisy { // and the last can end in a spike
+		mean = min(mean, float64(highs[parts-2]-highs[0])/float64(parts-2)*9/8)
+	}
 	need := mean / 3
 	if counted {
 		need = mean/2 - math.Sqrt(mean) // allows for steps that come at random
 	}
 	switch least := slices.Min(append(differences(lows), differences(highs)...)); {
-	case least < 1, float64(least) < need && (!counted || !c.clearOfNoise()):
+	case least < 1, float64(least) < need && (!counted || !c.clearOfNoise() || least <= c.swing/2):
 		return 0
 	case float64(least) < need:
 		return least * int64(parts) // what is left without its jumps and its speeding up
@@ -172,6 +175,12 @@ func (c climb) slowing() bool {
 	gains := differences(append([]int64{c.curve.levelBefore(c.first)}, highs...))
 	fell := func(from, to int, sigmas float64) bool {
 		return float64(gains[from]-gains[to]) > sigmas*math.Sqrt(float64(gains[from]+gains[to]))
+	}
+	// A job that has moved on to a slower phase keeps that pace.
+	_, late := c.curve.envelope(c.to-c.span()/4, c.to, 2)
+	first, second := float64(late[0]-highs[2]), float64(late[1]-late[0])
+	if second-first*math.Pow(float64(gains[3])/float64(max(gains[1], 1)), 0.25) > 1.5*math.Sqrt(first+second) {
+		return false
 	}
 	return fell(0, 1, 0) && fell(1, 2, 0) && (fell(2, 3, 0.5) || fell(0, 1, 2.5) && fell(1, 2, 1.5)) && fell(1, 3, 2.5) && 3*gains[3] < 2*gains[1]
 }

@@ -33,10 +33,19 @@ func (h *holding) failure(rule string, f *trace.Failure) observation {
 		o.verdict, o.evidence = Benign, o.evidence+" Each was tried again with success."
 	case h.process.Exit == nil && h.end-f.Time < ledger.Grace && open == 1:
 		o.verdict, o.evidence = Undecided, o.evidence+" The trace ends too soon to tell if it was tried again."
-	case h.lostCalls() > 0 && f.MadeGood > 0:
-		o.verdict, o.evidence = Undecided, o.evidence+" Others were tried again with success, and calls were lost."
+	case h.lostCalls() > 0 && h.openFailures() <= h.lostCalls():
+		o.verdict, o.evidence = Undecided, o.evidence+" A second try may be among the calls that were lost."
 	}
 	return o
+}
+
+func (h *holding) openFailures() (count int64) {
+	for _, f := range h.Failures {
+		if !f.IsTest {
+			count += f.Count - f.MadeGood
+		}
+	}
+	return count
 }
 
 // failedAcquire explains a failure from the process's own limits and holdings at that moment.

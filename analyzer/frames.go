@@ -70,18 +70,22 @@ func isHook(f Frame) bool {
 		(f.Function == "" || strings.HasPrefix(f.Function, "ucm_") || strings.Contains(f.Function, "intercept_") || strings.HasPrefix(f.Module, "libucm"))
 }
 
-// siteFrame is the frame of the function whose memory it is, or -1. For host
-// memory that is the allocator's caller, wherever it is. For the other kinds it is
-// the user's code, unless a library's pool took the memory for whoever came next.
+// siteFrame is the frame of the function whose memory it is, or -1. That is
+// a library's pool, if one took it for whoever came next. Otherwise, for host memory
+// it is the allocator's caller, wherever that is, and for the rest the user's code.
 func siteFrame(kind trace.Kind, frames []Frame) int {
-	if !kind.IsHost() {
-		if _, store := storeOf(kind, frames); store != nil {
-			if i := slices.IndexFunc(frames, func(f Frame) bool { return store.GrowsIn(f.Function) }); i >= 0 {
-				return i
-			}
+	if _, store := storeOf(kind, frames); store != nil {
+		if i := slices.IndexFunc(frames, func(f Frame) bool { return store.GrowsIn(f.Function) }); i >= 0 {
+			return i
 		}
-		return ownFrame(frames)
 	}
+	if kind.IsHost() {
+		return allocatorsCaller(frames)
+	}
+	return ownFrame(frames)
+}
+
+func allocatorsCaller(frames []Frame) int {
 	first := pastAllocator(frames)
 	for i := first; i < len(frames); i++ {
 		library := libraryOf(frames[i])
@@ -99,7 +103,7 @@ func libraryFrames(kind trace.Kind, frames []Frame) []Frame {
 		own = len(frames)
 	}
 	if kind.IsHost() {
-		first = max(siteFrame(kind, frames), 0)
+		first = max(allocatorsCaller(frames), 0)
 	}
 	return frames[min(first, own):own]
 }

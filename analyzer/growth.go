@@ -150,16 +150,23 @@ func (h *holding) judgeTrend(sites origin, t *trend) observation {
 
 // doubt gives what else could explain a trend, if anything could.
 func (h *holding) doubt(sites origin, t *trend) (evidence, advice string) {
+	levelsOff, replacesOthers := h.levelsOff(sites, t)
+	if siblings := h.siblingsOf(sites); len(siblings) > len(sites) {
+		together, withOthers := h.levelsOff(siblings, t)
+		levelsOff, replacesOthers = levelsOff || together, replacesOthers || withOthers || t.changesHands(siblings)
+	}
 	switch lost := h.lostCalls(); {
 	case t.stopped > 0:
 		return fmt.Sprintf("Then it stopped, but only for the last %s.", units.Duration(t.stopped)), traceLonger(t.span() - t.stopped)
-	case h.Kind != trace.KindHost && h.replacesOthers(sites, t): // for host memory the resident size tells
+	case levelsOff:
+		return "Towards the end it stayed level while the calls went on, as in a cache that has filled.", traceLonger(t.span() / 2)
+	case replacesOthers:
 		return "Older " + h.Kind.Noun() + "s were released at the same pace, as in a full cache whose entries are being replaced.", traceLonger(t.span())
 	case 2*h.PossiblyReleased >= t.steady && h.PossiblyReleased > 0:
 		return "Contexts were destroyed meanwhile, and may have taken them along.", "Free the memory before its context goes, and trace again."
 	case h.releasesHidden():
 		return "A release function was not watched, so they may have been released.", "See the warnings for why, and trace again."
-	case lost > 0 && (2*lost >= t.steady || !t.counted):
+	case lost > 0 && (t.steady-lost < max(min(manySteps, t.steady/2), t.steady/3) || !t.counted):
 		return fmt.Sprintf("The trace lost %s, and a lost release looks like a leak.", units.Count(lost, "call")), "Trace again with a larger --ring-size."
 	case t.counted && (t.slowing() || t.curve.climbFrom(0).slowing()):
 		return "The growth is slowing down, as in a cache that fills up.", traceLonger(t.to - t.curve[0].from)
@@ -181,25 +188,6 @@ func (h *holding) describe(a trace.Amount) string {
 
 func traceLonger(more time.Duration) string {
 	return fmt.Sprintf("Trace at least %s longer.", units.Duration(max(more+time.Second, 5*time.Second).Truncate(time.Second)))
-}
-
-// replacesOthers reports whether older objects went about as fast as the trend's came.
-func (h *holding) replacesOthers(sites origin, t *trend) bool {
-	falling := []ledger.History{h.UnknownHistory}
-	for _, site := range h.Sites() {
-		if history := ledger.History(site.History); !slices.Contains(sites, site) && history.At(t.to).Count < history.At(t.from).Count {
-			falling = append(falling, history)
-		}
-	}
-	const parts = 4
-	others, matched := ledger.Sum(falling...), 0
-	for part := range time.Duration(parts) {
-		if fall := others.At(t.from+t.span()*part/parts).Count - others.At(t.from+t.span()*(part+1)/parts).Count; 2*parts*fall >= t.steady {
-			matched++
-		}
-	}
-	beyond := t.steady - (others.At(t.from).Count - others.At(t.to).Count)
-	return t.counted && matched >= parts-1 && beyond < max(manySteps, t.steady/3)
 }
 
 // judgePlateau is for a curve that is not climbing steadily at the end.

@@ -155,6 +155,10 @@ func (h *holding) confirmOnHost(o *observation) bool {
 	}
 	rise, known := h.residentRise(t.from, t.to)
 	o.touched = h.touchedShare(o.origin, t)
+	if o.verdict == Leak && h.residentLevelsOff(t, o.touched*float64(o.bytesPerSecond)) {
+		o.verdict, o.settings, o.advice = Undecided, nil, traceLonger(t.span()/2)
+		o.evidence += " But the resident size did not keep up, as when older memory is being replaced."
+	}
 	if grown := float64(o.bytesPerSecond) * t.span().Seconds(); known && grown > 0 {
 		o.touched = min(o.touched, float64(rise.most)/grown)
 	}
@@ -203,7 +207,7 @@ func (h *holding) touchedShare(sites origin, t *trend) float64 {
 	return min(max(resident/mapped, 0), 1)
 }
 
-type residentRise struct{ net, most int64 }
+type residentRise struct{ net, swing, most int64 }
 
 func (h *holding) resident() ledger.History {
 	return ledger.Sum(h.process.Samples[trace.MetricAnonymous], h.process.Samples[trace.MetricShared])
@@ -223,5 +227,5 @@ func (h *holding) residentRise(from, to time.Duration) (_ residentRise, known bo
 			high, swing = max(high, b.High.Bytes), max(swing, high-b.Low.Bytes)
 		}
 	}
-	return residentRise{net: history.At(to).Bytes - start, most: (high-start)*3/2 + swing + residentSlack}, true
+	return residentRise{net: history.At(to).Bytes - start, swing: swing, most: (high-start)*3/2 + swing + residentSlack}, true
 }

@@ -51,7 +51,7 @@ func (h *holding) residentGrowth(explained float64) {
 		h.copyOnWrite()
 		return
 	}
-	beyond := k.rise - int64(explained*k.span().Seconds())
+	beyond := k.rise - int64(explained*k.span().Seconds()) - h.touchedInLibraries(k)
 	if beyond < max(k.rise/2, smallestResidentRise) || how == "" && explained > 0 {
 		return
 	}
@@ -71,6 +71,25 @@ func (h *holding) residentGrowth(explained float64) {
 		o.evidence, o.advice = rose+", just before the end.", traceLonger(0)
 	}
 	h.found = append(h.found, o)
+}
+
+// touchedInLibraries is what became resident of the known libraries' small, fixed
+// buffers. A transport's rings and pools fill page by page as messages pass through.
+func (h *holding) touchedInLibraries(k *climb) (bytes int64) {
+	const largestBuffers = 128 << 20
+	for _, site := range h.exactSites() {
+		mapped, frames := ledger.History(site.History), h.trace.stack(site.Stack)
+		if i := h.infoOf(site).site; i >= 0 && frames[i].Library != "" && libraryOf(frames[i]).IsTransport && mapped.Peak().Bytes <= largestBuffers &&
+			mapped.At(k.to).Bytes <= mapped.At(k.from+k.span()/2).Bytes {
+			bytes += touchedIn(site, k)
+		}
+	}
+	return bytes
+}
+
+func touchedIn(site *ledger.Site, k *climb) int64 {
+	looks := ledger.History(site.Resident)
+	return looks.Since(k.to-k.span()/4).Peak().Bytes - looks.At(k.from).Bytes
 }
 
 // lateJump is a new high that a process was left at, or killed at.
@@ -100,8 +119,7 @@ func (h *holding) mostTouched(k *climb, least int64) (best origin) {
 	for _, sites := range sampled.groupBy(func(site *ledger.Site) string { return h.infoOf(site).cause }) {
 		var gain int64
 		for _, site := range sites {
-			looks := ledger.History(site.Resident)
-			gain += looks.Since(k.to-k.span()/4).Peak().Bytes - looks.At(k.from).Bytes
+			gain += touchedIn(site, k)
 		}
 		if gain >= least {
 			best, least = sites, gain

@@ -41,7 +41,8 @@ func (h *holding) findTrend(history ledger.History) *trend {
 	if floor != nil && floor.sufficient {
 		return floor
 	}
-	if inBytes := h.findTrendIn(bytes, bytes.active(), false, false); inBytes != nil && inBytes.sufficient {
+	if inBytes := h.findTrendIn(bytes, bytes.active(), false, false); inBytes != nil && inBytes.sufficient &&
+		history.Since(inBytes.from).Peak().Count-history.At(inBytes.from).Count < manySteps { // or the count has had its say
 		return inBytes
 	}
 	return cmp.Or(t, floor)
@@ -52,18 +53,20 @@ func (h *holding) findTrendIn(whole, active curve, counted, isFloor bool) (best 
 		return nil
 	}
 	for _, first := range active.windowStarts() {
+		if best != nil && best.sufficient && 3*best.steady >= 2*best.rise {
+			break
+		}
 		t := &trend{climb: active.climbFrom(first), counted: counted, isFloor: isFloor}
 		// Any floor rises towards its end, so only a long rise means anything.
 		if t.rise < fewSteps || t.span() <= 0 || t.repeatsEarlierTooth() || isFloor && t.span() < (active[len(active)-1].to-active[0].from)*3/4 {
 			continue
 		}
-		if t.steady = t.steadyRise(counted, isFloor || !t.clearOfNoise()); t.steady < fewSteps || !h.lastsToTheEnd(t, whole) {
+		if t.steady = t.steadyRise(counted, isFloor || !t.clearOfNoise()); t.steady < fewSteps || !h.lastsToTheEnd(t, whole) || h.isNextTooth(t, whole) {
 			continue
 		}
-		if t.sufficient = h.suffices(t); t.sufficient {
-			return t
-		}
-		if best == nil && (t.span() >= shortestLeak || t.steady >= smallestPool) {
+		// A longer stretch that begins before the leak does has a poor pace.
+		if t.sufficient = h.suffices(t); t.sufficient && (best == nil || !best.sufficient || 2*t.steady > 3*best.steady) ||
+			best == nil && (t.span() >= shortestLeak || t.steady >= smallestPool) {
 			best = t
 		}
 	}
@@ -91,7 +94,7 @@ func (h *holding) suffices(t *trend) bool {
 	if t.steps < leastSteps && t.clearOfNoise() {
 		return false
 	}
-	return t.span() >= shortestLeak && (t.steady >= manySteps || t.steady >= someSteps && t.span() >= (h.end-h.start)/2)
+	return t.span() >= shortestLeak && (t.steady >= manySteps || t.steady >= someSteps && !t.isFloor && t.swing <= 2 && t.span() >= (h.end-h.start)/2)
 }
 
 // lastsToTheEnd reports whether no more than a usual pause separates the

@@ -106,7 +106,7 @@ func (a *Account) explainRelease(f *trace.Failure, e *trace.Event) {
 	}
 	for i := 1; i <= min(a.releases, len(a.released)); i++ {
 		if earlier := a.released[(a.releases-i)%len(a.released)]; earlier.handle == e.Handle {
-			f.Other = earlier.stack
+			f.Other, f.Open[len(f.Open)-1].WasReleased = earlier.stack, true
 			return
 		}
 	}
@@ -165,7 +165,7 @@ func (a *Account) makeGood(e *trace.Event) {
 				return true
 			}
 			// A second release of a handle is not undone by that of the handle's next owner.
-			if o.Subject != subject || o.Length != length || f.Op == trace.OpRelease && !f.WasLive {
+			if o.Subject != subject || o.Length != length || o.WasReleased {
 				return false
 			}
 			f.MadeGood += o.Count

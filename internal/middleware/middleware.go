@@ -19,7 +19,8 @@ type Library struct {
 	// These are prefixes. Functions are for a library that is linked in, or inlined.
 	modules, functions []string
 	// Hooks says that it patches the C library's mmap and the like.
-	Hooks bool
+	Hooks       bool
+	IsTransport bool
 	// The first match in the constants of a module with this prefix is the version.
 	versionIn string
 	version   *regexp.Regexp
@@ -68,6 +69,9 @@ func Of(module, modulePath, function string) *Library {
 	}
 	if name, found := pythonPackage(modulePath); found {
 		return &Library{Name: name, Role: Interpreter}
+	}
+	if name, _, isLibrary := strings.Cut(module, ".so"); isLibrary && (hasPrefix(modulePath, systemFolders) || hasPrefix(module, commonLibraries)) {
+		return &Library{Name: name}
 	}
 	// A template's name starts with its result type.
 	name, _, _ := strings.Cut(function, "<")

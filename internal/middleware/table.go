@@ -23,12 +23,18 @@ var relatedSettings = []string{
 	"NCCL_DMABUF_ENABLE", "NCCL_CUMEM_", "PYTORCH_ALLOC_CONF",
 }
 
+// These are not the user's code either, though nothing more is known of them.
+var (
+	systemFolders   = []string{"/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"}
+	commonLibraries = []string{"libopenblas", "libblas", "liblapack", "libmkl", "libfftw", "libhdf5", "libnetcdf", "libhwloc", "libcublas", "libcudnn", "libcufft"}
+)
+
 // Of a library's stores, the first that fits a stack is taken. All these
 // variables are read when the library starts, so a change needs a restart.
 var libraries = []Library{
 	{
 		Name: "UCX", modules: []string{"libucp", "libuct", "libucs", "libucm", "libucc"}, functions: []string{"ucp_", "uct_", "ucs_", "ucm_"},
-		Hooks: true, versionIn: "libucp", version: plainVersion,
+		Hooks: true, IsTransport: true, versionIn: "libucp", version: plainVersion,
 		stores: []Store{
 			{
 				kinds: anyPool, isPool: true, marks: []string{"ucs_mpool_grow"},
@@ -65,7 +71,7 @@ var libraries = []Library{
 		},
 	},
 	{
-		Name: "libfabric", modules: []string{"libfabric"}, functions: []string{"ofi_", "vrb_"}, Hooks: true, versionIn: "libfabric", version: plainVersion,
+		Name: "libfabric", modules: []string{"libfabric"}, functions: []string{"ofi_", "vrb_"}, Hooks: true, IsTransport: true, versionIn: "libfabric", version: plainVersion,
 		stores: []Store{
 			{
 				kinds: anyPool, isPool: true, marks: []string{"ofi_bufpool_grow"},
@@ -95,7 +101,7 @@ var libraries = []Library{
 	},
 	{
 		Name: "Open MPI", modules: []string{"libopen-pal", "libopen-rte", "libmca_", "mca_", "libmpi.so.40", "libmpi.so.20"},
-		functions: []string{"ompi_", "opal_", "mca_"}, Hooks: true, versionIn: "lib", version: plainVersion,
+		functions: []string{"ompi_", "opal_", "mca_"}, Hooks: true, IsTransport: true, versionIn: "lib", version: plainVersion,
 		stores: []Store{
 			{
 				kinds: anyPool, isPool: true, marks: []string{"ompi_free_list_grow", "opal_free_list_grow"}, Advice: freeListAdvice,
@@ -114,7 +120,7 @@ var libraries = []Library{
 		},
 	},
 	{
-		Name: "MPI", modules: []string{"libmpi.", "libmpi_", "libmpi-", "libmpich", "libmpifort", "libmpicxx", "liboshmem", "libpmix"},
+		Name: "MPI", IsTransport: true, modules: []string{"libmpi.", "libmpi_", "libmpi-", "libmpich", "libmpifort", "libmpicxx", "liboshmem", "libpmix"},
 		functions: []string{"MPI_", "PMPI_", "MPID", "MPIR_"},
 		stores: []Store{
 			{kinds: host, marks: []string{"ompi_free_list_grow", "opal_free_list_grow"}, Advice: freeListAdvice},
@@ -122,7 +128,7 @@ var libraries = []Library{
 		},
 	},
 	{
-		Name: "NCCL", modules: []string{"libnccl"}, functions: []string{"ncclIb", "ncclCu", "ncclComm", "ncclProxy"},
+		Name: "NCCL", IsTransport: true, modules: []string{"libnccl"}, functions: []string{"ncclIb", "ncclCu", "ncclComm", "ncclProxy"},
 		versionIn: "libnccl.", version: regexp.MustCompile(`NCCL version (\d+\.\d+\.\d+)`),
 		stores: []Store{
 			{

@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -79,13 +80,15 @@ func placeOf(f analyzer.Frame) string {
 	if f.Line > 0 {
 		return fmt.Sprintf("%s:%d", f.File, f.Line)
 	}
-	return f.Module
+	return pythonTag.ReplaceAllString(f.Module, "")
 }
+
+var pythonTag = regexp.MustCompile(`\.cpython-[\w-]+`)
 
 func modulesOf(frames []analyzer.Frame) string {
 	var names []string
 	for _, frame := range slices.Backward(frames) {
-		if name, _, _ := strings.Cut(frame.Module, ".so"); name != "" && !slices.Contains(names, name) {
+		if name, _, _ := strings.Cut(pythonTag.ReplaceAllString(frame.Module, ""), ".so"); name != "" && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

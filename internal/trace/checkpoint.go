@@ -79,10 +79,11 @@ type Failure struct {
 
 // OpenFailure is calls that failed with the same arguments.
 type OpenFailure struct {
-	Time    time.Duration `field:"1"`
-	Subject uint64        `field:"2"` // the handle, or the address to register
-	Length  uint64        `field:"3"`
-	Count   int64         `field:"4"`
+	Time        time.Duration `field:"1"`
+	Subject     uint64        `field:"2"` // the handle, or the address to register
+	Length      uint64        `field:"3"`
+	Count       int64         `field:"4"`
+	WasReleased bool          `field:"5"` // the handle, before these calls
 }
 
 // Blocker is one stack's regions that were in a domain when that was to be freed.

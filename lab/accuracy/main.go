@@ -1,0 +1,68 @@
+// Accuracy scores the analyzer on generated jobs, and prints a table by rule.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"text/tabwriter"
+
+	"github.com/mrtrace/mrtrace/internal/corpus"
+)
+
+// table keeps its rows in the order of their first use.
+type table struct {
+	names []string
+	rows  map[string]*corpus.Tally
+}
+
+func (t *table) add(name string, r corpus.Result) {
+	if t.rows[name] == nil {
+		t.names, t.rows[name] = append(t.names, name), &corpus.Tally{}
+	}
+	t.rows[name].Add(r)
+}
+
+func share(part, whole int) string {
+	if whole == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%d (%.1f%%)", part, 100*float64(part)/float64(whole))
+}
+
+func (t *table) print(title string) {
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	_, _ = fmt.Fprintf(w, "\n%s\tfaults\tfound\ttwins\tfalse alarms\tundecided twins\n", title)
+	for _, name := range t.names {
+		r := t.rows[name]
+		_, _ = fmt.Fprintf(w, "%s\t%d\t%s\t%d\t%s\t%s\n", name, r.Faults, share(r.Found, r.Faults), r.Twins, share(r.Alarms, r.Twins), share(r.UndecidedTwins, r.Twins))
+	}
+	_ = w.Flush()
+}
+
+func main() {
+	seed := flag.Uint64("seed", corpus.ScoringSeed, fmt.Sprintf("tune only with %d", corpus.TuningSeed))
+	cases := flag.Int("cases", 10000, "half of them are faulty")
+	verbose := flag.Bool("v", false, "describe each decidable case that went wrong")
+	flag.Parse()
+
+	newTable := func() *table { return &table{rows: map[string]*corpus.Tally{}} }
+	decidable, apart, all := newTable(), newTable(), newTable()
+	for _, r := range corpus.Score(*seed, *cases) {
+		if r.Undecidable != "" {
+			apart.add(r.Undecidable, r)
+			continue
+		}
+		decidable.add(r.Family, r)
+		if all.add("all", r); *verbose && !r.IsRight {
+			fmt.Printf("%d, %s, faulty=%v: %s\n\t%s\n", r.Number, r.Family, r.IsFaulty, r.Story, r.Evidence)
+		}
+	}
+	decidable.names, decidable.rows["all"] = append(decidable.names, "all"), all.rows["all"]
+	decidable.print("rule")
+	apart.print("no observer could decide")
+	if !all.rows["all"].MeetsTargets() {
+		fmt.Println("\nThe targets are missed: at least 98% found, at most 0.5% false alarms.")
+		os.Exit(1)
+	}
+}
