@@ -49,7 +49,7 @@ func TestAttachPicksUpALateLibrary(t *testing.T) {
 	job.send("\n")
 	job.line()
 	eventually(t, "the probes", func() bool {
-		return len(records[trace.Gap](tracer.trace)) > 0 && (!inGuest || len(records[trace.Event](tracer.trace)) > 0)
+		return len(records[trace.Gap](tracer.trace)) > 0 && (!inGuest || slices.ContainsFunc(records[trace.Event](tracer.trace), func(e trace.Event) bool { return e.Kind == trace.KindMR }))
 	})
 	job.send("\n")
 	tr := readTruth(job)
@@ -77,7 +77,9 @@ func TestAttachFollowsDescendantsAndNoOneElse(t *testing.T) {
 	eventually(t, "calls from both children", func() bool {
 		callers := map[trace.ID]bool{}
 		for _, e := range records[trace.Event](tracer.trace) {
-			callers[e.Process] = callers[e.Process] || e.Op == trace.OpAcquire
+			if e.Op == trace.OpAcquire && e.Kind == trace.KindMR {
+				callers[e.Process] = true
+			}
 		}
 		return len(callers) == 2
 	})
@@ -91,9 +93,10 @@ func TestAttachFollowsDescendantsAndNoOneElse(t *testing.T) {
 	}
 }
 
-// verbsCode reads libibverbs' code from a process's memory.
-func verbsCode(t *testing.T, pid int) []byte {
-	const library = "/libibverbs.so"
+func verbsCode(t *testing.T, pid int) []byte { return codeOf(t, pid, "/libibverbs.so") }
+
+// codeOf reads a library's code from a process's memory.
+func codeOf(t *testing.T, pid int, library string) []byte {
 	memory := must(os.Open(fmt.Sprintf("/proc/%d/mem", pid)))
 	defer memory.Close()
 	for line := range strings.Lines(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))))) {
@@ -135,10 +138,12 @@ func testHiddenCalls(t *testing.T) {
 	job.send("AA\n")
 	tr := readTruth(job)
 	eventually(t, "the hidden regions to be noticed", func() bool {
-		return slices.ContainsFunc(records[trace.Sample](job.trace), func(s trace.Sample) bool {
-			return slices.Contains(s.Readings, trace.Reading{Metric: trace.MetricUnexplainedRegions, Value: 2}) &&
-				slices.Contains(s.Readings, trace.Reading{Metric: trace.MetricUnexplainedPinned, Value: 2 * 16384})
-		})
+		var readings []trace.Reading
+		for _, sample := range records[trace.Sample](job.trace) {
+			readings = append(readings, sample.Readings...)
+		}
+		return slices.Contains(readings, trace.Reading{Metric: trace.MetricUnexplainedRegions, Value: 2}) &&
+			slices.Contains(readings, trace.Reading{Metric: trace.MetricUnexplainedPinned, Value: 2 * 16384})
 	})
 	job.finish(0)
 

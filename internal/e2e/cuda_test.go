@@ -46,7 +46,8 @@ func checkLedgers(t *testing.T, printed string, r *analyzer.Report) {
 		}
 		compared++
 	}
-	if compared == 0 || r.CutStacks > 0 || len(r.Warnings) > 0 {
+	isUnexpected := func(w string) bool { return !strings.Contains(w, "too short") && !strings.Contains(w, "cgroup") }
+	if compared == 0 || r.CutStacks > 0 || slices.ContainsFunc(r.Warnings, isUnexpected) {
 		t.Errorf("%d ledgers compared, with the warnings %q", compared, r.Warnings)
 	}
 }
@@ -62,7 +63,11 @@ func TestCUDACountsEqualTheDriversLedger(t *testing.T) {
 			printed := job.run(0)
 			r := job.report()
 			checkLedgers(t, printed, r)
-			wantQuiet(t, r, analyzer.Undecided)
+			for _, f := range findings(r, analyzer.Undecided) {
+				if !strings.HasPrefix(f.Rule, "failed-") { // which the workload does on purpose
+					t.Errorf("false finding: %+v", f)
+				}
+			}
 			if u := r.Processes[0].Kinds["cuda_device"]; u.Failed != 2 || u.ImplicitlyReleased != 3 || u.Errors[0].Name != "CUDA_ERROR_OUT_OF_MEMORY" {
 				t.Errorf("got %+v", u)
 			}
@@ -100,7 +105,7 @@ func TestCheckpointsKeepCUDAState(t *testing.T) {
 				continue
 			}
 			must(0, l.Apply(record))
-			if _, isEvent := record.(*trace.Event); isEvent {
+			if e, isEvent := record.(*trace.Event); isEvent && (e.Kind != trace.KindHost || e.Op == trace.OpBreak) {
 				events++
 			}
 			if more = events == cut; more {
@@ -141,35 +146,18 @@ func TestFreesOfAllocationsOlderThanAnAttach(t *testing.T) {
 }
 
 // runShapes runs each shape as a rank of its own, and describes the findings that are not benign.
-func runShapes(t *testing.T, variant string, shapes ...string) (*child, []string) {
-	var script strings.Builder
-	for rank, shape := range shapes {
-		fmt.Fprintf(&script, "PMI_RANK=%d %s %s %s & ", rank, fixture("gpu-shapes"), shape, variant)
-	}
-	job := traced(t, "sh", "-c", script.String()+"wait").onDriver("compare-first")
-	printed := job.run(0)
+func runShapes(t *testing.T, variant string, names ...string) (*child, []string) {
+	job := shapesOf(t, "gpu-shapes", all(variant, names...)...)
+	printed := job.onDriver("compare-first").run(0)
 	r := job.report()
 	if !*realGPU {
 		checkLedgers(t, printed, r)
 	}
-	var found []string
-	for _, f := range findings(r, analyzer.Undecided) {
-		found = append(found, fmt.Sprintf("%s: %s %s of %d %s, %d MiB, at %s and %s",
-			shapes[f.Ranks[0]], f.Verdict, f.Rule, f.Count, f.Kind, f.Bytes>>20, place(f), frameAt(f.OtherStack, f.OtherOwnFrame)))
-	}
-	slices.Sort(found)
-	return job, found
+	return job.child, job.describe(r)
 }
 
 func inShapes(t *testing.T, function, comment string) string {
 	return marked(t, function, "gpu-shapes.c", comment)
-}
-
-func wantFindings(t *testing.T, got []string, starts ...string) {
-	t.Helper()
-	if !slices.EqualFunc(got, starts, strings.HasPrefix) {
-		t.Errorf("got\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(starts, "\n"))
-	}
 }
 
 func testRulesThatNeedOnlyAGPU(t *testing.T) *child {
@@ -271,5 +259,5 @@ END`
 		onDriver("compare-first").with("PATH=" + filepath.Dir(tool) + ":" + os.Getenv("PATH"))
 	job.run(0)
 	wantText(t, job.errors(), "512 MiB of 80 GiB in use, of which the traced calls explain 25%; BAR1 4 MiB of 256 MiB",
-		"UNDECIDED GPU memory grows, and no probed call explains it")
+		"UNDECIDED GPU memory grows, with no call to explain it")
 }

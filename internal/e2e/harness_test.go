@@ -183,19 +183,24 @@ func statusField(pid int, name string) string {
 
 func state(pid int) string { return statusField(pid, "State") }
 
-func (c *child) report() *analyzer.Report {
+func (c *child) report(flags ...string) *analyzer.Report {
 	c.t.Helper()
 	var r analyzer.Report
-	if err := json.Unmarshal([]byte(testenv.Output(c.t, fixture("mrtrace"), "report", "--format", "json", c.trace)), &r); err != nil {
+	if err := json.Unmarshal([]byte(testenv.Output(c.t, fixture("mrtrace"), append([]string{"report", "--format", "json", c.trace}, flags...)...)), &r); err != nil {
 		c.t.Fatal(err)
 	}
 	return &r
 }
 
-// sites has what the JSON report leaves out.
+// sites has what the JSON report leaves out, of all but host memory.
 func (c *child) sites() []analyzer.Site {
 	c.t.Helper()
-	a := analyzer.New(analyzer.Options{})
+	return slices.DeleteFunc(c.sitesAt(analyzer.AtPeak), func(s analyzer.Site) bool { return s.Kind == "host" })
+}
+
+func (c *child) sitesAt(moment time.Duration) []analyzer.Site {
+	c.t.Helper()
+	a := analyzer.New(analyzer.Options{InUseAt: moment})
 	if err := a.Add(c.trace, bytes.NewReader(must(os.ReadFile(c.trace)))); err != nil {
 		c.t.Fatal(err)
 	}

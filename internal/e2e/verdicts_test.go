@@ -2,7 +2,7 @@ package e2e
 
 import (
 	"fmt"
-	"path/filepath"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -23,14 +23,17 @@ func TestLeaksAndTheirTwins(t *testing.T) {
 
 	var got []string
 	for _, f := range findings(job.report(), analyzer.Undecided) {
-		got = append(got, fmt.Sprint(f.Verdict, " ", f.Rule, " ", place(f), " ", f.Ranks, f.Count, f.Bytes>>16))
+		// A real device makes the buffers resident, so they leak too.
+		if f.Kind != "host" || !inGuest || len(f.Linked) == 0 {
+			got = append(got, fmt.Sprint(f.Verdict, " ", f.Rule, " ", place(f), " ", f.Ranks, f.Count, f.Bytes>>16))
+		}
 	}
 	want := []string{
 		"leak growth " + marked(t, "leak_always", "shapes.c", "leaks always") + " [0 6] 140 140",
 		"leak growth " + marked(t, "keep_until_finalize", "shapes.c", "leaks until finalize") + " [2] 70 70",
 		"leak growth " + marked(t, "leak_on_error", "shapes.c", "leaks now and then") + " [1] 35 35",
 	}
-	if !slices.Equal(got, want) {
+	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Errorf("got\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
 	}
 	if !slices.ContainsFunc(job.report().Findings, func(f analyzer.Finding) bool {
@@ -48,14 +51,14 @@ func TestNoRDMAIsReportedAsSuch(t *testing.T) {
 }
 
 func mpiJob(t *testing.T, args ...string) *child {
-	return traced(t, append([]string{filepath.Join(testenv.Root(), "lab", "mpirun"), testenv.Conda(t, "openmpi5"), fixture("halo")}, args...)...)
+	return twoRanks(t, "", append([]string{fixture("halo")}, args...)...)
 }
 
 func wantHaloFinding(t *testing.T, r *analyzer.Report, verdict analyzer.Verdict, count int64) {
 	t.Helper()
 	found := findings(r, verdict)
-	if len(found) != 1 {
-		t.Fatalf("want one finding, got %+v", found)
+	if len(found) != 2 || !slices.Equal(found[0].Linked, []int{1}) || place(found[1]) != marked(t, "exchange_halo", "halo.c", "allocates the buffer") {
+		t.Fatalf("want the registrations and their buffers, got %+v", found)
 	}
 	f := found[0]
 	if f.Verdict != verdict || place(f) != marked(t, "exchange_halo", "halo.c", "registers the buffer") ||
@@ -72,6 +75,26 @@ func testOpenMPILeak(t *testing.T) {
 	wantText(t, job.run(0), "rank 0: VmPin rose by 41120 KiB", "rank 1: VmPin rose by 41120 KiB")
 	wantHaloFinding(t, job.report(), analyzer.Leak, 80)
 	wantText(t, job.errors(), "MPI_Bcast", "UCX_RCACHE_MAX_SIZE", "counts at exit would balance")
+
+	// Each setting that is suggested has to stop the growth of pinned memory.
+	f := job.report().Findings[0]
+	if f.Library != "UCX" || !strings.HasPrefix(f.LibraryVersion, "1.") || len(f.Settings) != 2 {
+		t.Fatalf("got %+v", f)
+	}
+	setting := f.Settings[0]
+	if os.Getenv("KERNEL") == "6.1" {
+		setting = f.Settings[1]
+	}
+	job = mpiJob(t, "leak").with(setting.Name + "=" + setting.Suggested)
+	for line := range strings.Lines(job.run(0)) {
+		var rank, rise int
+		if _, err := fmt.Sscanf(line, "rank %d: VmPin rose by %d KiB", &rank, &rise); err != nil || rise > 10<<10 {
+			t.Errorf("with %s=%s: %s", setting.Name, setting.Suggested, line)
+		}
+	}
+	if r := job.report(); r.Triage["mr"] != analyzer.Level || r.Triage["host"] != analyzer.Grows {
+		t.Errorf("the buffers still leak, and the registrations don't; got %v", r.Triage)
+	}
 }
 
 // Ten sends in a moment could as well be a pool, but the line must be named.

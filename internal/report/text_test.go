@@ -29,13 +29,13 @@ func TestNamesCannotDriveTheTerminal(t *testing.T) {
 	}
 }
 
-func TestOKIsSaidOnlyOfWhatWasWatched(t *testing.T) {
+func TestLevelIsSaidOnlyOfWhatWasWatched(t *testing.T) {
 	for watched, want := range map[string]bool{"probes": true, "partial": false} {
 		got := text(t, &analyzer.Report{
-			Verdict:   analyzer.Benign,
+			Verdict: analyzer.Benign, Triage: map[string]analyzer.Trend{"mr": analyzer.Level},
 			Processes: []analyzer.Process{{Kinds: map[string]analyzer.Usage{"mr": {Watched: watched, Acquired: 1}}}},
 		})
-		if strings.HasPrefix(got, "ok") != want {
+		if strings.Contains(got, "\nlevel RDMA") != want {
 			t.Errorf("watched by %s:\n%s", watched, got)
 		}
 	}
