@@ -77,6 +77,7 @@ func (a *Analyzer) Add(name string, contents io.Reader) error {
 		a.report.GPUs = append(a.report.GPUs, GPUTotals{t.Header.Host, g.Used, g.Total, g.Explained, g.BAR1Used, g.BAR1Total, g.BAR1Explained})
 	}
 	a.report.LostEvents += t.Lost.Total()
+	a.report.LostSyscalls += t.Lost.Syscalls
 	a.addProcesses(t)
 	return nil
 }

@@ -10,6 +10,8 @@ type Report struct {
 	// trace was damaged, events were lost, something stayed unwatched or the run was too short.
 	Verdict    Verdict `json:"verdict"`
 	LostEvents int64   `json:"lost_events"`
+	// LostSyscalls is the part of LostEvents that is about host memory.
+	LostSyscalls int64 `json:"lost_syscalls"`
 	// CutStacks counts the acquires whose stack does not reach the thread's start.
 	CutStacks int64 `json:"cut_stacks"`
 	// HeapCalls counts the calls of malloc and its family that --heap probed.

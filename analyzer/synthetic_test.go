@@ -28,7 +28,7 @@ const never = -1
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 
-// object adds a lifetime. A stack is its functions, innermost first; "f@lib" is in a library.
+// object adds a lifetime. A stack is its functions, innermost first; "f@lib=1.2" is in a library of that version.
 func (j *job) object(stack string, from, to float64) *trace.Event {
 	if !slices.Contains(j.stacks, stack) {
 		j.stacks = append(j.stacks, stack)
@@ -79,7 +79,8 @@ func (j *job) trace() []byte {
 			}
 			next++
 			function, module, _ := strings.Cut(name, "@")
-			w.Write(&trace.Module{Name: cmp.Or(module, "solver")})
+			module, version, _ := strings.Cut(module, "=")
+			w.Write(&trace.Module{Name: cmp.Or(module, "solver"), Version: version})
 			w.Write(&trace.Location{Module: next})
 			w.Write(&trace.Symbol{Location: next, Lines: []trace.Line{{Function: function, File: "src/solver.c", Number: 7}}})
 			stack.Locations = append(stack.Locations, next)

@@ -113,7 +113,7 @@ func TestEveryCallIsRecordedOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			job := traced(t, fixture("calls")).with("LD_LIBRARY_PATH=" + fixture(library) + ":" + fixture("sim"))
 			printed := job.run(0)
-			events, r := records[trace.Event](job.trace), job.report()
+			events, r := slices.DeleteFunc(records[trace.Event](job.trace), func(e trace.Event) bool { return e.Kind == trace.KindHost }), job.report()
 			var got []trace.Event
 			for _, e := range events {
 				got = append(got, trace.Event{
@@ -147,7 +147,7 @@ func TestOverloadIsCountedAndIsNoLeak(t *testing.T) {
 	job.finish(0)
 	r := job.report()
 	u := regions(t, r, tr.pid)
-	if r.LostEvents == 0 || u.Watched != "partial" || u.Acquired+u.Released+r.LostEvents != tr.acquired+tr.released {
+	if r.LostEvents == 0 || u.Watched != "partial" || u.Acquired+u.Released+r.LostEvents-r.LostSyscalls != tr.acquired+tr.released {
 		t.Errorf("of %d calls, %d were recorded and %d counted as lost; watched is %q", tr.acquired+tr.released, u.Acquired+u.Released, r.LostEvents, u.Watched)
 	}
 	wantQuiet(t, r, analyzer.Hazard)

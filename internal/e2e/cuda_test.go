@@ -46,8 +46,7 @@ func checkLedgers(t *testing.T, printed string, r *analyzer.Report) {
 		}
 		compared++
 	}
-	isUnexpected := func(w string) bool { return !strings.Contains(w, "too short") && !strings.Contains(w, "cgroup") }
-	if compared == 0 || r.CutStacks > 0 || slices.ContainsFunc(r.Warnings, isUnexpected) {
+	if compared == 0 || r.CutStacks > 0 || len(gaps(r)) > 0 {
 		t.Errorf("%d ledgers compared, with the warnings %q", compared, r.Warnings)
 	}
 }
@@ -211,6 +210,8 @@ func TestCUDAAwareOpenMPI(t *testing.T) {
 		printed := job.run(0)
 		r := job.report()
 		checkLedgers(t, printed, r)
+		// The simulated GPU's memory is the host's, and grows with the messages.
+		r.Findings = slices.DeleteFunc(r.Findings, func(f analyzer.Finding) bool { return f.Unexplained == "first-touch" })
 		receiver := r.Processes[slices.IndexFunc(r.Processes, func(p analyzer.Process) bool { return p.Rank != nil && *p.Rank == 1 })]
 		return r, receiver.Kinds["cuda_ipc"].PeakBytes
 	}

@@ -244,6 +244,11 @@ func wantQuiet(t *testing.T, r *analyzer.Report, least analyzer.Verdict) {
 	}
 }
 
+// gaps returns the warnings that something went unseen.
+func gaps(r *analyzer.Report) []string {
+	return slices.DeleteFunc(slices.Clone(r.Warnings), func(w string) bool { return strings.Contains(w, "too short") || strings.Contains(w, "cgroup") })
+}
+
 // place is the user's code in a finding, as "function file:line".
 func place(f analyzer.Finding) string { return frameAt(f.Stack, f.OwnFrame) }
 

@@ -50,7 +50,7 @@ func wantFailedCalls(t *testing.T, r *analyzer.Report, each int64) {
 		{Function: "cuMemAlloc_v2", Code: 3, Name: "CUDA_ERROR_NOT_INITIALIZED", Count: each},
 		{Function: "cuMemFree_v2", Code: 3, Name: "CUDA_ERROR_NOT_INITIALIZED", Count: each},
 	})
-	if fmt.Sprint(u.Errors) != want || u.Acquired != 0 || u.Watched != "probes" || len(r.Warnings) > 0 {
+	if fmt.Sprint(u.Errors) != want || u.Acquired != 0 || u.Watched != "probes" || len(gaps(r)) > 0 {
 		t.Errorf("want %d calls of each; got %+v and %q", each, u, r.Warnings)
 	}
 }

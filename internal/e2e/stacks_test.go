@@ -57,7 +57,8 @@ func TestStacksAgreeWithLibgcc(t *testing.T) {
 			t.Errorf("scenario %d was recorded %d times", scenario, seen[scenario])
 		}
 	}
-	if r := job.report(); len(truths) != 11 || r.CutStacks != rounds {
+	// Each registration maps its buffer, from the same stack.
+	if r := job.report(); len(truths) != 11 || r.CutStacks != 2*rounds {
 		t.Errorf("%d scenarios and %d cut stacks", len(truths), r.CutStacks)
 	}
 }

@@ -74,7 +74,7 @@ func Of(module, modulePath, function string) *Library {
 		return &Library{Name: name}
 	}
 	// A template's name starts with its result type.
-	name, _, _ := strings.Cut(function, "<")
+	name := function[:strings.IndexAny(function+"(", "<(")]
 	for i := range libraries {
 		if hasPrefix(function, libraries[i].functions) || hasPrefix(name[strings.LastIndex(name, " ")+1:], libraries[i].functions) {
 			return &libraries[i]

@@ -1,0 +1,161 @@
+package analyzer
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+func parse(t *testing.T, text string) []Suppression {
+	t.Helper()
+	suppressions, err := ParseSuppressions("s", strings.NewReader(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return suppressions
+}
+
+func TestSuppressionFilesAsPeopleSaveThem(t *testing.T) {
+	want := fmt.Sprint(parse(t, "# known\nleak:a b\n\nleak:{lambda()#1}\n"))
+	utf16 := "\xff\xfe" + strings.Join(strings.Split("# known\r\nleak:a b\r\n\r\nleak:{lambda()#1}", ""), "\x00") + "\x00"
+	for _, text := range []string{
+		"\ufeff# known\r\nleak:a b\r\n\r\nleak:{lambda()#1}", "#\rleak:a b\r\rleak:{lambda()#1}\r", utf16,
+		"  # known\n\tleak : a b \u00a0\n   \n Leak:{lambda()#1} # why\n\n\n",
+	} {
+		if got := fmt.Sprint(parse(t, text)); got != want || !strings.Contains(got, "{a b s 2 ") {
+			t.Errorf("%q gives %s, want %s", text, got, want)
+		}
+	}
+	for _, bad := range []string{"solver", "leak:", "leak: # nothing", "race:f", "leak:\x00"} {
+		if _, err := ParseSuppressions("s", strings.NewReader("leak:f\r\n\r\n"+bad)); err == nil || !strings.HasPrefix(err.Error(), "s:3: line 3") {
+			t.Errorf("%q gives %v", bad, err)
+		}
+	}
+}
+
+func TestPatterns(t *testing.T) {
+	for pattern, want := range map[string]bool{
+		"halo": true, "^exchange": true, "^halo": false, "halo$": true, "^exchange_halo$": true, "change$": false,
+		"ex*lo": true, "^e*a*o$": true, "lo*ex": false, "*": true, "^ex*$": true, "a$": false, "Halo": false,
+	} {
+		if (&Suppression{Pattern: pattern}).matches("exchange_halo") != want {
+			t.Errorf("%q should give %v", pattern, want)
+		}
+	}
+}
+
+func FuzzSuppressions(f *testing.F) {
+	f.Add([]byte("\ufeffleak:^a*b$\r\n# c"), "ab")
+	f.Add([]byte("\xfe\xff\x00l"), "")
+	f.Fuzz(func(t *testing.T, text []byte, name string) {
+		suppressions, _ := ParseSuppressions("s", bytes.NewReader(text))
+		for _, s := range suppressions {
+			if isPlain := !strings.ContainsAny(s.Pattern, "^*$"); s.Pattern == "" || isPlain && s.matches(name) != strings.Contains(name, s.Pattern) {
+				t.Errorf("%q on %q", s.Pattern, name)
+			}
+		}
+	})
+}
+
+func twoCallers() *job {
+	return lasting(6).evenly("pin north main", 90, 0, 6, at(never)).evenly("pin south main", 30, 0, 6, at(never)).evenly("pin setup main", 64, 0, 0.01, at(never))
+}
+
+func TestCallersOfOneSiteAreOneFinding(t *testing.T) {
+	r := analyze(t, Options{}, twoCallers())
+	f := r.Findings[0]
+	if f.Count != 120 || r.Findings[1].Verdict != Benign || len(f.Callers) != 2 || f.Callers[0].Share != 0.75 || f.Callers[1].Stack[2].Function != "south" {
+		t.Errorf("got %+v", r.Findings)
+	}
+}
+
+func TestASuppressionHidesOnlyItsOwnCaller(t *testing.T) {
+	r := analyze(t, Options{Suppressions: parse(t, "leak:north\nleak:west")}, twoCallers())
+	if f, s := r.Findings[0], r.Suppressions; f.Verdict != Leak || f.Count != 30 || s[0].Hits != 1 || s[0].Count != 90 || s[1].Hits != 0 {
+		t.Errorf("got %+v and %+v", f, s)
+	}
+	for _, pattern := range []string{"leak:^pin$", "leak:src/solver.c", "leak:libibverbs"} {
+		if r := analyze(t, Options{Suppressions: parse(t, pattern)}, twoCallers()); r.Verdict != Benign || r.Triage["mr"] != Grows {
+			t.Errorf("%s leaves %s and %s", pattern, r.Verdict, r.Triage["mr"])
+		}
+	}
+}
+
+func TestBase(t *testing.T) {
+	base := analyze(t, Options{}, lasting(6).evenly("pin.isra.0 north main", 40, 0, 6, at(never)).evenly("pin south main", 40, 0, 0.1, at(never)))
+	r := analyze(t, Options{Base: base}, twoCallers())
+	if r.Findings[0].Count != 30 || len(r.BaseFindings) != 1 || r.BaseFindings[0].Count != 90 || r.Verdict != Leak {
+		t.Errorf("got %+v and %+v", r.Findings, r.BaseFindings)
+	}
+	short := analyze(t, Options{}, lasting(1).evenly("pin north main", 40, 0, 1, at(never)))
+	if r := analyze(t, Options{Base: short}, twoCallers()); r.Findings[0].Count != 120 {
+		t.Error("a base that was undecided hides a leak")
+	}
+}
+
+func TestFromAndTo(t *testing.T) {
+	for _, c := range []struct {
+		from, to time.Duration
+		verdict  Verdict
+		acquired int64
+	}{{0, 0, Benign, 100}, {0, 20, Leak, 100}, {12, 18, Leak, 60}, {21, 0, Benign, 0}, {0, 9, Benign, 0}, {18, 20, Undecided, 20}} {
+		phase := lasting(100).evenly("f", 100, 10.05, 20.05, at(never))
+		r := analyze(t, Options{From: c.from * time.Second, To: c.to * time.Second}, phase)
+		if u := r.Processes[0].Kinds["mr"]; r.Verdict != c.verdict || u.Acquired != c.acquired || u.Live != u.BeforeAttach+u.Acquired {
+			t.Errorf("from %d to %d: %s with %+v", c.from, c.to, r.Verdict, u)
+		}
+	}
+	if err := New(Options{From: time.Hour}).Add("x", bytes.NewReader(lasting(1).trace())); err == nil {
+		t.Error("a stretch beyond the end is accepted")
+	}
+}
+
+func TestSettingsFitTheVersionAndTheJob(t *testing.T) {
+	for stack, want := range map[string]string{
+		"@libucp.so.0=1.22.0":        "For UCX 1.22.0, set UCX_RCACHE_MAX_SIZE=1M (now 4G) or UCX_RCACHE_MAX_REGIONS=8 (not set in the job; default: no limit). That needs a restart.",
+		"@libucp-4f2a.so=1.13.1":     "set UCX_IB_RCACHE_MAX_SIZE=1M",
+		"@libucp.so.0=1.9.0":         "set UCX_IB_REG_METHODS=direct",
+		"@libuct_ib.so.0":            "Its version could not be read",
+		"ucp_memh_get_slow":          "UCX_RCACHE_MAX_SIZE",
+		"ucs_mpool_grow@libucs.so.0": "One of UCX's memory pools grows",
+		"@libfabric.so.1=2.6.0":      "FI_MR_CACHE_MAX_COUNT=8 (not set in the job; default: 1024)",
+		"@mca_btl_openib.so":         "OMPI_MCA_mpi_leave_pinned=0",
+		"@libnccl.so.2=2.30.1":       "NCCL_LOCAL_REGISTER=0",
+	} {
+		j := (&job{end: 6, environment: []string{"UCX_RCACHE_MAX_SIZE=4G"}}).evenly(stack+" MPI_Send@libmpi.so.12 f main", 60, 0, 6, at(never))
+		if f := analyze(t, Options{}, j).Findings[0]; !strings.Contains(f.Advice, want) || f.Stack[f.OwnFrame].Function != "f" {
+			t.Errorf("%s: %s", stack, f.Advice)
+		}
+	}
+	j := lasting(6).evenly("@libc10_cuda.so @libtorch_python.so _PyEval_EvalFrameDefault@python3.12 main", 60, 0, 6, at(never))
+	for i := range j.events {
+		j.events[i].Kind = trace.KindCUDADevice
+	}
+	r := analyze(t, Options{}, j)
+	if f := r.Findings[0]; f.OwnFrame != -1 || f.Settings[0].Name != "PYTORCH_CUDA_ALLOC_CONF" || r.Processes[0].Kinds["cuda_device"].PeakBytesByLibrary["PyTorch"] != f.Bytes {
+		t.Errorf("got %+v", f)
+	}
+}
+
+func TestWhatRunsOutSoonestComesFirst(t *testing.T) {
+	j := lasting(6).evenly("many", 600, 0, 6, at(never))
+	for i := range 60 {
+		e := j.object("large", float64(i)/10, never)
+		e.Kind, e.Length = trace.KindCUDADevice, 1<<20
+	}
+	j.with(&trace.Sample{Process: 1, Readings: []trace.Reading{
+		{Metric: trace.MetricMemlockLimit, Value: 1200 * regionSize}, {Metric: trace.MetricGPULimit, Value: 80 << 30}, {Metric: trace.MetricGPUHeadroom, Value: 1000 << 20},
+	}})
+	var got []string
+	for _, f := range analyze(t, Options{}, j).Findings {
+		got = append(got, fmt.Sprintf("%s %s %.0f", f.Kind, f.Limit, f.SecondsToLimit))
+	}
+	if want := []string{"mr memlock 6", "cuda_device gpu 100"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
