@@ -3,11 +3,13 @@
 package analyzer
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"slices"
 	"time"
 
+	"github.com/mrtrace/mrtrace/internal/symbols"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
@@ -21,6 +23,10 @@ type Options struct {
 	Suppressions []Suppression
 	// Base is the report of an earlier run. What that found too goes to Report.BaseFindings.
 	Base *Report
+	// DebugDirs are searched for files with the build IDs of modules that had no symbols or no lines.
+	DebugDirs []string
+	// Curves has the report's Curves filled in.
+	Curves bool
 }
 
 // Analyzer gathers traces into one report. It is not safe for concurrent use.
@@ -28,6 +34,10 @@ type Analyzer struct {
 	options         Options
 	report          Report
 	traceIDs        map[string]string
+	debug           *symbols.Folders
+	jobs            jobs
+	exports         exports
+	postponed       []postponed
 	cgroups         map[string]bool
 	base            baseline
 	findings, known findings
@@ -37,6 +47,8 @@ type Analyzer struct {
 // New returns an analyzer that has no traces yet.
 func New(options Options) *Analyzer {
 	a := &Analyzer{options: options, report: Report{Schema: 1, Verdict: Benign}, traceIDs: map[string]string{}, cgroups: map[string]bool{}}
+	a.debug, a.exports = symbols.NewFolders(options.DebugDirs), exports{}
+	a.jobs = jobs{byID: map[string]*Job{}, byLaunch: map[string]string{}}
 	for _, s := range options.Suppressions {
 		a.report.Suppressions = append(a.report.Suppressions, Suppression{Pattern: s.Pattern, File: s.File, Line: s.Line})
 	}
@@ -48,8 +60,16 @@ func New(options Options) *Analyzer {
 
 // Add reads a trace. Name is for messages. Of a damaged trace it takes the
 // sound start, and the report warns of the rest. After an error, the report is as it was.
+//
+// If contents is an io.Seeker, imports are joined to their owners in the other traces of the same node.
 func (a *Analyzer) Add(name string, contents io.Reader) error {
-	t, err := replay(contents, a.options)
+	var start int64
+	seeker, canSeek := contents.(io.Seeker)
+	if canSeek {
+		position, err := seeker.Seek(0, io.SeekCurrent)
+		start, canSeek = position, err == nil
+	}
+	t, err := a.replay(contents, nil)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
@@ -60,10 +80,30 @@ func (a *Analyzer) Add(name string, contents io.Reader) error {
 		return nil
 	}
 	a.traceIDs[t.Header.TraceID] = name
+	if a.exports.gather(t); canSeek && t.hasOwnerlessImports() {
+		if _, err := seeker.Seek(start, io.SeekStart); err == nil {
+			if whole, err := io.ReadAll(contents); err == nil {
+				a.postponed = append(a.postponed, postponed{name, whole})
+				return nil
+			}
+		}
+	}
+	a.add(name, t)
+	return nil
+}
 
+// postponed is a trace that waits for the others.
+type postponed struct {
+	name     string
+	contents []byte
+}
+
+func (a *Analyzer) add(name string, t *replayed) {
 	switch {
 	case t.damage != nil:
 		a.warnings.add(fmt.Sprintf("%s is damaged (%v); only its first %s are reported", name, t.damage, units.Duration(t.Now)))
+	case !t.Finished && t.wasAtItsLimit():
+		a.warnings.add(fmt.Sprintf("%s ends after %s with the job near its memory limit; mrtrace shared that, and so was the first to be killed", name, units.Duration(t.Now)))
 	case !t.Finished:
 		a.warnings.add(fmt.Sprintf("%s is incomplete: mrtrace was killed or is still writing it, or the file was cut; it covers the first %s", name, units.Duration(t.Now)))
 	}
@@ -79,12 +119,24 @@ func (a *Analyzer) Add(name string, contents io.Reader) error {
 	a.report.LostEvents += t.Lost.Total()
 	a.report.LostSyscalls += t.Lost.Syscalls
 	a.addProcesses(t)
-	return nil
 }
 
 // Report returns the report on the traces so far.
 func (a *Analyzer) Report() *Report {
+	for _, p := range a.postponed {
+		if t, err := a.replay(bytes.NewReader(p.contents), &peerJoin{exports: a.exports}); err != nil {
+			a.warnings.add(fmt.Sprintf("%s changed while it was read, and is left out: %v", p.name, err))
+			a.report.Verdict = Undecided
+		} else {
+			a.add(p.name, t)
+		}
+	}
+	a.postponed = nil
 	r := a.report
+	var lacksRanks bool
+	if r.Jobs, lacksRanks = a.jobs.list(r.Processes); lacksRanks {
+		r.Verdict = Undecided
+	}
 	r.Processes, r.Sites, r.GPUs = list(r.Processes), list(r.Sites), list(r.GPUs)
 	r.Cgroups, r.Suppressions, r.Triage = list(r.Cgroups), list(r.Suppressions), triage(r.Processes)
 	r.Findings, r.BaseFindings, r.Warnings = a.findings.ranked(), a.known.ranked(), a.warnings.texts()

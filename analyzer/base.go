@@ -14,13 +14,14 @@ type baseline map[string]*baseEntry
 type baseEntry struct {
 	verdict Verdict
 	lines   map[string]bool // of the same functions
+	rate    float64         // in each process
 }
 
 var cloneSuffix = regexp.MustCompile(`(\.(isra|constprop|part|cold|lto_priv|llvm)(\.\d+)?| \[clone [^]]*\])+$`)
 
-// portableKey names the site, and unless the figures are sampled the user's code
-// with its caller. Lines and addresses move from build to build, so it has none.
-func portableKey(rule, kind string, frames []Frame, site, own int, sampled bool) string {
+// portableKey names the site alone, or with the user's code and its
+// caller. Lines and addresses move from build to build, so it has none.
+func portableKey(rule, kind string, frames []Frame, site, own int, siteAlone bool) string {
 	name := func(i int) string {
 		if i < 0 || i >= len(frames) {
 			return ""
@@ -29,7 +30,7 @@ func portableKey(rule, kind string, frames []Frame, site, own int, sampled bool)
 		}
 		return cloneSuffix.ReplaceAllString(frames[i].Function, "")
 	}
-	if sampled || own < 0 {
+	if siteAlone || own < 0 {
 		return fmt.Sprintf("%s %s %q", rule, kind, name(site))
 	}
 	return fmt.Sprintf("%s %s %q %q %q", rule, kind, name(site), name(own), name(own+1))
@@ -37,7 +38,7 @@ func portableKey(rule, kind string, frames []Frame, site, own int, sampled bool)
 
 func (b baseline) note(key, line string, verdict Verdict) {
 	if b[key] == nil {
-		b[key] = &baseEntry{verdict, map[string]bool{}}
+		b[key] = &baseEntry{verdict: verdict, lines: map[string]bool{}}
 	}
 	if b[key].lines[line] = true; verdict.AtLeast(b[key].verdict) {
 		b[key].verdict = verdict
@@ -52,10 +53,14 @@ func baselineOf(r *Report) baseline {
 		if f.Verdict == Benign {
 			continue
 		}
-		// A malloc of one size is a mapping in one run and part of the heap in the next.
-		b.note(portableKey(f.Rule+f.Unexplained, f.Kind, f.Stack, f.SiteFrame, f.OwnFrame, true), "", f.Verdict)
+		sites := map[string]bool{portableKey(f.Rule+f.Unexplained, f.Kind, f.Stack, f.SiteFrame, f.OwnFrame, true): true}
 		for _, c := range f.Callers {
 			b.note(portableKey(f.Rule, f.Kind, c.Stack, c.SiteFrame, c.OwnFrame, false), lineOf(c.Stack, c.OwnFrame), f.Verdict)
+			sites[portableKey(f.Rule, f.Kind, c.Stack, c.SiteFrame, c.OwnFrame, true)] = true
+		}
+		for key := range sites {
+			b.note(key, "", f.Verdict)
+			b[key].rate += float64(f.BytesPerSecond) / float64(len(f.Processes))
 		}
 	}
 	return b
@@ -63,16 +68,18 @@ func baselineOf(r *Report) baseline {
 
 // splitKnown divides an observation into what the base had as gravely, and what is new.
 func (b baseline) splitKnown(h *holding, o *observation) (known, fresh *observation) {
-	keyOf := func(o *observation, stack trace.ID, sampled bool) (key, line string) {
+	keyOf := func(o *observation, stack trace.ID, siteAlone bool) (key, line string) {
 		info, frames := h.trace.stackInfo(h.Kind, stack), h.trace.stack(stack)
-		return portableKey(o.rule+o.unexplained, h.Kind.String(), frames, info.site, info.own, sampled), lineOf(frames, info.own)
+		return portableKey(o.rule+o.unexplained, h.Kind.String(), frames, info.site, info.own, siteAlone), lineOf(frames, info.own)
 	}
 	had := func(key string) bool { return b[key] != nil && b[key].verdict.AtLeast(o.verdict) }
-	if o.unexplained != "" {
-		if key, _ := keyOf(o, 0, true); had(key) {
+	// Which callers a sample has is chance, so they count only if the site has become much faster.
+	if key, _ := keyOf(o, h.stackOf(o), true); o.sampled || o.unexplained != "" {
+		if had(key) && float64(o.bytesPerSecond) <= 2*b[key].rate {
 			return o, nil
+		} else if o.isGuess || o.unexplained != "" {
+			return nil, o
 		}
-		return nil, o
 	}
 	// If a function has more growing lines than it had, there is no telling which is the new one.
 	now := baseline{}
@@ -85,7 +92,7 @@ func (b baseline) splitKnown(h *holding, o *observation) (known, fresh *observat
 		}
 	}
 	return h.split(o, func(stack trace.ID) bool {
-		key, _ := keyOf(o, stack, o.sampled)
+		key, _ := keyOf(o, stack, false)
 		return had(key) && (o.sampled || now[key] == nil || len(now[key].lines) <= len(b[key].lines))
 	})
 }

@@ -40,9 +40,9 @@ func (a *Analyzer) addCgroup(t *replayed, id trace.ID, members []*holding) {
 		}
 		return k
 	}
-	report := func(o observation) {
+	report := func(o observation, suspects []*holding) {
 		o.sharedBy = t.Header.Host + " " + whose
-		for _, h := range members {
+		for _, h := range suspects {
 			if h.end >= o.trend.to-o.trend.span()/4 && h.start <= o.trend.from+o.trend.span()/2 {
 				h.found = append(h.found, o)
 			}
@@ -50,16 +50,22 @@ func (a *Analyzer) addCgroup(t *replayed, id trace.ID, members []*holding) {
 	}
 
 	if k := beyond(trace.MetricShared, smallestSharedRise); k != nil {
-		report(unexplained("shared-memory", k, trace.Amount{Bytes: k.rise},
-			fmt.Sprintf("%s shared memory rose steadily by %s in %s, beyond what the traced processes have mapped. "+
-				"Files in /dev/shm or another tmpfs count there, whoever wrote them.", whose, units.Bytes(k.rise), units.Duration(k.span())),
-			"Look for files that pile up (`du /dev/shm`, `df -t tmpfs`) and for segments that are never removed (`ipcs -m`)."))
+		rose := fmt.Sprintf("%s shared memory rose steadily by %s in %s, beyond what the traced processes have mapped", whose, units.Bytes(k.rise), units.Duration(k.span()))
+		// With a limit it can end the job, whoever is to blame.
+		suspects := writersOf(k, members)
+		if limit, _ := samples.Latest(trace.MetricMemoryLimit); len(suspects) == 0 && id != 0 && limit > 0 {
+			suspects = members
+		} else if len(suspects) == 0 {
+			a.warnings.add(rose + "; they wrote too little for that, so it seems to be another process's")
+		}
+		report(unexplained("shared-memory", k, trace.Amount{Bytes: k.rise}, rose+". Files in /dev/shm or another tmpfs count there.",
+			"Look for files that pile up (`du /dev/shm`, `df -t tmpfs`) and for segments that are never removed (`ipcs -m`)."), suspects)
 	}
 	// With version 1 it includes the cache of file names, which gives way under pressure.
 	if k := beyond(trace.MetricKernel, smallestGroupRise); k != nil && t.Cgroups[id].Version == 2 {
 		report(unexplained("kernel-memory", k, trace.Amount{Bytes: k.rise},
 			fmt.Sprintf("%s kernel memory rose steadily by %s in %s.", whose, units.Bytes(k.rise), units.Duration(k.span())),
-			"Look for sockets, pipes, threads or mappings that pile up; the cgroup's memory.stat says which."))
+			"Look for sockets, pipes, threads or mappings that pile up; the cgroup's memory.stat says which."), members)
 	} else if k != nil {
 		a.warnings.add(fmt.Sprintf("the kernel memory of the cgroup %s grows by %s/s; that can be its cache of file names, which gives way under pressure",
 			t.Cgroups[id].Path, units.Bytes(int64(float64(k.rise)/k.span().Seconds()))))
@@ -68,6 +74,32 @@ func (a *Analyzer) addCgroup(t *replayed, id trace.ID, members []*holding) {
 		!slices.ContainsFunc(members, func(h *holding) bool { return h.trend() == Grows }) {
 		a.warnings.add(fmt.Sprintf("the cgroup %s on %s grows in processes that this trace does not have", t.Cgroups[id].Path, t.Header.Host))
 	}
+}
+
+// writersOf returns the processes that have written, or mapped shared, enough between them for a climb.
+func writersOf(k *climb, members []*holding) (writers []*holding) {
+	amounts, total := map[*holding]int64{}, int64(0)
+	for _, h := range members {
+		for _, metric := range []trace.Metric{trace.MetricWritten, trace.MetricFallocated} {
+			before, _ := h.process.Samples.Near(metric, k.from)
+			amounts[h] += h.process.Samples[metric].Last().Bytes - before
+		}
+		for _, site := range h.Sites() {
+			if site.Flags&trace.FlagShared != 0 {
+				amounts[h] += site.Acquired.Bytes - site.Live.Bytes
+			}
+		}
+		// Without probes, what is mapped and unmapped between two samples is not seen.
+		if total += amounts[h]; h.trace.Header.Sampled {
+			total += k.rise
+		}
+	}
+	for _, h := range members {
+		if 4*total >= k.rise && (4*amounts[h]*int64(len(members)) >= k.rise || h.trace.Header.Sampled) {
+			writers = append(writers, h)
+		}
+	}
+	return writers
 }
 
 func (a *Analyzer) listCgroup(t *replayed, id trace.ID) {
@@ -105,4 +137,17 @@ func totalsOf(samples ledger.Samples, end time.Duration, isProcess bool) map[str
 		totals[name] = total
 	}
 	return totals
+}
+
+// wasAtItsLimit reports whether the tracer shared a cgroup that had less left than it would use up in a moment.
+func (t *replayed) wasAtItsLimit() bool {
+	for id := range t.Cgroups[1:] {
+		samples := t.CgroupSamples(trace.ID(id + 1))
+		room := samples[trace.MetricHeadroom]
+		pace := room.At(t.Now-time.Second).Bytes - room.Last().Bytes
+		if t.Header.Launch.SharesLimit && len(room) > 0 && room.Last().Bytes <= max(samples[trace.MetricMemoryLimit].Last().Bytes/10, 2*pace) {
+			return true
+		}
+	}
+	return false
 }

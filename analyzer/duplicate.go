@@ -19,8 +19,9 @@ func duplicate(h *holding, found []observation) []observation {
 		}
 		found = h.judgeCondition(sites, conditionRule{
 			name: "duplicate", common: true, needsNoTime: true,
-			state:  fmt.Sprintf("repeated a registration that was live in the same domain, with up to %d of one range", most),
-			advice: "Register each buffer once and keep its region. Every copy takes an adapter key, and counts against the memlock limit again.",
+			state: fmt.Sprintf("repeated a registration that was live in the same domain, with up to %d of one range", most),
+			advice: "Register each buffer once and keep its region; if the buffer is freed and allocated anew each time, deregister it first. " +
+				"Every copy takes an adapter key, and counts against the memlock limit again.",
 		}, found)
 	}
 	return found

@@ -18,13 +18,13 @@ const (
 
 // failure starts the finding of either rule about failed calls.
 func (h *holding) failure(rule string, f *trace.Failure) observation {
-	open, function := f.Count-f.MadeGood, "The call"
+	open, function := f.Count-f.MadeGood, "a function"
 	if stack := h.trace.stack(f.Stack); len(stack) > 0 {
 		function = stack[0].Function
 	}
 	o := observation{
 		rule: rule, verdict: Hazard, stack: f.Stack, device: f.Device, unattributed: trace.Amount{Count: f.Count, Bytes: f.Bytes},
-		evidence: fmt.Sprintf("%s failed %s with %s.", function, units.Count(f.Count, "time"), errorName(h.Kind, f.Error)),
+		evidence: fmt.Sprintf("%s of %s failed with %s.", units.Count(f.Count, "call"), function, errorName(h.Kind, f.Error)),
 	}
 	switch {
 	case f.IsTest:
@@ -63,7 +63,7 @@ func failedAcquire(h *holding, found []observation) []observation {
 		case !isShortage && (byLibrary || h.Kind.IsHost()):
 			o.verdict, o.evidence = Benign, o.evidence+" No limit was in the way, and libraries try what they can do without."
 		default:
-			o.evidence, o.advice = strings.TrimSpace(o.evidence+" "+cause), advice
+			o.evidence, o.advice, o.isShortage = strings.TrimSpace(o.evidence+" "+cause), advice, isShortage
 		}
 		o.reason = fmt.Sprint(f.Error, o.advice)
 		found = append(found, o)
@@ -128,7 +128,7 @@ func (h *holding) explainFailedRegistration(f *trace.Failure, asked string, then
 		if limit >= 0 {
 			memlock = fmt.Sprintf("Its memlock limit of %s was not reached", units.Bytes(limit))
 		}
-		return fmt.Sprintf("%s. %s, and nor was vm.max_map_count in the way. That leaves the adapter's keys, its table of pages, or the machine's memory.", asked, memlock),
+		return fmt.Sprintf("%s. %s, and vm.max_map_count was not reached. That leaves the adapter's keys, its table of pages, or the machine's memory.", asked, memlock),
 			"Compare `rdma resource show` with max_mr and max_mr_size in `ibv_devinfo -v`, and read the kernel's log. Huge pages take less of the adapter's table.", true
 	case f.Error == errFault:
 		return asked + ". The range is not all mapped, or not with the rights that were asked for; or it is GPU memory, which needs a peer-memory module.",

@@ -51,8 +51,18 @@ func (h *holding) explainBusyDomain(o *observation, f *trace.Failure) {
 		o.evidence += " No region that a traced call made was in the domain, so queue pairs, address handles or older regions hold it."
 		return
 	}
-	blockers := slices.Clone(f.Blockers)
-	slices.SortStableFunc(blockers, func(a, b trace.Blocker) int { return compareAmounts(b.Amount, a.Amount) })
+	var blockers []trace.StackAmount
+	for _, b := range f.Blockers {
+		isSameLine := func(other trace.StackAmount) bool {
+			return describePlace(h.trace.stack(other.Stack)) == describePlace(h.trace.stack(b.Stack))
+		}
+		if i := slices.IndexFunc(blockers, isSameLine); i >= 0 {
+			blockers[i].Amount = blockers[i].Amount.Plus(b.Amount)
+		} else {
+			blockers = append(blockers, b)
+		}
+	}
+	slices.SortStableFunc(blockers, func(a, b trace.StackAmount) int { return compareAmounts(b.Amount, a.Amount) })
 	o.unattributed, o.other, o.otherIs = trace.Amount{}, blockers[0].Stack, "The regions that block it were registered here:"
 	const mostListed = 5
 	var list []string
@@ -62,7 +72,7 @@ func (h *holding) explainBusyDomain(o *observation, f *trace.Failure) {
 		}
 	}
 	if more := len(blockers) - mostListed; more > 0 {
-		list = append(list, "those of "+units.Count(more, "more stack"))
+		list = append(list, "those of "+units.Count(more, "more line"))
 	}
 	o.evidence += " The domain still had " + strings.Join(list, ", ") + "."
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -28,7 +29,9 @@ type joined struct {
 	largest trace.Amount
 	callers map[string]*Caller
 	counted map[string]bool // what several processes share
+	byRank  map[int]int64
 	demands demands
+	growth  map[string]*growthSpan // by trace
 	links   []*linkage
 }
 
@@ -40,7 +43,7 @@ func (fs *findings) add(h *holding, o *observation) {
 	if f == nil {
 		f = &joined{
 			Finding: Finding{Rule: o.rule, Verdict: o.verdict, Kind: key.kind, Unexplained: o.unexplained},
-			callers: map[string]*Caller{}, counted: map[string]bool{}, demands: demands{},
+			callers: map[string]*Caller{}, counted: map[string]bool{}, byRank: map[int]int64{}, demands: demands{}, growth: map[string]*growthSpan{},
 		}
 		if fs.byKey == nil {
 			fs.byKey = map[findingKey]*joined{}
@@ -61,9 +64,12 @@ func (fs *findings) add(h *holding, o *observation) {
 	if f.Evidence == "" || compareAmounts(amount, f.largest) > 0 {
 		f.takeWitness(h, o)
 	}
+	if h.reported.Rank != nil {
+		f.byRank[*h.reported.Rank] += amount.Bytes
+	}
 	f.Count += amount.Count
 	f.Bytes += amount.Bytes
-	f.BytesPerSecond += o.bytesPerSecond
+	f.addRate(h, o)
 	f.Sampled = f.Sampled || o.sampled
 	f.addDevice(h, o.device)
 	for _, site := range o.origin {
@@ -81,17 +87,52 @@ func (fs *findings) add(h *holding, o *observation) {
 	}
 }
 
+// growthSpan keeps the rates of processes that ran one after another from being added up.
+type growthSpan struct {
+	bytes, rates float64
+	from, to     time.Duration
+}
+
+func (f *joined) addRate(h *holding, o *observation) {
+	if o.trend == nil || o.bytesPerSecond == 0 {
+		return
+	}
+	id := h.trace.Header.TraceID
+	g := cmp.Or(f.growth[id], &growthSpan{from: o.trend.from})
+	g.bytes, g.rates = g.bytes+float64(o.bytesPerSecond)*o.trend.span().Seconds(), g.rates+float64(o.bytesPerSecond)
+	f.growth[id], g.from, g.to = g, min(g.from, o.trend.from), max(g.to, o.trend.to)
+}
+
+// rate is that of all processes together, and overlap is its share of the sum of theirs.
+func (f *joined) rate() (bytesPerSecond int64, overlap float64) {
+	var together, sum float64
+	for _, id := range slices.Sorted(maps.Keys(f.growth)) {
+		g := f.growth[id]
+		// Ranks' trends begin a little apart, which is no reason to count less.
+		if mean := g.bytes / (g.to - g.from).Seconds(); mean < g.rates*2/3 {
+			together += mean
+		} else {
+			together += g.rates
+		}
+		sum += g.rates
+	}
+	return int64(together), cmp.Or(together/max(sum, 1), 1)
+}
+
 func (f *joined) takeWitness(h *holding, o *observation) {
 	stack := h.stackOf(o)
 	info, other := h.trace.stackInfo(h.Kind, stack), cmp.Or(o.other, h.heaviest(o).Other)
 	if f.witness, f.largest = h.reported, o.amount(); o.sharedBy != "" {
 		f.witness = nil
 	}
-	f.Evidence, f.Advice, f.Settings = o.evidence, o.advice, o.settings
+	f.Evidence, f.Advice, f.Settings, f.Unconfirmed = o.evidence, o.advice, o.settings, o.isGuess
 	f.Stack, f.OwnFrame, f.SiteFrame, f.StackCut = h.trace.stack(stack), info.own, info.site, h.trace.Stacks[stack].End.Reason()
 	f.OtherStack, f.OtherOwnFrame, f.OtherParty = h.trace.stack(other), ownFrame(h.trace.stack(other)), ""
 	if len(f.OtherStack) > 0 {
 		f.OtherParty = cmp.Or(o.otherIs, "The memory was allocated here:")
+	}
+	if h.trace.drawsCurves && o.verdict != Benign {
+		f.Curve = h.curveOfFinding(o)
 	}
 	f.Library, f.LibraryVersion = info.owner, h.trace.versionOf(info.owner, stack)
 }
@@ -132,6 +173,8 @@ func (f *joined) finish() Finding {
 	} else if len(r.Processes) > 1 && f.witness != nil {
 		r.Evidence = fmt.Sprintf("Pid %d: %s", f.witness.PID, r.Evidence)
 	}
+	r.Spread, r.Outliers = spreadOf(f.byRank, 1)
+	r.Outliers = list(r.Outliers)
 	r.Callers, r.Linked = []Caller{}, []int{}
 	for _, key := range slices.Sorted(maps.Keys(f.callers)) {
 		c := *f.callers[key]
@@ -142,7 +185,9 @@ func (f *joined) finish() Finding {
 		r.Callers = append(r.Callers, c)
 	}
 	slices.SortStableFunc(r.Callers, func(a, b Caller) int { return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Count, a.Count)) })
-	if d, exists := f.demands.nearest(); exists {
+	var overlap float64
+	r.BytesPerSecond, overlap = f.rate()
+	if d, exists := f.demands.nearest(overlap); exists {
 		r.Limit, r.LimitValue, r.SecondsToLimit = d.limit, d.value, math.Round(d.secondsLeft()*10)/10
 	}
 	return r

@@ -43,7 +43,8 @@ func ownFrame(frames []Frame) int {
 var (
 	evaluators    = []string{"_PyEval_EvalFrameDefault", "PyEval_EvalCode"}
 	allocatorCall = regexp.MustCompile(`^(__GI_)?(__libc_|__|opal_memory_(linux_|ptmalloc2_))?` +
-		`(malloc|calloc|realloc|memalign|posix_memalign|aligned_alloc|valloc|sbrk|mmap|mmap64)(_hook)?$|^operator new`)
+		`(malloc|calloc|realloc|memalign|posix_memalign|aligned_alloc|valloc|sbrk|mmap|mmap64)(_hook)?$|^operator new|` +
+		`^_?Py(Mem|Object|DataMem)_\w*(alloc|NEW|NEW_ZEROED|RENEW)$|^(default|ucs)_(m|c|re)alloc$|^ucs_posix_memalign$`)
 )
 
 // pastAllocator is the first frame outside the allocator and the hooks on it.
@@ -56,7 +57,7 @@ func pastAllocator(frames []Frame) int {
 			first = next + 1
 		} else if library == nil && frames[next].Line > 0 {
 			break
-		} else if library != nil && library.Role != middleware.Conduit && !library.Hooks {
+		} else if library != nil && library.Role == middleware.Owner && !library.Hooks {
 			break
 		}
 	}

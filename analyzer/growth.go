@@ -156,6 +156,8 @@ func (h *holding) doubt(sites origin, t *trend) (evidence, advice string) {
 		levelsOff, replacesOthers = levelsOff || together, replacesOthers || withOthers || t.changesHands(siblings)
 	}
 	switch lost := h.lostCalls(); {
+	case t.stopped >= t.span():
+		return fmt.Sprintf("Then it stayed level for %s. If the job was idle by then, look again.", units.Duration(t.stopped)), ""
 	case t.stopped > 0:
 		return fmt.Sprintf("Then it stopped, but only for the last %s.", units.Duration(t.stopped)), traceLonger(t.span() - t.stopped)
 	case levelsOff:

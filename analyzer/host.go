@@ -1,10 +1,7 @@
 package analyzer
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
@@ -15,94 +12,23 @@ import (
 // Host memory is judged by the tests of the growth rule, and then has to pass
 // more: every program maps memory as it starts, and much that it never touches.
 const (
-	smallestHeapLeak = 1 << 20 // fragmentation alone can add less
-	leastTouched     = 1.0 / 32
+	leastTouched = 1.0 / 32
 	// The kernel's count of resident pages lags by about this much.
 	residentSlack = 512 << 10
 )
 
-func isHeap(site *ledger.Site) bool { return site.Flags&trace.FlagHeap != 0 }
-
-// heapGrowth judges the heaps as one, since what a call is charged with is only a sample of who uses them.
-func heapGrowth(h *holding, found []observation) []observation {
-	sites := origin(slices.DeleteFunc(slices.Clone(h.Sites()), func(site *ledger.Site) bool { return !isHeap(site) }))
-	if o, notable := h.judgeHeap(sites, h.HeapHistory); notable {
-		return append(found, o)
-	}
-	return found
-}
-
-func (h *holding) judgeHeap(sites origin, history ledger.History) (o observation, notable bool) {
-	t := h.findHostTrend(history)
-	if t == nil {
-		return o, false
-	}
-	// The first quarter can hold the start-up, which has other callers.
-	settled := t.from + t.span()/4
-	o = observation{rule: "growth", verdict: Undecided, sampled: true, trend: t, shares: map[*ledger.Site]trace.Amount{}}
-	byCause := map[string]int64{}
-	for _, site := range sites {
-		kept := t.keptBy(site)
-		if late := kept.Bytes - ledger.History(site.History).At(settled).Bytes; late > 0 && site.Stack != 0 {
-			before := ledger.History(site.History).At(t.from - 1)
-			o.origin, o.shares[site] = append(o.origin, site), trace.Amount{Count: max(kept.Count-before.Count, 1), Bytes: max(kept.Bytes-before.Bytes, late)}
-			byCause[h.infoOf(site).cause] += late
-		}
-	}
-	if len(o.origin) == 0 {
-		return o, false
-	}
-	o.cause = slices.MaxFunc(slices.Sorted(maps.Keys(byCause)), func(a, b string) int { return cmp.Compare(byCause[a], byCause[b]) })
-	var late, ofCause int64
-	for _, bytes := range byCause {
-		late += bytes
-	}
-	for _, site := range o.origin {
-		if h.infoOf(site).cause == o.cause {
-			ofCause += o.shares[site].Bytes
-		}
-	}
-	grown := o.amount()
-	o.setRates(trace.Amount{Count: grown.Count * 3 / 4, Bytes: late}, t.to-settled)
-	o.evidence = fmt.Sprintf("The heap grew steadily by %s in %s over %s, and this function's calls took %.0f%% of that. "+
-		"These figures are sampled: each step is charged to the call that found the heap full.",
-		units.Bytes(grown.Bytes), units.Count(grown.Count, "step"), units.Duration(t.span()), 100*float64(ofCause)/float64(grown.Bytes))
-	o.rejudge = func(rest origin) (observation, bool) {
-		// What is left of a sample may be only the bystanders that met the full heap.
-		var left trace.Amount
-		for _, site := range rest {
-			left = left.Plus(o.shares[site])
-		}
-		if 4*left.Bytes < grown.Bytes {
-			return observation{}, false
-		}
-		return h.judgeHeap(rest, rest.history())
-	}
-
-	if doubt, advice := h.doubt(o.origin, t); doubt != "" {
-		o.evidence, o.advice = o.evidence+" "+doubt, advice
-	} else if late < smallestHeapLeak*3/4 {
-		o.evidence, o.advice = o.evidence+" That is too little to tell a leak from a heap that is settling.", traceLonger(t.span())
-	} else {
-		o.verdict = Leak
-		h.adviseOnLeak(&o)
-		o.advice += " A caller with large, short-lived blocks can be charged for another's leak; --heap tells exactly."
-	}
-	return o, late >= smallestHeapLeak/4 && h.confirmOnHost(&o)
-}
-
-// findHostTrend also finds a long climb that ended, if it has not been over for as long as it took.
+// findHostTrend also finds a long climb that has ended, if its memory is still there.
 func (h *holding) findHostTrend(history ledger.History) *trend {
 	if t := h.findTrend(history); t != nil || len(history) == 0 {
 		return t
 	}
 	bytes, early := curveOf(history, byBytes), *h
 	top := bytes.climbFrom(0)
-	if early.end = top.to; h.end-top.to >= top.span() || bytes[len(bytes)-1].last < bytes[top.peak].high/2 {
+	if early.end = top.to; top.span() < shortestLeak || bytes[len(bytes)-1].last < bytes[top.peak].high/2 {
 		return nil
 	}
 	t := early.findTrend(history[:top.peak+1])
-	if t == nil || !t.sufficient || h.end-t.to >= t.span() {
+	if t == nil || !t.sufficient || t.partsWithRise(h.process.Samples[trace.MetricCodeFiles]) >= 2 {
 		return nil
 	}
 	t.stopped = h.end - t.to
@@ -141,7 +67,7 @@ func (h *holding) confirmOnHost(o *observation) bool {
 			started = max(started, loads[len(loads)-1].To)
 		}
 		since, top := history.At(started), history.Peak()
-		if top.Count-since.Count < fewSteps || top.Bytes-since.Bytes < smallestHeapLeak && t.span() < shortestLeak || h.isPassingHelper() {
+		if top.Count-since.Count < fewSteps || top.Bytes-since.Bytes < smallestHeapLeak && (o.sampled || t.span() < shortestLeak) || h.isPassingHelper() {
 			return false
 		}
 	} else if o.verdict == Leak && t.partsWithRise(loads) >= 3 {
@@ -149,6 +75,9 @@ func (h *holding) confirmOnHost(o *observation) bool {
 		o.evidence, o.advice = o.evidence+" The process was loading libraries all that time, as when it starts.", traceLonger(t.span())
 	}
 
+	if t.stopped >= t.span() {
+		o.verdict, o.advice = Benign, ""
+	}
 	o.touched = 1
 	if h.Kind == trace.KindHeap {
 		return true
@@ -176,7 +105,7 @@ func (h *holding) isPassingHelper() bool {
 func (h *holding) wasKilled() bool {
 	const signalBits = 0x7f
 	exit := h.process.Exit
-	return exit != nil && exit.Cause == trace.ExitNormal && exit.WaitStatus&signalBits != 0
+	return exit != nil && (exit.OutOfMemory || exit.Cause == trace.ExitNormal && exit.WaitStatus&signalBits != 0)
 }
 
 // partsWithRise counts the quarters of a trend in which a metric rose.

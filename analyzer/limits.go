@@ -55,7 +55,7 @@ func (h *holding) demands(o *observation) (list []demand) {
 			onGPU()
 		case isFreed: // the pages are held, and are in nobody's resident size
 			inHostMemory(rate)
-		case known: // more regions in old buffers take no more memory
+		case known && o.rule != "duplicate": // more regions in old buffers take no more memory
 			inHostMemory(min(rate, float64(rise.net)/o.trend.span().Seconds()))
 		}
 	}
@@ -89,22 +89,30 @@ func (h *holding) adapterDemands(o *observation, own string) (list []demand) {
 }
 
 // demands adds up what a finding's processes ask of each limit.
-type demands map[[2]string]demand
+type demands map[[2]string]sumOfDemands
 
-func (ds demands) add(d demand) {
-	key := [2]string{d.limit, d.scope}
+type sumOfDemands struct {
+	demand
+	isShared bool
+}
+
+func (ds demands) add(one demand) {
+	d, key := sumOfDemands{demand: one}, [2]string{one.limit, one.scope}
 	if known, exists := ds[key]; exists {
-		d.perSecond, d.headroom = d.perSecond+known.perSecond, min(d.headroom, known.headroom)
+		d.perSecond, d.headroom, d.isShared = d.perSecond+known.perSecond, min(d.headroom, known.headroom), true
 	}
 	ds[key] = d
 }
 
 func (d demand) secondsLeft() float64 { return float64(d.headroom) / d.perSecond }
 
-func (ds demands) nearest() (first demand, exists bool) {
+func (ds demands) nearest(overlap float64) (first demand, exists bool) {
 	for _, d := range ds {
+		if d.isShared {
+			d.perSecond *= overlap
+		}
 		if !exists || d.secondsLeft() < first.secondsLeft() || d.secondsLeft() == first.secondsLeft() && d.limit < first.limit {
-			first, exists = d, true
+			first, exists = d.demand, true
 		}
 	}
 	return first, exists

@@ -20,7 +20,7 @@ func preferExact(host, heap *holding) {
 			return false
 		}
 		// Registrations know their buffers only by the stacks that mapped them.
-		heap.found[exact].mappedBy = append(heap.found[exact].mappedBy, o.origin...)
+		heap.found[exact].mappedBy = slices.Concat(heap.found[exact].mappedBy, o.origin, o.mappedBy)
 		return true
 	})
 }
@@ -47,8 +47,9 @@ func link(holdings []*holding) {
 		for i := range h.found {
 			for j := range h.found {
 				blocked, growing := &h.found[i], &h.found[j]
-				if blocked.rule == "failed-release" && blocked.verdict != Benign && growing.verdict == Leak &&
-					slices.ContainsFunc(growing.origin, func(site *ledger.Site) bool { return site.Stack == blocked.other }) {
+				isBlocker := func(site *ledger.Site) bool { return site.Stack == blocked.other }
+				if blocked.verdict != Benign && (blocked.rule == "failed-release" && growing.verdict == Leak && slices.ContainsFunc(growing.origin, isBlocker) ||
+					blocked.isShortage && growing.rule == "growth" && growing.verdict != Benign) {
 					growing.linkTo(blocked)
 				}
 			}

@@ -25,6 +25,7 @@ type observation struct {
 	stack, device trace.ID
 	unexplained   string
 	reason        string // equal for failures that have the same explanation
+	isShortage    bool
 	sharedBy      string // names what it is about, if other processes have the same
 
 	other   trace.ID // the second party, unless the sites have it
@@ -36,11 +37,13 @@ type observation struct {
 	countPerSecond float64
 	touched        float64 // the share of host memory that is resident
 	sampled        bool
+	isGuess        bool                             // nothing confirms that the stacks that grew the heap are to blame
 	cause          string                           // among those of a sampled origin
 	rejudge        func(origin) (observation, bool) // a part of the origin
 
 	links           []*linkage
-	mappedBy        origin // for heap blocks
+	mappedBy        origin                        // for heap blocks, the sites that they lie in
+	charged         map[*ledger.Site]trace.Amount // and what those were charged with
 	isPartOfAnother bool
 }
 
@@ -107,7 +110,10 @@ func (h *holding) split(o *observation, isTaken func(stack trace.ID) bool) (take
 		return nil, o
 	case len(rest.origin) == 0:
 		return o, nil
+	case o.sampled && isTaken(h.stackOf(o)) && (o.isGuess || 6*rest.amount().Bytes < o.amount().Bytes):
+		return o, nil // the rest are bystanders that met the full heap, or small change
 	case o.rejudge == nil:
+		rest.cause = ""
 		return taken, rest
 	}
 	again, notable := o.rejudge(rest.origin)

@@ -32,7 +32,7 @@ func TestSuppressionFilesAsPeopleSaveThem(t *testing.T) {
 		}
 	}
 	for _, bad := range []string{"solver", "leak:", "leak: # nothing", "race:f", "leak:\x00"} {
-		if _, err := ParseSuppressions("s", strings.NewReader("leak:f\r\n\r\n"+bad)); err == nil || !strings.HasPrefix(err.Error(), "s:3: line 3") {
+		if _, err := ParseSuppressions("s", strings.NewReader("leak:f\r\n\r\n"+bad)); err == nil || !strings.HasPrefix(err.Error(), "s, line 3:") {
 			t.Errorf("%q gives %v", bad, err)
 		}
 	}

@@ -1,7 +1,6 @@
 package analyzer
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -31,25 +30,28 @@ func (t *replayed) reportedProcesses() []*ledger.Process {
 // holding is one kind of memory in one process, which is what the rules look at.
 type holding struct {
 	*ledger.Account
-	trace      *replayed
-	process    *ledger.Process
-	reported   *Process
-	start, end time.Duration
-	found      []observation
-	keys       map[trace.ID]string // see origins
+	trace           *replayed
+	process         *ledger.Process
+	reported        *Process
+	start, end      time.Duration
+	found           []observation
+	keys            map[trace.ID]string // see origins
+	growsWithOthers bool                // host memory, as part of other kinds' findings
 }
 
 // rules judge a holding. Each sees what the ones before it have found.
 var rules = []func(*holding, []observation) []observation{
 	growth, heapGrowth, freedWhileRegistered, ipcOutlivesOwner, hiddenReference, duplicate, unreleased,
-	failedAcquire, failedRelease, unexplainedOnGPU, unexplainedOnAdapter,
+	failedAcquire, failedRelease, unexplainedOnGPU, unexplainedOnAdapter, withoutProbes,
 }
 
 func (a *Analyzer) addProcesses(t *replayed) {
 	var all [][]*holding
 	members := map[trace.ID][]*holding{}
-	for i, p := range t.reportedProcesses() {
-		holdings := judgeProcess(t, p, len(a.report.Processes)+i)
+	processes := t.reportedProcesses()
+	a.jobs.add(t, processes, len(a.report.Processes) == 0)
+	for i, p := range processes {
+		holdings := judgeProcess(t, p, len(a.report.Processes)+i, a.jobs.idOf(p))
 		all, members[t.CgroupOf(p)] = append(all, holdings), append(members[t.CgroupOf(p)], ofKind(holdings, trace.KindHost))
 	}
 	for _, id := range slices.Sorted(maps.Keys(members)) {
@@ -67,12 +69,13 @@ func ofKind(holdings []*holding, kind trace.Kind) *holding {
 	return nil
 }
 
-func judgeProcess(t *replayed, p *ledger.Process, id int) (holdings []*holding) {
+func judgeProcess(t *replayed, p *ledger.Process, id int, job string) (holdings []*holding) {
 	start, end := max(p.Time, t.Start), t.End(p)
 	process := &Process{
-		ID: id, Host: t.Header.Host, PID: int(p.PID), Command: p.Command, Job: jobenv.Job(p.Environment), Rank: jobenv.Rank(p.Environment),
+		ID: id, Host: t.Header.Host, PID: int(p.PID), Command: p.Command, Job: job, Rank: jobenv.Rank(p.Environment),
 		Seconds: max(end-start, 0).Round(time.Millisecond).Seconds(), Kinds: map[string]Usage{}, Totals: totalsOf(p.Samples, end, true),
 	}
+	describeEnd(p.Exit, process)
 	for _, kind := range set(slices.AppendSeq(trace.Kinds(), maps.Keys(p.Accounts))) {
 		h := &holding{Account: p.Accounts[kind], trace: t, process: p, reported: process, start: start, end: end}
 		if window := p.HeapWindow; kind == trace.KindHeap && window != nil {
@@ -87,8 +90,11 @@ func judgeProcess(t *replayed, p *ledger.Process, id int) (holdings []*holding) 
 		holdings = append(holdings, h)
 	}
 	host := ofKind(holdings, trace.KindHost)
-	explained := explainedRate(holdings)
-	host.residentGrowth(explained)
+	if t.Header.Sampled {
+		host.residentGrowth(0) // where nothing says whose the pages are
+	} else {
+		host.residentGrowth(explainedRate(holdings))
+	}
 	if heap := ofKind(holdings, trace.KindHeap); heap != nil {
 		preferExact(host, heap)
 	}
@@ -103,12 +109,23 @@ func (a *Analyzer) addProcess(holdings []*holding) {
 			a.report.Verdict = Undecided
 		}
 	}
+	if process.End == "oom-killed" {
+		a.report.Verdict = Undecided
+	}
+	for _, sample := range holdings[0].process.MallocSamples {
+		a.report.HeapCalls += sample.Calls
+	}
 	heap := ofKind(holdings, trace.KindHeap)
 	for _, h := range holdings {
 		usage := h.usage()
 		if h.Kind == trace.KindHeap { // which comes after KindHost, and is the better account of it
 			usage.Trend = graver(usage.Trend, process.Kinds[h.Kind.String()].Trend)
 			a.report.HeapCalls += h.Acquired + h.Released
+			for _, sample := range h.process.MallocSamples {
+				if h.start <= sample.From && sample.To <= h.end {
+					a.report.HeapCalls -= sample.Calls
+				}
+			}
 		}
 		process.Kinds[h.Kind.String()] = usage
 		if h.warn(&a.warnings); h.isTooShort() {
@@ -140,43 +157,4 @@ func (a *Analyzer) addFindings(h *holding) (reported []*observation) {
 		}
 	}
 	return reported
-}
-
-// addSites can leave out the memory under the allocator, if that has sites of its own.
-func (a *Analyzer) addSites(h *holding, observations []*observation, withoutAllocator bool) {
-	// A troubled site's objects are also in the sound one of their stack and device.
-	keyOf := func(site *ledger.Site) [3]trace.ID { return [3]trace.ID{site.Stack, site.Device, trace.ID(site.Flags)} }
-	leaked := map[[3]trace.ID]trace.Amount{}
-	for _, o := range observations {
-		shares := map[[3]trace.ID]trace.Amount{}
-		for site, share := range o.shares {
-			key := keyOf(site)
-			if shares[key] = shares[key].Plus(share); o.verdict == Leak && shares[key].Count >= leaked[key].Count {
-				leaked[key] = shares[key]
-			}
-		}
-	}
-	for _, site := range h.Sites() {
-		info := h.infoOf(site)
-		if withoutAllocator && (isHeap(site) || info.viaAllocator) && leaked[keyOf(site)] == (trace.Amount{}) {
-			continue
-		}
-		inUse := h.trace.inUse[site]
-		switch a.options.InUseAt {
-		case AtPeak:
-			inUse = site.AtPeak
-		case AtEnd:
-			inUse = site.Live
-		}
-		cut := h.trace.Stacks[site.Stack].End.Reason()
-		if cut != "" {
-			a.report.CutStacks += site.Acquired.Count
-			a.warnings.addFor(h.reported, "some stacks are cut short: "+cut)
-		}
-		a.report.Sites = append(a.report.Sites, Site{
-			Process: h.reported.ID, Kind: h.Kind.String(), Device: h.trace.Devices[site.Device].Name, Library: cmp.Or(info.owner, unknownOwner),
-			Stack: h.trace.stack(site.Stack), StackCut: cut, Sampled: isHeap(site),
-			Acquired: Amount(site.Acquired), InUse: Amount(inUse), Leaked: Amount(leaked[keyOf(site)]),
-		})
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/symbols"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
@@ -15,12 +16,15 @@ import (
 // replayed is one trace, read to its end.
 type replayed struct {
 	*ledger.Ledger
-	damage   error
-	inUse    map[*ledger.Site]trace.Amount // at a time that the options chose
-	frames   map[trace.ID][]Frame
-	infos    map[stackOfKind]*stackInfo
-	unplaced trace.Loss
-	longest  time.Duration
+	damage      error
+	inUse       map[*ledger.Site]trace.Amount // at a time that the options chose
+	frames      map[trace.ID][]Frame
+	infos       map[stackOfKind]*stackInfo
+	unplaced    trace.Loss
+	sampled     []*ledger.Process // see withMallocSamples
+	debug       *symbols.Folders
+	drawsCurves bool
+	longest     time.Duration
 }
 
 // timeOf is when a record happened. Definitions have no time.
@@ -48,12 +52,15 @@ func isDefinition(record trace.Record) bool {
 	return false
 }
 
-func replay(contents io.Reader, options Options) (*replayed, error) {
+// replay takes a join, or nil for a trace's first reading.
+func (a *Analyzer) replay(contents io.Reader, join *peerJoin) (*replayed, error) {
+	options := a.options
 	reader, err := trace.NewReader(contents)
 	if err != nil {
 		return nil, err
 	}
-	t := &replayed{Ledger: ledger.New(), frames: map[trace.ID][]Frame{}, infos: map[stackOfKind]*stackInfo{}}
+	t := &replayed{Ledger: ledger.New(), frames: map[trace.ID][]Frame{}, infos: map[stackOfKind]*stackInfo{}, debug: a.debug, drawsCurves: options.Curves}
+	t.RememberExports()
 	at, from, to := options.InUseAt, options.From, cmp.Or(options.To, AtEnd)
 	timed, isOver := at != AtPeak && at != AtEnd, false
 	for t.damage == nil {
@@ -66,6 +73,9 @@ func replay(contents io.Reader, options Options) (*replayed, error) {
 		if now, isTimed := timeOf(record); isTimed && !isOver && t.Header != nil {
 			if t.Start < from && now > from {
 				t.Restart(from)
+			}
+			if join != nil {
+				join.before(t, record, min(now, to))
 			}
 			if timed && t.inUse == nil && now > at {
 				t.takeSnapshot(at)

@@ -14,10 +14,11 @@ type Report struct {
 	LostSyscalls int64 `json:"lost_syscalls"`
 	// CutStacks counts the acquires whose stack does not reach the thread's start.
 	CutStacks int64 `json:"cut_stacks"`
-	// HeapCalls counts the calls of malloc and its family that --heap probed.
+	// HeapCalls counts the calls of malloc and its family that were probed.
 	HeapCalls int64 `json:"heap_calls"`
 	// Triage has every kind of memory, with its gravest trend in any process.
 	Triage    map[string]Trend `json:"triage"`
+	Jobs      []Job            `json:"jobs"`
 	Processes []Process        `json:"processes"`
 	Findings  []Finding        `json:"findings"` // most harmful first
 	// BaseFindings are those that Options.Base has too. They don't count for the Verdict.
@@ -86,9 +87,13 @@ type Process struct {
 	Rank    *int   `json:"rank"`
 	Command string `json:"command"`
 	// Seconds is how long it was traced.
-	Seconds float64          `json:"seconds"`
-	Kinds   map[string]Usage `json:"kinds"`
-	Totals  map[string]Total `json:"totals"`
+	Seconds float64 `json:"seconds"`
+	// End is running, exited, killed, oom-killed, exec or unknown.
+	End      string           `json:"end"`
+	ExitCode int              `json:"exit_code"`
+	Signal   int              `json:"signal"` // that killed it
+	Kinds    map[string]Usage `json:"kinds"`
+	Totals   map[string]Total `json:"totals"`
 }
 
 // Usage is what a process did with one kind of memory.
@@ -127,6 +132,48 @@ type Usage struct {
 	UnexplainedBytes int64 `json:"unexplained_bytes"`
 
 	Errors []CallError `json:"errors"`
+	// Sizes are the commonest among the regions that have no stack.
+	Sizes []Size `json:"sizes"`
+	Curve Curve  `json:"-"`
+}
+
+// Size is the most regions of one size that were held at once.
+type Size struct {
+	Bytes int64 `json:"bytes"`
+	Count int64 `json:"count"`
+}
+
+// Curve is a size over time, in equal steps. It is empty without Options.Curves.
+type Curve struct {
+	From, To   time.Duration // from the start of the trace
+	Bytes      []int64
+	Limit      string // as in Finding
+	LimitBytes int64  // 0 or less if there is none
+}
+
+// Job is what the traces have of one job's ranks.
+type Job struct {
+	ID       string    `json:"id"`   // as in Process.Job
+	Size     int       `json:"size"` // 0 if that is not known
+	Watched  int       `json:"watched"`
+	Missing  []int     `json:"missing"`
+	Hosts    []string  `json:"hosts"`
+	Outliers []Outlier `json:"outliers"`
+}
+
+// Outlier is a rank that held far more of a kind than the middle one did.
+type Outlier struct {
+	Rank        int    `json:"rank"`
+	Kind        string `json:"kind"`
+	Bytes       int64  `json:"bytes"`
+	MedianBytes int64  `json:"median_bytes"`
+}
+
+// Spread is a size across ranks, in bytes.
+type Spread struct {
+	Least  int64 `json:"least"`
+	Median int64 `json:"median"`
+	Most   int64 `json:"most"`
 }
 
 // Coverage is an amount of memory at the end and at its peak.
@@ -164,8 +211,10 @@ type Finding struct {
 	Bytes   int64   `json:"bytes"`
 	// BytesPerSecond is the rate of growth, in all its processes together.
 	BytesPerSecond int64 `json:"bytes_per_second"`
-	// Sampled figures charge the heap's growth to the calls that found it full.
+	// Sampled figures are of a heap: Count is the steps by which it grew, and Callers have their shares in a sample.
 	Sampled bool `json:"sampled"`
+	// Unconfirmed says that the sample is only of the calls that found the heap full, which may not be to blame.
+	Unconfirmed bool `json:"unconfirmed"`
 	// Unexplained says what grows, if no call does it. There is no Stack then.
 	Unexplained string `json:"unexplained"`
 	// Limit is the one that the growth reaches first, if any is known: memlock,
@@ -176,7 +225,11 @@ type Finding struct {
 	Devices        []string `json:"devices"`
 	Processes      []int    `json:"processes"`
 	Ranks          []int    `json:"ranks"`
-	Stack          []Frame  `json:"stack"` // innermost first
+	// Spread is over its ranks, and Outliers are those that have over three times the median.
+	Spread   Spread  `json:"spread"`
+	Outliers []int   `json:"outliers"`
+	Curve    Curve   `json:"-"`     // in the process that has the most
+	Stack    []Frame `json:"stack"` // innermost first
 	// OwnFrame is the index in Stack of the innermost frame outside the known libraries, or -1.
 	OwnFrame int `json:"own_frame"`
 	// SiteFrame is that of the function whose memory it is, which can be in a library, or -1.
@@ -237,16 +290,17 @@ type Frame struct {
 
 // Site is what one stack acquired on one device in one process.
 type Site struct {
-	Process  int
-	Kind     string
-	Device   string
-	Library  string // as in Usage.PeakBytesByLibrary
-	Sampled  bool
-	Stack    []Frame // empty for what existed before the attach
-	StackCut string
-	Acquired Amount
-	InUse    Amount // at Options.InUseAt
-	Leaked   Amount // its part of a finding with the verdict Leak
+	Process   int
+	Kind      string
+	Device    string
+	Library   string // as in Usage.PeakBytesByLibrary
+	Sampled   bool
+	Stack     []Frame // empty for what existed before the attach
+	SiteFrame int     // as in Finding
+	StackCut  string
+	Acquired  Amount
+	InUse     Amount // at Options.InUseAt
+	Leaked    Amount // its part of a finding with the verdict Leak
 }
 
 // Amount is a number of objects and their size.

@@ -53,6 +53,7 @@ func (h *holding) residentGrowth(explained float64) {
 	}
 	beyond := k.rise - int64(explained*k.span().Seconds()) - h.touchedInLibraries(k)
 	if beyond < max(k.rise/2, smallestResidentRise) || how == "" && explained > 0 {
+		h.growsWithOthers = explained*k.span().Seconds() >= float64(k.rise/2) && how != "" && k.span() >= shortestLeak
 		return
 	}
 	rose := fmt.Sprintf("Resident memory rose %sby %s in %s", how, units.Bytes(k.rise), units.Duration(k.span()))
@@ -60,10 +61,12 @@ func (h *holding) residentGrowth(explained float64) {
 		rose += fmt.Sprintf(", %s more than the other findings account for", units.Bytes(beyond))
 	}
 	o := unexplained("first-touch", k, trace.Amount{Bytes: beyond},
-		rose+". No call maps memory at that pace, so pages of an older mapping are being touched for the first time, or copied on write.",
-		"It stops when the mapping is full. Check that the mapping's size is one that the job can afford.")
+		rose+". The heap and the mappings did not grow so, which leaves pages that are touched for the first time: of an older mapping, or of threads' stacks.",
+		"Check that the job can afford the mapping's whole size, and that threads are joined or detached.")
 	sites := h.mostTouched(k, beyond/2)
-	if history := sites.history(); len(sites) > 0 && history.Peak().Bytes-history.At(k.from+k.span()/8).Bytes >= beyond/2 {
+	if h.trace.Header.Sampled && how != "" {
+		o = h.judgeSampledHost(k, rose, o)
+	} else if history := sites.history(); len(sites) > 0 && history.Peak().Bytes-history.At(k.from+k.span()/8).Bytes >= beyond/2 {
 		o = h.judgeFewSteps(sites, k, rose, o)
 	} else if len(sites) > 0 {
 		o.other = h.heaviest(&observation{origin: sites, shares: sites.sharesAtPeak()}).Stack
@@ -114,7 +117,7 @@ func (h *holding) lateJump(resident ledger.History) *climb {
 func (h *holding) mostTouched(k *climb, least int64) (best origin) {
 	sampled := origin(slices.DeleteFunc(slices.Clone(h.Sites()), func(site *ledger.Site) bool {
 		return site.Stack == 0 || len(site.Resident) == 0 ||
-			slices.ContainsFunc(h.found, func(o observation) bool { return slices.Contains(o.origin, site) })
+			slices.ContainsFunc(h.found, func(o observation) bool { return slices.Contains(o.origin, site) || slices.Contains(o.mappedBy, site) })
 	}))
 	for _, sites := range sampled.groupBy(func(site *ledger.Site) string { return h.infoOf(site).cause }) {
 		var gain int64
@@ -132,6 +135,7 @@ func (h *holding) mostTouched(k *climb, least int64) (best origin) {
 func (h *holding) judgeFewSteps(sites origin, k *climb, rose string, o observation) observation {
 	o.unexplained, o.unattributed, o.origin, o.shares = "", trace.Amount{}, sites, sites.sharesAtPeak()
 	o.sampled = slices.ContainsFunc(sites, isHeap)
+	o.isGuess = o.sampled
 	var steps int
 	var last time.Duration
 	high := int64(0)

@@ -16,8 +16,8 @@ func (t *replayed) stack(id trace.ID) []Frame {
 		return frames
 	}
 	frames := []Frame{}
-	for _, location := range t.Stacks[id].Locations {
-		frames = append(frames, t.framesAt(location)...)
+	for i, location := range t.Stacks[id].Locations {
+		frames = append(frames, t.framesAt(location, i == 0)...)
 	}
 	for i := range frames {
 		if library := libraryOf(frames[i]); library != nil {
@@ -28,9 +28,14 @@ func (t *replayed) stack(id trace.ID) []Frame {
 	return frames
 }
 
-func (t *replayed) framesAt(id trace.ID) (frames []Frame) {
+func (t *replayed) framesAt(id trace.ID, isProbed bool) (frames []Frame) {
 	location := t.Locations[id]
 	module := t.Modules[location.Module]
+	if table := t.debug.Table(module.BuildID); table != nil && (len(location.Lines) == 0 || location.Lines[0].Number == 0) {
+		if lines := table.Lookup(location.Address); len(lines) > 0 && (len(location.Lines) == 0 || !isProbed) {
+			location.Lines = lines
+		}
+	}
 	frame := Frame{Module: module.Name, ModulePath: module.Path, BuildID: module.BuildID, Address: location.Address}
 	if len(location.Lines) == 0 {
 		return []Frame{frame}
@@ -130,7 +135,7 @@ func (h *holding) origins() []origin {
 
 // exactSites leaves out what is older than the trace, and the heap's samples.
 func (h *holding) exactSites() []*ledger.Site {
-	return slices.DeleteFunc(slices.Clone(h.Sites()), func(site *ledger.Site) bool { return site.Stack == 0 || isHeap(site) })
+	return slices.DeleteFunc(slices.Clone(h.Sites()), func(site *ledger.Site) bool { return site.Stack == 0 && !h.trace.Header.Sampled || isHeap(site) })
 }
 
 func (h *holding) keyOf(site *ledger.Site, all origin) string {

@@ -45,7 +45,7 @@ func ParseSuppressions(name string, contents io.Reader) ([]Suppression, error) {
 		}
 		sort, pattern, _ := strings.Cut(trailingComment.ReplaceAllString(line, ""), ":")
 		if pattern = trim(pattern); !strings.EqualFold(trim(sort), "leak") || pattern == "" || strings.ContainsFunc(pattern, unicode.IsControl) {
-			return nil, fmt.Errorf("%s:%d: line %[2]d, %.60q, is not of the form leak:pattern", name, i+1, line)
+			return nil, fmt.Errorf("%s, line %d: %.60q is not of the form leak:pattern", name, i+1, line)
 		}
 		suppressions = append(suppressions, Suppression{Pattern: pattern, File: name, Line: i + 1})
 	}

@@ -89,7 +89,7 @@ func (h *holding) residentLevelsOff(t *trend, bytesPerSecond float64) bool {
 		tail, known := h.residentRise(start, end)
 		// Steps can be large, and the kernel's count lags.
 		expected := bytesPerSecond * ((end - start) - 2*t.stall - time.Second/2).Seconds()
-		if known && float64(tail.net) < expected/3 && expected-float64(tail.net) > float64(before.swing+residentSlack) {
+		if known && float64(tail.net) < expected/3 && expected-float64(tail.net) > float64(max(before.swing, tail.swing)+residentSlack) {
 			return true
 		}
 	}

@@ -20,12 +20,16 @@ func (h *holding) trend() Trend {
 		return Unwatched
 	}
 	trend := Level
+	if h.growsWithOthers && len(h.found) == 0 {
+		return Grows
+	}
 	if h.isTooShort() {
 		trend = Unclear
 	}
 	for _, o := range h.found {
 		switch {
-		case o.isPartOfAnother && !h.Kind.IsHost():
+		case o.isShortage && o.verdict != Benign: // it may be level only because it can go no further
+			trend = Unclear
 		case o.verdict == Leak, o.unexplained != "" && o.trend.span() >= shortestLeak/2:
 			return Grows
 		case o.verdict != Benign && (o.trend != nil || o.rule == "growth"):
@@ -46,7 +50,7 @@ func (h *holding) isTooShort() bool {
 		}
 	}
 	return h.Kind != trace.KindHost && slices.ContainsFunc(h.Sites(), func(site *ledger.Site) bool {
-		return site.Stack != 0 && ledger.History(site.History).Peak().Count > 1
+		return (site.Stack != 0 || h.trace.Header.Sampled) && ledger.History(site.History).Peak().Count > 1
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
@@ -29,13 +30,16 @@ func (h *holding) lostCalls() int64 {
 }
 
 func (h *holding) isWatched() bool {
-	return h.Kind == trace.KindHeap || slices.Contains(h.trace.Header.Probed, h.Kind)
+	return h.Kind == trace.KindHeap || slices.Contains(h.trace.Header.Probed, h.Kind) ||
+		h.Kind == trace.KindCUDADevice && len(h.process.Samples[trace.MetricGPUMemory]) > 0
 }
 
 func (h *holding) watched() string {
 	switch {
 	case !h.isWatched():
 		return "no"
+	case h.trace.Header.Sampled:
+		return "sampled"
 	case len(h.gaps()) > 0 || h.lostCalls() > 0 || h.Kind == trace.KindHeap && h.end < h.trace.End(h.process):
 		return "partial"
 	case h.Kind == trace.KindHost:
@@ -66,17 +70,32 @@ func (h *holding) lastSampled(metric trace.Metric) int64 {
 
 func (h *holding) usage() Usage {
 	u := Usage{
-		Watched: h.watched(), Trend: h.trend(), Libraries: h.libraries(), PeakBytesByLibrary: map[string]int64{},
+		Watched: h.watched(), Trend: h.trend(), Sizes: h.sizes(), Libraries: h.libraries(), PeakBytesByLibrary: map[string]int64{},
 		Errors: []CallError{}, OnGPUByDevice: map[string]Coverage{}, PossiblyReleased: h.PossiblyReleased,
 		Acquired: h.Acquired, Released: h.Released, Failed: h.Failed, BeforeAttach: h.BeforeAttach, Imported: h.Imported,
 		ImplicitlyReleased: h.ImplicitlyReleased, UnknownReleases: h.UnknownReleases,
 		Live: h.Live.Count, LiveBytes: h.Live.Bytes, PeakBytes: h.Peak.Bytes,
 		Unexplained: h.lastSampled(trace.MetricUnexplainedRegions), UnexplainedBytes: h.lastSampled(trace.MetricUnexplainedBytes),
 	}
-	for _, site := range h.Sites() {
-		if site.AtPeak.Bytes > 0 {
-			u.PeakBytesByLibrary[cmp.Or(h.infoOf(site).owner, unknownOwner)] += site.AtPeak.Bytes
+	if h.trace.drawsCurves {
+		u.Curve = h.curveOfKind()
+	}
+	charge := func(site *ledger.Site, bytes int64) {
+		if bytes > 0 {
+			u.PeakBytesByLibrary[cmp.Or(h.infoOf(site).owner, unknownOwner)] += bytes
 		}
+	}
+	var recharged map[*ledger.Site]trace.Amount
+	for _, o := range h.found {
+		for site, share := range o.shares {
+			if o.charged != nil {
+				recharged = o.charged
+				charge(site, share.Bytes)
+			}
+		}
+	}
+	for _, site := range h.Sites() {
+		charge(site, site.AtPeak.Bytes-recharged[site].Bytes)
 	}
 	for _, peak := range h.GPUPeaks {
 		if c := (Coverage{h.OnGPU(peak.Device), peak.Bytes}); peak.Device == 0 {
@@ -143,9 +162,9 @@ func (h *holding) warn(w *warnings) {
 	}
 	say(h.Unreadable, "call", "an argument of %s could not be read, and is recorded as 0")
 	if h.Kind == trace.KindMR {
-		say(h.UnknownSizes, noun, "this kernel does not give the size of %s from before the attach, so the byte counts are too low")
+		say(h.UnknownSizes, noun, "this kernel does not give the size of %s that only it knows of, so the byte counts are too low")
 	} else {
-		say(h.UnknownSizes, "import", "the export of %s was not seen, so the size and the owner are not known; trace the owner too, from before it allocates")
+		say(h.UnknownSizes, "import", "the export of %s was not seen, so the size and the owner are not known; trace the owner too, from before it allocates, and report on the two traces together")
 	}
 	say(h.PossiblyReleased, noun, "%s of "+h.Kind.String()+" may have gone with a CUDA context; calls don't say which context they are in")
 	if h.Kind != trace.KindHeap { // C++ can free by way of its own allocator

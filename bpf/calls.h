@@ -138,7 +138,7 @@ int on_entry(struct registers *regs)
 	struct process *process = bpf_map_lookup_elem(&processes, &pid);
 	struct site *site = bpf_map_lookup_elem(&sites, &site_number);
 	struct probe_spec *spec = site ? spec_of(site->row) : NULL;
-	if (!process || !spec || (spec->is_allocator && bpf_ktime_get_ns() > heap_window_end))
+	if (!process || !spec)
 		return 0;
 	struct thread *thread = enter_thread();
 	if (!thread) {
@@ -238,7 +238,10 @@ int on_return(struct registers *regs)
 			thread->pages_left = MAX_STACK_COPY;
 			if (spec->wants_stack || record->failed)
 				capture_stack(thread, regs, sp + RETURN_ADDRESS_SIZE, caller);
-			if (!send_record(thread, CALLS_SHARE))
+			bool is_sample = spec->is_allocator && call->started > heap_window_end;
+			if (is_sample && !send_record(thread, PAGES_SHARE))
+				__sync_fetch_and_add(&process->lost.sampled, 1);
+			else if (!is_sample && !send_record(thread, CALLS_SHARE))
 				lose_call(process);
 		}
 	}

@@ -71,6 +71,7 @@ struct signal_struct {
 	atomic_t live;
 	unsigned int flags;
 	int group_exit_code;
+	struct mm_struct *oom_mm;
 };
 
 typedef struct {
@@ -85,6 +86,11 @@ struct cred {
 	struct {
 	} cap_effective; // whose members have changed; the low 32 bits come first in all
 	struct user_namespace *user_ns;
+};
+
+struct linux_binprm {
+	unsigned int secureexec : 1;
+	unsigned int interp_flags;
 };
 
 struct super_block {

@@ -7,6 +7,7 @@
 
 #define PROT_EXEC 0x4
 #define CLONE_UNTRACED 0x00800000
+#define PROGRAM_IS_UNREADABLE 1
 #define EPERM 1
 #define PR_SET_SECCOMP 22
 #define SECCOMP_SET_MODE_FILTER 1
@@ -50,8 +51,14 @@ int on_exec(struct bpf_raw_tracepoint_args *context)
 {
 	__u32 pid = process_id(current_task());
 	struct process *process = bpf_map_lookup_elem(&processes, &pid);
-	if (!process)
+	if (!process) {
+		struct process_record stranger = {};
+		describe(&stranger, RECORD_STRANGER_EXEC, pid);
+		// One that is dropped is found by the next search.
+		if (reports_strangers && pid && ring_has_room(PAGES_SHARE))
+			bpf_ringbuf_output(&ring, &stranger, sizeof(stranger), BPF_RB_FORCE_WAKEUP);
 		return 0;
+	}
 	forget_thread(context->args[1]); // the id that the thread had before
 	bpf_map_delete_elem(&facts, &pid);
 
@@ -59,6 +66,10 @@ int on_exec(struct bpf_raw_tracepoint_args *context)
 	describe(&record, RECORD_EXEC, pid);
 	record.header.held = is_guarded(current_task());
 	*process = (struct process){ .layout = record.header.time };
+	struct linux_binprm *program = (void *)context->args[2];
+	record.is_privileged = BPF_CORE_READ_BITFIELD_PROBED(program, secureexec) || BPF_CORE_READ(program, interp_flags) & PROGRAM_IS_UNREADABLE;
+	if (record.is_privileged && shuns_privileged)
+		bpf_map_delete_elem(&processes, &pid);
 	send(&record, sizeof(record));
 	return 0;
 }
@@ -80,6 +91,8 @@ int on_exit(struct bpf_raw_tracepoint_args *context)
 	bool together = BPF_CORE_READ(signal, flags) & SIGNAL_GROUP_EXIT;
 	if (!BPF_CORE_READ(signal, live.counter)) {
 		record.wait_status = together ? BPF_CORE_READ(signal, group_exit_code) : BPF_CORE_READ(task, exit_code);
+		if (BPF_CORE_READ(signal, oom_mm))
+			record.out_of_memory = true;
 		bpf_map_delete_elem(&facts, &pid);
 		// Two threads can both see that none is left. Only one of them deletes.
 		if (!bpf_map_delete_elem(&processes, &pid))

@@ -26,7 +26,7 @@
 static __always_inline bool changes_memory(__u64 syscall)
 {
 	return (syscall >= SYS_MMAP && syscall <= SYS_BRK) || syscall == SYS_MREMAP || syscall == SYS_MADVISE ||
-	       syscall == SYS_SHMGET || syscall == SYS_SHMAT || syscall == SYS_SHMDT;
+	       syscall == SYS_SHMGET || syscall == SYS_SHMAT || syscall == SYS_SHMDT || syscall == SYS_FALLOCATE;
 }
 
 static __always_inline enum backing backing_of(__u64 flags, __u32 fd)
@@ -65,6 +65,8 @@ static __always_inline void after_memory_call(struct process *process, __u32 pid
 	if ((failed && (syscall != SYS_MMAP || result != -ENOMEM)) || (syscall == SYS_MPROTECT && !(third & PROT_WRITE)) ||
 	    (syscall == SYS_MADVISE && (third != MADV_DONTNEED || !process->registers_memory)))
 		return;
+	if (syscall == SYS_FALLOCATE && backing_of(MAP_SHARED, kernel_word(&kernel_regs->di)) == BACKING_OTHER)
+		return;
 	struct thread *thread = enter_thread();
 	if (!thread) {
 		lose_syscall(process);
@@ -96,7 +98,7 @@ static __always_inline void after_memory_call(struct process *process, __u32 pid
 	}
 	record->stack_form = STACK_NONE;
 	record->frame_words = 0;
-	if (wants_stack)
+	if (wants_stack && syscall != SYS_SHMGET && syscall != SYS_FALLOCATE)
 		capture_stack_within_budget(thread, process);
 	if (!send_record(thread, SYSCALLS_SHARE))
 		lose_syscall(process);

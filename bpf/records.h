@@ -21,6 +21,7 @@ enum record_type {
 	RECORD_DESCRIPTOR,
 	RECORD_SECCOMP,
 	RECORD_SYSCALL,
+	RECORD_STRANGER_EXEC,
 };
 
 struct header {
@@ -44,7 +45,7 @@ struct source {
 	__u8 hops;
 	__u8 width; // of the last load
 	__u8 at_entry;
-	__u16 offsets[MAX_HOPS];
+	__s16 offsets[MAX_HOPS];
 	__u16 pad;
 };
 
@@ -63,7 +64,7 @@ struct probe_spec {
 	__u8 wants_stack;
 	__u8 is_opaque; // what it calls of its own library is its own business
 	__u8 descriptor; // one more than the field with a descriptor to follow, or 0
-	__u8 is_allocator; // probed only until heap_window_end, and part of no other call's family
+	__u8 is_allocator; // recorded until heap_window_end and sampled after that, and part of no other call's family
 	__u8 pad[2];
 };
 
@@ -150,6 +151,7 @@ struct page_record {
 struct losses {
 	__u64 calls;
 	__u64 syscalls;
+	__u64 sampled; // which spoils a sample and nothing else
 };
 
 struct process_record {
@@ -157,7 +159,8 @@ struct process_record {
 	__u32 parent;
 	__u32 shares_memory; // a vfork child, which runs on its parent's probes
 	__u32 wait_status;
-	__u32 pad;
+	__u16 is_privileged; // the program that was started
+	__u16 out_of_memory;
 	struct losses lost;
 	__u8 name[16];
 };

@@ -12,6 +12,8 @@ volatile const __u32 pid_namespace; // the tracer's; all ids are numbered in it
 volatile const __u64 ring_size;
 volatile __u32 guardian_pid; // 0 unless threads may be held
 volatile __u64 heap_window_end;
+volatile __u32 reports_strangers; // the execs of processes that are not followed
+volatile __u32 shuns_privileged; // the tracer acts for a user who is not root
 
 struct open_call {
 	__u64 sp;

@@ -26,6 +26,7 @@ struct registers {
 #define SYS_FCNTL 72
 #define SYS_PTRACE 101
 #define SYS_PRCTL 157
+#define SYS_FALLOCATE 285
 #define SYS_DUP3 292
 #define SYS_SECCOMP 317
 #define SYS_CLOSE_RANGE 436

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/google/pprof/profile"
 
@@ -36,6 +37,8 @@ func Build(report *analyzer.Report, options Options) *profile.Profile {
 			b.addSample(site, report.Processes[site.Process])
 		}
 	}
+	// pprof takes the first mapping for the program.
+	slices.SortStableFunc(b.profile.Mapping, func(a, b *profile.Mapping) int { return strings.Count(a.File, ".so") - strings.Count(b.File, ".so") })
 	return b.profile
 }
 
@@ -73,6 +76,9 @@ func (b *builder) addSample(site analyzer.Site, process analyzer.Process) {
 	}
 
 	frames := slices.Clone(site.Stack)
+	if site.Kind == "host" && site.SiteFrame > 0 { // as in other heap profiles, the allocator is left out
+		frames = frames[site.SiteFrame:]
+	}
 	if len(frames) == 0 {
 		frames = append(frames, analyzer.Frame{Function: "[before attach]"})
 	} else if site.StackCut != "" {

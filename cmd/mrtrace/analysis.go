@@ -38,13 +38,15 @@ func (s *suppressionFiles) read() (all []analyzer.Suppression, err error) {
 // analysisFlags are those that report and pprof share.
 type analysisFlags struct {
 	*suppressionFiles
-	from, to offset
+	from, to  offset
+	debugDirs []string
 }
 
 func addAnalysisFlags(command *cobra.Command) *analysisFlags {
 	a := &analysisFlags{suppressionFiles: addSuppressions(command)}
 	command.Flags().Var(&a.from, "from", "leave out what came before this time in each trace, such as 90s")
 	command.Flags().Var(&a.to, "to", "leave out what came after this time in each trace")
+	command.Flags().StringArrayVar(&a.debugDirs, "debug-dir", nil, "add the symbols of the programs, libraries and debug files under this `folder`, by build ID")
 	command.PreRunE = func(*cobra.Command, []string) error {
 		if command.Flags().Changed("to") && a.to <= a.from {
 			return errors.New("--to must be later than --from, and than 0")
@@ -55,6 +57,11 @@ func addAnalysisFlags(command *cobra.Command) *analysisFlags {
 }
 
 func (a *analysisFlags) options() (analyzer.Options, error) {
+	for _, folder := range a.debugDirs {
+		if _, err := os.ReadDir(folder); err != nil {
+			return analyzer.Options{}, fmt.Errorf("--debug-dir %s: %w", folder, errors.Unwrap(err))
+		}
+	}
 	suppressions, err := a.read()
-	return analyzer.Options{From: time.Duration(a.from), To: time.Duration(a.to), Suppressions: suppressions}, err
+	return analyzer.Options{From: time.Duration(a.from), To: time.Duration(a.to), Suppressions: suppressions, DebugDirs: a.debugDirs}, err
 }

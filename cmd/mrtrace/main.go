@@ -5,7 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
+	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -41,31 +42,46 @@ func say(message string) { fmt.Fprintln(os.Stderr, "mrtrace:", report.Printable(
 
 func warn(message string) { say("warning: " + message) }
 
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
-}
+// extraCommands are for builds that are not shipped.
+var extraCommands []*cobra.Command
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "mrtrace",
 		Short: "Find the line that leaks RDMA, CUDA or host memory, with no rebuild or restart",
 		Example: `  sudo mrtrace run -o job.mrt -- mpirun -np 4 ./solver
-  sudo mrtrace attach -p 4242 --duration 1m
+  sudo mrtrace attach --job 8812 --duration 1m
   mrtrace report job.mrt`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	cobra.EnableCommandSorting = false
-	root.AddCommand(runCommand(), attachCommand(), reportCommand(), pprofCommand())
+	root.DisableAutoGenTag = true
+	root.AddCommand(append(commands(), extraCommands...)...)
 	return root
 }
 
+// joinHeapFlag lets --heap take its optional value after a space, as all other flags do.
+func joinHeapFlag(args []string) []string {
+	i := slices.Index(args, "--heap")
+	if i < 1 || i+1 == len(args) || slices.Contains(args[:i], "--") {
+		return args
+	} else if _, err := time.ParseDuration(args[i+1]); err != nil {
+		return args
+	}
+	// With no "--", what follows the job's command is its own.
+	probe, _, _ := rootCommand().Find(args)
+	if probe.ParseFlags(args[1:i]) != nil || probe.Name() == "run" && probe.Flags().NArg() > 0 {
+		return args
+	}
+	return slices.Concat(args[:i], []string{"--heap=" + args[i+1]}, args[i+2:])
+}
+
 func main() {
-	command, err := rootCommand().ExecuteC()
+	root := rootCommand()
+	root.SetArgs(joinHeapFlag(os.Args[min(len(os.Args), 1):]))
+	command, err := root.ExecuteC()
 	if err == nil {
 		return
 	}

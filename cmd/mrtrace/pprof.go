@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/internal/pprofweb"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/profiles"
 )
@@ -17,11 +18,13 @@ const defaultProfile = "mrtrace.pb.gz"
 func pprofCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "pprof [flags] TRACE|DIR...",
-		Short: "Write a profile that `go tool pprof` opens; needs no privilege",
+		Short: "Write a pprof profile, or serve pprof's web interface; needs no privilege",
 		Args:  needs("a trace or a folder of traces"),
 	}
 	output := command.Flags().StringP("output", "o", defaultProfile, "write to this `file`; - is standard output")
 	force := command.Flags().Bool("force", false, "overwrite the file if it exists")
+	address := command.Flags().String("http", "", "serve pprof's web interface at this `address`, such as :8080; on loopback unless it has a host")
+	command.MarkFlagsMutuallyExclusive("http", "output")
 	kind, at := &choice{}, &moment{text: "peak"}
 	for _, k := range trace.Kinds() {
 		kind.allowed = append(kind.allowed, k.String())
@@ -41,6 +44,14 @@ func pprofCommand() *cobra.Command {
 			return err
 		}
 		profile := profiles.Build(r, profiles.Options{Kind: kind.value})
+		if command.Flags().Changed("http") {
+			repeatWarnings(r)
+			listener, err := pprofweb.Listen(*address)
+			if err != nil {
+				return fmt.Errorf("can't serve at %q: %w; choose another with --http, where :0 takes any free port", *address, err)
+			}
+			return pprofweb.Serve(listener, profile, func() { say(fmt.Sprintf("serving http://%s/ until Ctrl-C", listener.Addr())) })
+		}
 		path, err := writeOutput(*output, defaultProfile, *force, paths, profile.Write)
 		if err != nil {
 			return err

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -10,38 +9,68 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/mrtrace/mrtrace/analyzer"
-	"github.com/mrtrace/mrtrace/internal/launch"
 	"github.com/mrtrace/mrtrace/internal/outfile"
+	"github.com/mrtrace/mrtrace/internal/units"
 )
+
+// input is a trace to read. One that was only found in a folder can be left out.
+type input struct {
+	path, folder string
+	size         int64
+}
+
+func listInputs(paths []string) (inputs []input, _ error) {
+	add := func(path, folder string) {
+		in := input{path: path, folder: folder}
+		if info, err := os.Stat(path); err == nil {
+			in.size = info.Size()
+		}
+		inputs = append(inputs, in)
+	}
+	for _, path := range paths {
+		if info, err := os.Stat(path); err != nil || !info.IsDir() {
+			add(path, "")
+			continue
+		}
+		entries, err := os.ReadDir(path)
+		if err != nil {
+			return nil, err
+		}
+		before := len(inputs)
+		for _, entry := range entries {
+			// A pipe would never open.
+			if info, err := os.Stat(filepath.Join(path, entry.Name())); strings.HasSuffix(entry.Name(), ".mrt") && (err != nil || info.Mode().IsRegular()) {
+				add(filepath.Join(path, entry.Name()), path)
+			}
+		}
+		if len(inputs) == before {
+			return nil, fmt.Errorf("%s has no .mrt file; give the path that run or attach printed", path)
+		}
+	}
+	return inputs, nil
+}
 
 // analyze reads traces and folders of them. A file in a folder that can't be read is only a warning.
 func analyze(paths []string, options analyzer.Options) (*analyzer.Report, error) {
-	a := analyzer.New(options)
+	inputs, err := listInputs(paths)
+	if err != nil {
+		return nil, err
+	}
+	a, progress := analyzer.New(options), newReadProgress(inputs)
+	defer progress.status.clear()
 	var skipped []string
-	for _, path := range paths {
-		entries, err := os.ReadDir(path)
-		if err != nil {
-			if err := addTrace(a, path); err != nil {
-				return nil, err
-			}
-			continue
+	for _, in := range inputs {
+		if err = addTrace(a, in.path, progress); err != nil && in.folder == "" {
+			return nil, err
+		} else if err != nil {
+			skipped = append(skipped, "left out "+err.Error())
 		}
-		read, failure := 0, fmt.Errorf("%s has no .mrt file; give the path that run or attach printed", path)
-		for _, entry := range entries {
-			if entry.IsDir() || !strings.HasSuffix(entry.Name(), ".mrt") {
-				continue
-			}
-			if err := addTrace(a, filepath.Join(path, entry.Name())); err != nil {
-				failure, skipped = err, append(skipped, "left out "+err.Error())
-			} else {
-				read++
-			}
-		}
-		if read == 0 {
-			return nil, failure
-		}
+	}
+	if len(skipped) == len(inputs) {
+		return nil, err
 	}
 	r := a.Report()
 	if r.Warnings = append(skipped, r.Warnings...); r.Warnings == nil {
@@ -53,7 +82,7 @@ func analyze(paths []string, options analyzer.Options) (*analyzer.Report, error)
 	return r, nil
 }
 
-func addTrace(a *analyzer.Analyzer, path string) error {
+func addTrace(a *analyzer.Analyzer, path string, progress *readProgress) error {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%s: permission denied; a trace belongs to the user who made it, who can chown or chmod it", path)
@@ -61,7 +90,37 @@ func addTrace(a *analyzer.Analyzer, path string) error {
 		return fmt.Errorf("%s: %w; give the path that run or attach printed", path, errors.Unwrap(err))
 	}
 	defer file.Close()
-	return a.Add(path, bufio.NewReader(file))
+	return a.Add(path, countedFile{file, progress})
+}
+
+// readProgress shows how much of the traces has been read.
+type readProgress struct {
+	status      statusLine
+	began       time.Time
+	read, total int64
+}
+
+func newReadProgress(inputs []input) *readProgress {
+	p := &readProgress{status: statusLine{every: 10 * time.Second, inPlace: isTerminal(os.Stderr)}, began: time.Now()}
+	for _, in := range inputs {
+		p.total += in.size
+	}
+	return p
+}
+
+type countedFile struct {
+	io.ReadSeeker
+	progress *readProgress
+}
+
+func (f countedFile) Read(data []byte) (int, error) {
+	n, err := f.ReadSeeker.Read(data)
+	p := f.progress
+	p.read += int64(n)
+	if elapsed := time.Since(p.began); elapsed >= time.Second {
+		p.status.show(elapsed, fmt.Sprintf("read %s of %s", units.Bytes(p.read), units.Bytes(max(p.total, p.read))))
+	}
+	return n, err
 }
 
 // writeOutput writes to a file, or to standard output if the path is "-". It returns where it wrote.
@@ -75,7 +134,7 @@ func writeOutput(path, name string, force bool, inputs []string, write func(io.W
 	}) {
 		return "", fmt.Errorf("%s is one of the traces; choose another path with -o", path)
 	}
-	file, err := outfile.Create(path, name, fileOptions(force, launch.InvokingUser()))
+	file, err := outfile.Create(path, name, fileOptions(force))
 	if err != nil {
 		return "", err
 	}

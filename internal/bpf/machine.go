@@ -11,21 +11,28 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// ErrNoPrivilege means that the kernel has refused the programs to this process.
+var ErrNoPrivilege = errors.New("no privilege")
+
 // CheckMachine finds the common reasons why tracing can't work, before anything is started.
 func CheckMachine() error {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return errors.New("/proc does not show this pid namespace; mount a fresh one (for example `unshare --mount-proc`)")
-	}
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var sets [2]unix.CapUserData
-	if err := unix.Capget(&header, &sets[0]); err == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) == 0 {
-		return errors.New("no privilege: placing probes needs root (CAP_SYS_ADMIN); run mrtrace with sudo")
 	}
 	if _, err := os.Stat("/sys/bus/event_source/devices/uprobe"); err != nil {
 		return errors.New("this kernel offers no uprobes (/sys/bus/event_source/devices/uprobe is missing); " +
 			"use Linux 5.10 or later, built with CONFIG_UPROBE_EVENTS=y, with /sys mounted")
 	}
 	return nil
+}
+
+// Examine finds out what it can of the kernel with no privilege.
+func Examine() (hasSeccompFault bool, _ error) {
+	types := btf.NewCache()
+	if _, err := types.Kernel(); err != nil {
+		return false, explain(err)
+	}
+	return seccompBreaksReturnProbes(types), CheckMachine()
 }
 
 // explain gives the cause and the fix for a failure to load. Features are
@@ -47,8 +54,8 @@ func explainRefusal(err error, release string) error {
 		errors.As(err, &rejected) && len(rejected.Log) > 0:
 		return fmt.Errorf("kernel %s is too old or lacks a BPF feature (%w); use Linux 5.10 or later", release, err)
 	case errors.Is(err, os.ErrPermission):
-		return fmt.Errorf("no privilege: the kernel refused BPF (%w); run mrtrace as the machine's real root, "+
-			"outside user namespaces and seccomp filters, with lockdown off", err)
+		return fmt.Errorf("%w: the kernel refused BPF (%w); run mrtrace as the machine's real root, "+
+			"outside user namespaces and seccomp filters, with lockdown off", ErrNoPrivilege, err)
 	}
 	return fmt.Errorf("loading the BPF programs: %w", err)
 }

@@ -153,3 +153,8 @@ func (p *Programs) Remove(placed Probes) {
 	p.remover.closeTogether(placed.multi)
 	p.remover.closeInTurn(placed.single)
 }
+
+// RemoveSoon is Remove for probes that slow a living process, so they don't wait their turn.
+func (p *Programs) RemoveSoon(placed Probes) {
+	p.remover.closeTogether(slices.Concat(placed.multi, placed.single))
+}

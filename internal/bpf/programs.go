@@ -125,6 +125,13 @@ func (p *Programs) Follows(pid int) bool {
 	return p.collection.Maps[genMapProcesses].Lookup(uint32(pid), &process) == nil
 }
 
+// LostBy returns what a process has lost since its exec.
+func (p *Programs) LostBy(pid int) Lost {
+	var process genProcess
+	_ = p.collection.Maps[genMapProcesses].Lookup(uint32(pid), &process)
+	return lostOf(process.Lost)
+}
+
 // Followed returns the followed processes, with what each has lost since its exec.
 func (p *Programs) Followed() map[int]Lost {
 	followed := map[int]Lost{}
@@ -141,10 +148,23 @@ func (p *Programs) Describe(pid, anchor int, errnoSlot uint64) error {
 	return p.collection.Maps[genMapFacts].Put(uint32(pid), genProcessFacts{Anchor: uint32(anchor), ErrnoSlot: errnoSlot})
 }
 
-// SetHeapWindowEnd has the allocator's probes record calls until a time.
+// SetHeapWindowEnd says until when a lost call of the allocator counts as a lost event.
 func (p *Programs) SetHeapWindowEnd(end time.Duration) error {
 	return p.collection.Variables[genVarHeapWindowEnd].Set(uint64(end))
 }
+
+// ReportStrangers has every exec on the machine recorded.
+func (p *Programs) ReportStrangers() error {
+	return p.collection.Variables[genVarReportsStrangers].Set(uint32(1))
+}
+
+// ShunPrivileged has a process forgotten when it starts a program that its user could not debug.
+func (p *Programs) ShunPrivileged() error {
+	return p.collection.Variables[genVarShunsPrivileged].Set(uint32(1))
+}
+
+// HasMulti reports whether probes are placed and removed many at a time.
+func (p *Programs) HasMulti() bool { return p.hasMulti }
 
 var frameBases = map[unwind.Base]genFrameBase{
 	unwind.Outermost: genFrameBaseFRAME_OUTERMOST,

@@ -100,6 +100,7 @@ type genLosses struct {
 	_        structs.HostLayout
 	Calls    uint64
 	Syscalls uint64
+	Sampled  uint64
 }
 
 type genMappingRecord struct {
@@ -160,7 +161,8 @@ type genProcessRecord struct {
 	Parent       uint32
 	SharesMemory uint32
 	WaitStatus   uint32
-	Pad          uint32
+	IsPrivileged uint16
+	OutOfMemory  uint16
 	Lost         genLosses
 	Name         [16]uint8
 }
@@ -168,16 +170,17 @@ type genProcessRecord struct {
 type genRecordType uint32
 
 const (
-	genRecordTypeRECORD_CALL        genRecordType = 0
-	genRecordTypeRECORD_STACK_PAGE  genRecordType = 1
-	genRecordTypeRECORD_FORK        genRecordType = 2
-	genRecordTypeRECORD_EXEC        genRecordType = 3
-	genRecordTypeRECORD_EXIT        genRecordType = 4
-	genRecordTypeRECORD_ANCHOR_EXIT genRecordType = 5
-	genRecordTypeRECORD_CODE_MAPPED genRecordType = 6
-	genRecordTypeRECORD_DESCRIPTOR  genRecordType = 7
-	genRecordTypeRECORD_SECCOMP     genRecordType = 8
-	genRecordTypeRECORD_SYSCALL     genRecordType = 9
+	genRecordTypeRECORD_CALL          genRecordType = 0
+	genRecordTypeRECORD_STACK_PAGE    genRecordType = 1
+	genRecordTypeRECORD_FORK          genRecordType = 2
+	genRecordTypeRECORD_EXEC          genRecordType = 3
+	genRecordTypeRECORD_EXIT          genRecordType = 4
+	genRecordTypeRECORD_ANCHOR_EXIT   genRecordType = 5
+	genRecordTypeRECORD_CODE_MAPPED   genRecordType = 6
+	genRecordTypeRECORD_DESCRIPTOR    genRecordType = 7
+	genRecordTypeRECORD_SECCOMP       genRecordType = 8
+	genRecordTypeRECORD_SYSCALL       genRecordType = 9
+	genRecordTypeRECORD_STRANGER_EXEC genRecordType = 10
 )
 
 type genResultStyle uint32
@@ -210,7 +213,7 @@ type genSource struct {
 	Hops    uint8
 	Width   uint8
 	AtEntry uint8
-	Offsets [3]uint16
+	Offsets [3]int16
 	Pad     uint16
 }
 
@@ -338,7 +341,9 @@ const (
 	genVarKeepProcessRecord    = "keep_process_record"
 	genVarKeepSourceBase       = "keep_source_base"
 	genVarPidNamespace         = "pid_namespace"
+	genVarReportsStrangers     = "reports_strangers"
 	genVarRingSize             = "ring_size"
+	genVarShunsPrivileged      = "shuns_privileged"
 )
 
 // loadGen returns the embedded CollectionSpec for gen.
@@ -423,7 +428,9 @@ type genVariableSpecs struct {
 	KeepProcessRecord    *ebpf.VariableSpec `ebpf:"keep_process_record"`
 	KeepSourceBase       *ebpf.VariableSpec `ebpf:"keep_source_base"`
 	PidNamespace         *ebpf.VariableSpec `ebpf:"pid_namespace"`
+	ReportsStrangers     *ebpf.VariableSpec `ebpf:"reports_strangers"`
 	RingSize             *ebpf.VariableSpec `ebpf:"ring_size"`
+	ShunsPrivileged      *ebpf.VariableSpec `ebpf:"shuns_privileged"`
 }
 
 // genObjects contains all objects after they have been loaded into the kernel.
@@ -491,7 +498,9 @@ type genVariables struct {
 	KeepProcessRecord    *ebpf.Variable `ebpf:"keep_process_record"`
 	KeepSourceBase       *ebpf.Variable `ebpf:"keep_source_base"`
 	PidNamespace         *ebpf.Variable `ebpf:"pid_namespace"`
+	ReportsStrangers     *ebpf.Variable `ebpf:"reports_strangers"`
 	RingSize             *ebpf.Variable `ebpf:"ring_size"`
+	ShunsPrivileged      *ebpf.Variable `ebpf:"shuns_privileged"`
 }
 
 // genPrograms contains all programs after they have been loaded into the kernel.

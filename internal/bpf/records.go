@@ -22,7 +22,7 @@ func Now() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// Record is a *Call, *Syscall, *Fork, *Exec, *Exit, *AnchorExit, *CodeMapped, *Seccomp or *Descriptors.
+// Record is a *Call, *Syscall, *Fork, *Exec, *StrangerExec, *Exit, *AnchorExit, *CodeMapped, *Seccomp or *Descriptors.
 type Record interface{ Common() Header }
 
 // Header is what all records have.
@@ -62,9 +62,14 @@ type Syscall struct {
 }
 
 // Lost counts what could not be recorded.
-type Lost struct{ Calls, Syscalls int64 }
+type Lost struct {
+	Calls, Syscalls int64
+	Sampled         int64 // calls of the allocator outside its window
+}
 
-func lostOf(raw genLosses) Lost { return Lost{int64(raw.Calls), int64(raw.Syscalls)} }
+func lostOf(raw genLosses) Lost {
+	return Lost{int64(raw.Calls), int64(raw.Syscalls), int64(raw.Sampled)}
+}
 
 // StackCopy is what is needed to unwind.
 type StackCopy struct {
@@ -98,15 +103,20 @@ type Fork struct {
 // Exec is a process that has started another program.
 type Exec struct {
 	Header
-	Name string
-	Lost Lost // by the program before
+	Name         string
+	Lost         Lost // by the program before
+	IsPrivileged bool // it is set-uid or the like, or the user may not read it
 }
+
+// StrangerExec is the same for a process that is not followed.
+type StrangerExec struct{ Header }
 
 // Exit is the end of a process's last thread.
 type Exit struct {
 	Header
-	WaitStatus uint32
-	Lost       Lost
+	WaitStatus  uint32
+	OutOfMemory bool
+	Lost        Lost
 }
 
 // AnchorExit is the end of the thread that a living process's probes were tied to.
@@ -183,9 +193,11 @@ func (p *Programs) decode(raw genHeader, data []byte) Record {
 	case genRecordTypeRECORD_FORK:
 		return &Fork{header, int(r.Parent), r.SharesMemory != 0}
 	case genRecordTypeRECORD_EXEC:
-		return &Exec{header, unix.ByteSliceToString(r.Name[:]), lostOf(r.Lost)}
+		return &Exec{header, unix.ByteSliceToString(r.Name[:]), lostOf(r.Lost), r.IsPrivileged != 0}
+	case genRecordTypeRECORD_STRANGER_EXEC:
+		return &StrangerExec{header}
 	case genRecordTypeRECORD_EXIT:
-		return &Exit{header, r.WaitStatus, lostOf(r.Lost)}
+		return &Exit{header, r.WaitStatus, r.OutOfMemory != 0, lostOf(r.Lost)}
 	default:
 		return &AnchorExit{header}
 	}

@@ -19,9 +19,11 @@ const SeccompTestName = "mrt-seccomp-test"
 const exitFiltered = 42
 
 // SeccompBreaksReturnProbes asks a throwaway process.
-func (p *Programs) SeccompBreaksReturnProbes() bool {
+func (p *Programs) SeccompBreaksReturnProbes() bool { return seccompBreaksReturnProbes(p.types) }
+
+func seccompBreaksReturnProbes(types *btf.Cache) bool {
 	var call *btf.Func
-	if kernel, err := p.types.Kernel(); err != nil || kernel.TypeByName("__x64_sys_uretprobe", &call) != nil &&
+	if kernel, err := types.Kernel(); err != nil || kernel.TypeByName("__x64_sys_uretprobe", &call) != nil &&
 		kernel.TypeByName("__do_sys_uretprobe", &call) != nil && kernel.TypeByName("arch_uprobe_trampoline", &call) != nil {
 		return false
 	}
@@ -35,6 +37,9 @@ func (p *Programs) SeccompBreaksReturnProbes() bool {
 // SeccompTest is that process.
 func SeccompTest([]string) error {
 	runtime.LockOSThread()
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the call's number
 		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_URETPROBE, Jf: 1},

@@ -37,7 +37,9 @@ func sourceOf(s probes.Source) genSource {
 		return genSource{Base: uint8(genSourceBaseBASE_NONE)}
 	}
 	source := genSource{Base: uint8(s.Argument), Hops: uint8(len(s.Loads)), Width: 8, AtEntry: 1}
-	copy(source.Offsets[:], s.Loads)
+	for hop, offset := range s.Loads {
+		source.Offsets[hop] = int16(offset)
+	}
 	switch s.Argument {
 	case probes.ResultValue:
 		source.Base = uint8(genSourceBaseBASE_RESULT)

@@ -8,8 +8,12 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// HeapWindow is when malloc and its family are probed, from the start of the trace.
-type HeapWindow struct{ After, For time.Duration }
+// HeapWindow is when every call of malloc and its family is recorded, from the start of the trace.
+type HeapWindow struct {
+	After, For time.Duration
+	// Never has the allocator left alone, even where a heap grows.
+	Never bool
+}
 
 // heapProbes is the state of the window.
 type heapProbes struct {
@@ -20,26 +24,39 @@ type heapProbes struct {
 // allocatorOf is a module again, with the allocator's functions as those to probe.
 func (m *module) allocatorOf() *module {
 	if m.allocator == nil {
-		m.allocator = &module{path: m.path, name: m.name, contents: m.contents, elf: m.elf}
+		m.allocator = &module{path: m.path, name: m.name, contents: m.contents, elf: m.elf, isAllocator: true}
 		m.allocator.matches, _ = probes.ResolveAllocator(m.elf)
 	}
 	return m.allocator
 }
 
-// probedSegments is a process's code, and while the window is open its allocators.
-func (s *session) probedSegments(p *process) addressSpace {
-	all := p.space[:len(p.space):len(p.space)]
-	if s.heapIsOpen {
-		for _, in := range p.space {
-			if in.module = in.module.allocatorOf(); len(in.module.matches) > 0 {
-				all = append(all, in)
-			}
+func (p *process) allocators() (found addressSpace) {
+	for _, in := range p.space {
+		if in.module = in.module.allocatorOf(); len(in.module.matches) > 0 {
+			found = append(found, in)
 		}
 	}
-	return all
+	return found
 }
 
-func (s *session) tendHeapWindow() {
+// probedSegments is a process's code, and its allocators while those are wanted.
+func (s *Session) probedSegments(p *process) addressSpace {
+	if s.heapIsOpen || p.mallocs != nil {
+		return append(p.allocators(), p.space...)
+	}
+	return p.space
+}
+
+func (s *Session) removeAllocatorProbes(p *process) {
+	for m, placed := range p.placements {
+		if m.isAllocator && !s.heapIsOpen && p.mallocs == nil {
+			s.programs.RemoveSoon(placed.probes)
+			delete(p.placements, m)
+		}
+	}
+}
+
+func (s *Session) tendHeapWindow() {
 	window := s.options.Heap
 	switch now := s.now(); {
 	case window.For == 0 || s.heapIsOver:
@@ -49,29 +66,25 @@ func (s *session) tendHeapWindow() {
 		s.err = s.programs.SetHeapWindowEnd(s.start + s.heapEnd)
 		for _, p := range s.processes {
 			s.placeProbes(p, occasion{})
+			s.openHeapWindow(p)
 		}
 	case s.heapIsOpen && now > s.heapEnd:
 		s.heapIsOpen, s.heapIsOver = false, true
 		for _, p := range s.processes {
-			for m, placed := range p.placements {
-				if len(m.matches) > 0 && m.matches[0].Probe().Kind == trace.KindHeap {
-					s.programs.Remove(placed.probes)
-					delete(p.placements, m)
-				}
-			}
+			s.removeAllocatorProbes(p)
 		}
 	}
 }
 
 // openHeapWindow is for when all of an allocator's probes are in place.
-func (s *session) openHeapWindow(p *process) {
-	if now := s.now(); s.ledger.Processes[p.id].HeapWindow == nil && now < s.heapEnd {
-		s.write(&trace.HeapWindow{Process: p.id, From: now, To: s.heapEnd})
+func (s *Session) openHeapWindow(p *process) {
+	if now := s.now(); s.Ledger.Processes[p.id].HeapWindow == nil && now < s.heapEnd && len(p.allocators()) > 0 {
+		s.Write(&trace.HeapWindow{Process: p.id, From: now, To: s.heapEnd})
 	}
 }
 
 // isInHeapWindow leaves out calls made while the probes were going in, whose frees may have gone unseen.
-func (s *session) isInHeapWindow(p *process, call *bpf.Call) bool {
-	window := s.ledger.Processes[p.id].HeapWindow
-	return window != nil && s.since(call.Started) >= window.From
+func (s *Session) isInHeapWindow(p *process, call *bpf.Call) bool {
+	window := s.Ledger.Processes[p.id].HeapWindow
+	return window != nil && window.From <= s.since(call.Started) && s.since(call.Started) <= window.To
 }

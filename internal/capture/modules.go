@@ -12,6 +12,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/entry"
 	"github.com/mrtrace/mrtrace/internal/middleware"
 	"github.com/mrtrace/mrtrace/internal/probes"
+	"github.com/mrtrace/mrtrace/internal/recorder"
 	"github.com/mrtrace/mrtrace/internal/target"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/unwind"
@@ -20,15 +21,16 @@ import (
 // module is a file of code. It stays open, as its processes may be gone by
 // the time that its symbols are needed.
 type module struct {
-	path      string
-	name      string
-	contents  *os.File
-	elf       *elffile.File
-	matches   []probes.Match
-	plans     map[entry.ReturnProbes][]probes.Plan
-	problem   error // why it could not be searched for functions to probe
-	errnoSlot uint64
-	allocator *module
+	path        string
+	name        string
+	contents    *os.File
+	elf         *elffile.File
+	matches     []probes.Match
+	plans       map[entry.ReturnProbes][]probes.Plan
+	problem     error // why it could not be searched for functions to probe
+	errnoSlot   uint64
+	allocator   *module // see allocatorOf
+	isAllocator bool
 
 	id    trace.ID // 0 until the trace needs it
 	table *unwind.Table
@@ -60,14 +62,13 @@ type fileVersion struct {
 
 // modules reads each file once, however many processes map it.
 type modules struct {
-	recorder *recorder
-	byFile   map[fileVersion]*module
-	byInode  map[uint64]*module
-	vdso     *module
+	byFile  map[fileVersion]*module
+	byInode map[uint64]*module
+	vdso    *module
 }
 
-func newModules(r *recorder) *modules {
-	return &modules{recorder: r, byFile: map[fileVersion]*module{}, byInode: map[uint64]*module{}, vdso: ownVDSO()}
+func newModules() *modules {
+	return &modules{byFile: map[fileVersion]*module{}, byInode: map[uint64]*module{}, vdso: ownVDSO()}
 }
 
 const vdsoPath = "[vdso]"
@@ -135,16 +136,16 @@ func (ms *modules) close() {
 	}
 }
 
-func (r *recorder) moduleID(m *module) trace.ID {
+func moduleID(r *recorder.Recorder, m *module) trace.ID {
 	if m == nil {
 		return 0
 	}
 	if m.id == 0 {
-		r.write(&trace.Module{
+		r.Write(&trace.Module{
 			Path: m.path, Name: m.name, BuildID: m.elf.BuildID(),
 			Version: middleware.Version(m.name, func() []byte { return m.elf.SectionData(".rodata") }),
 		})
-		m.id = lastID(r.ledger.Modules)
+		m.id = recorder.LastID(r.Ledger.Modules)
 	}
 	return m.id
 }

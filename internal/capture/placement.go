@@ -33,7 +33,7 @@ type occasion struct {
 func (o occasion) stillHeld() bool { return o.Held && bpf.Now()-o.Time < guardian.Patience }
 
 // placeProbes probes each of a process's modules that has no probes yet.
-func (s *session) placeProbes(p *process, why occasion) {
+func (s *Session) placeProbes(p *process, why occasion) {
 	for _, segment := range p.space {
 		if segment.module.errnoSlot != 0 {
 			p.errnoSlot = segment.module.errnoSlot + segment.bias
@@ -62,7 +62,7 @@ func (s *session) placeProbes(p *process, why occasion) {
 		if alive {
 			s.probeModule(p, segment)
 		}
-		if m.matches[0].Probe().Kind == trace.KindHeap {
+		if m.isAllocator {
 			s.openHeapWindow(p)
 		} else if why.what != "" && !why.stillHeld() {
 			s.noteLateProbes(p, m, why.what, bpf.Now()-why.Time)
@@ -70,7 +70,7 @@ func (s *session) placeProbes(p *process, why occasion) {
 	}
 }
 
-func (s *session) noteLateProbes(p *process, m *module, what string, delay time.Duration) {
+func (s *Session) noteLateProbes(p *process, m *module, what string, delay time.Duration) {
 	for _, kind := range kindsOf(m) {
 		s.noteGap(p, trace.Gap{Kind: kind, Duration: delay, Reason: fmt.Sprintf("calls into %s went unseen just after %s", m.name, what)})
 	}
@@ -85,7 +85,7 @@ func kindsOf(m *module) (kinds []trace.Kind) {
 	return slices.Compact(kinds)
 }
 
-func (s *session) returnProbesFor(p *process) entry.ReturnProbes {
+func (s *Session) returnProbesFor(p *process) entry.ReturnProbes {
 	switch {
 	case !s.avoidReturnProbes:
 		return entry.Prefer
@@ -95,10 +95,12 @@ func (s *session) returnProbesFor(p *process) entry.ReturnProbes {
 	return entry.Avoid
 }
 
-func (s *session) probeModule(p *process, in segment) {
+func (s *Session) probeModule(p *process, in segment) {
 	m, placed := in.module, p.placements[in.module]
 	for _, kind := range kindsOf(m) {
-		s.write(&trace.Library{Time: s.now(), Process: p.id, Module: s.moduleID(m), Kind: kind})
+		if !m.isAllocator || s.heapIsOpen {
+			s.Write(&trace.Library{Time: s.now(), Process: p.id, Module: moduleID(s.Recorder, m), Kind: kind})
+		}
 	}
 	p.returnProbes = s.returnProbesFor(p)
 	plans, problems := m.plansFor(p.returnProbes), map[*probes.Plan]error{}
@@ -143,7 +145,13 @@ func inFileOffsets(m *module, plan *probes.Plan) bpf.Function {
 	return f
 }
 
-func (s *session) noteUnwatched(p *process, m *module, probe *probes.Probe, why string) {
+func (s *Session) noteUnwatched(p *process, m *module, probe *probes.Probe, why string) {
+	if m.isAllocator && p.mallocs != nil { // a sample with a function missing would mislead
+		p.mallocs.lost.Sampled = -1
+	}
+	if m.isAllocator && !s.heapIsOpen {
+		return
+	}
 	for _, kind := range probe.Kinds() {
 		s.noteGap(p, trace.Gap{
 			Kind: kind, HidesReleases: probe.Releases(), Reason: fmt.Sprintf("%s in %s is not watched: %s", probe.Symbol, m.name, why),
@@ -179,7 +187,7 @@ func lacksBreakpoint(p *process, in segment, plan *probes.Plan) (bool, error) {
 }
 
 // restricted takes the return probes out of a process that has just come under seccomp.
-func (s *session) restricted(h bpf.Header) {
+func (s *Session) restricted(h bpf.Header) {
 	p := s.processes[h.PID]
 	if p == nil || p.returnProbes != entry.Avoid {
 		return
@@ -201,9 +209,9 @@ func isMapped(p *process, in segment) bool {
 	})
 }
 
-func (s *session) removeProbes(p *process) { s.remove(p.placements) }
+func (s *Session) removeProbes(p *process) { s.remove(p.placements) }
 
-func (s *session) remove(placements map[*module]*placement) {
+func (s *Session) remove(placements map[*module]*placement) {
 	for _, placed := range placements {
 		s.programs.Remove(placed.probes)
 	}
@@ -212,7 +220,7 @@ func (s *session) remove(placements map[*module]*placement) {
 
 // anchorExited ties the probes to another thread. The old ones go last, so
 // that a thread that is held as it exits leaves no gap.
-func (s *session) anchorExited(h bpf.Header) {
+func (s *Session) anchorExited(h bpf.Header) {
 	p := s.processes[h.PID]
 	if p == nil || int(p.anchor) != h.TID {
 		return
@@ -228,7 +236,7 @@ func (s *session) anchorExited(h bpf.Header) {
 }
 
 // checkBreakpoints finds probes that have been overwritten or have dropped out.
-func (s *session) checkBreakpoints(p *process) {
+func (s *Session) checkBreakpoints(p *process) {
 	for _, in := range s.probedSegments(p) {
 		placed := p.placements[in.module]
 		if placed == nil {

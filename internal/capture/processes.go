@@ -1,12 +1,13 @@
 package capture
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/bpf"
 	"github.com/mrtrace/mrtrace/internal/entry"
-	"github.com/mrtrace/mrtrace/internal/jobenv"
+	"github.com/mrtrace/mrtrace/internal/recorder"
 	"github.com/mrtrace/mrtrace/internal/target"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -26,15 +27,18 @@ type process struct {
 	returnProbes entry.ReturnProbes
 	loaded       map[*module]bool
 	lastSegment  struct{ id, size uint64 } // of System V shared memory
-	surveyedAt   int64                     // the resident size then
+	mallocs      *mallocSample
+	nextSample   time.Duration
+	fallocated   int64
+	surveyedAt   int64 // the resident size then
 	stackCache
 	comparison
 }
 
-func (s *session) addProcess(pid int, at time.Duration, record trace.Process) *process {
+func (s *Session) addProcess(pid int, at time.Duration, record trace.Process) *process {
 	record.PID, record.Time = uint32(pid), s.since(at)
-	s.write(&record)
-	p := &process{id: lastID(s.ledger.Processes), pid: pid, joined: at, anchor: target.Task(pid), placements: map[*module]*placement{}, loaded: map[*module]bool{}}
+	s.Write(&record)
+	p := &process{id: recorder.LastID(s.Ledger.Processes), pid: pid, joined: at, anchor: target.Task(pid), placements: map[*module]*placement{}, loaded: map[*module]bool{}}
 	if identity, err := target.Identify(pid); err == nil {
 		p.started = identity.Started
 	}
@@ -42,33 +46,29 @@ func (s *session) addProcess(pid int, at time.Duration, record trace.Process) *p
 	return p
 }
 
-// describe reads what a program was started as. Only the command's name is
-// kept, since arguments can hold secrets.
-func describe(task target.Task, name string, parent *process) trace.Process {
-	environment, _ := task.Environment()
-	record := trace.Process{Command: task.Command(name), Environment: jobenv.Keep(environment)}
-	if parent != nil {
-		record.Parent = parent.id
+func (p *process) idOrNone() trace.ID {
+	if p == nil {
+		return 0
 	}
-	return record
+	return p.id
 }
 
 // join takes up a process that was running before mrtrace knew of it.
-func (s *session) join(identity target.Identity) *process {
+func (s *Session) join(identity target.Identity, why occasion) *process {
 	anchor := target.Task(identity.PID)
 	if tasks := target.LiveTasks(identity.PID); len(tasks) > 0 && !slices.Contains(tasks, anchor) {
 		anchor = tasks[0]
 	}
-	p := s.addProcess(identity.PID, bpf.Now(), describe(anchor, identity.Name, s.processes[identity.Parent]))
+	p := s.addProcess(identity.PID, bpf.Now(), recorder.Describe(anchor, identity.Name, s.processes[identity.Parent].idOrNone()))
 	p.anchor = anchor
 	s.readAddressSpace(p)
 	s.adoptHostMemory(p)
-	s.placeProbes(p, occasion{})
+	s.placeProbes(p, why)
 	s.adoptRegions(p)
 	return p
 }
 
-func (s *session) forked(r *bpf.Fork) {
+func (s *Session) forked(r *bpf.Fork) {
 	if known := s.processes[r.PID]; known != nil {
 		if known.joined > r.Time {
 			return // it was found in /proc first
@@ -80,14 +80,14 @@ func (s *session) forked(r *bpf.Fork) {
 		s.recoverProcess(r.PID)
 		return
 	}
-	inherited := s.ledger.Processes[parent.id].Process
+	inherited := s.Ledger.Processes[parent.id].Process
 	inherited.Parent, inherited.Forked = parent.id, true
 	p := s.addProcess(r.PID, r.Time, inherited)
 	p.space, p.borrows = slices.Clone(parent.space), r.SharesMemory
 	s.placeProbes(p, occasion{r.Header, "it was forked"})
 }
 
-func (s *session) executed(r *bpf.Exec) {
+func (s *Session) executed(r *bpf.Exec) {
 	before := s.processes[r.PID]
 	if before != nil {
 		if before.joined > r.Time {
@@ -96,31 +96,38 @@ func (s *session) executed(r *bpf.Exec) {
 		s.noteLost(before, r.Lost)
 		s.endProcess(before, trace.Exit{Time: s.since(r.Time), Cause: trace.ExitByExec})
 	}
-	p := s.addProcess(r.PID, r.Time, describe(target.Task(r.PID), r.Name, before))
+	if r.IsPrivileged && s.options.Owner != nil {
+		if before != nil {
+			s.noteGap(before, trace.Gap{Reason: "it started a program with more privilege, which only root can trace"})
+		}
+		return
+	}
+	if s.options.Owner != nil && r.Held && target.Task(r.PID).RunsSetID() {
+		s.WarnOnce(fmt.Sprintf("%s is set-uid or set-gid, and does not get its privilege while the job is held; use --no-hold", r.Name))
+	}
+	p := s.addProcess(r.PID, r.Time, recorder.Describe(target.Task(r.PID), r.Name, before.idOrNone()))
 	s.readAddressSpace(p)
 	s.placeProbes(p, occasion{r.Header, "it was started"})
 }
 
-func (s *session) exited(r *bpf.Exit) {
+func (s *Session) exited(r *bpf.Exit) {
 	if p := s.processes[r.PID]; p != nil {
 		s.noteLost(p, r.Lost)
-		s.endProcess(p, trace.Exit{Time: s.since(r.Time), WaitStatus: r.WaitStatus})
+		s.endProcess(p, trace.Exit{Time: s.since(r.Time), WaitStatus: r.WaitStatus, OutOfMemory: r.OutOfMemory})
 	}
 }
 
-func (s *session) endProcess(p *process, exit trace.Exit) {
+func (s *Session) endProcess(p *process, exit trace.Exit) {
 	exit.Process = p.id
-	s.write(&exit)
+	s.finishMallocSample(p)
+	s.Write(&exit)
 	s.removeProbes(p)
 	delete(s.processes, p.pid)
-	if len(s.processes) == 0 && s.ledger.Header.Attached && exit.Cause != trace.ExitByExec {
-		go s.post(func() { s.done = s.done || len(s.processes) == 0 })
-	}
 }
 
 // checkProcesses is the safety net under the records: it finds processes that
 // ended unnoticed, and probes that have stopped working.
-func (s *session) checkProcesses() {
+func (s *Session) checkProcesses() {
 	var gone []*process
 	for _, p := range s.processes {
 		if identity, err := target.Identify(p.pid); err != nil || identity.Started != p.started {
@@ -141,7 +148,7 @@ func (s *session) checkProcesses() {
 const lifecycleLost = "records of forks or library loads were lost, so probes may have come late"
 
 // recoverProcesses starts again from /proc after lifecycle records were lost.
-func (s *session) recoverProcesses() {
+func (s *Session) recoverProcesses() {
 	for pid := range s.programs.Followed() {
 		if p := s.processes[pid]; p == nil {
 			s.recoverProcess(pid)
@@ -153,15 +160,13 @@ func (s *session) recoverProcesses() {
 	}
 }
 
-func (s *session) recoverProcess(pid int) {
+func (s *Session) recoverProcess(pid int) {
 	if identity, err := target.Identify(pid); err == nil {
-		s.noteGap(s.join(identity), trace.Gap{Reason: lifecycleLost})
+		s.noteGap(s.join(identity, occasion{}), trace.Gap{Reason: lifecycleLost})
 	}
 }
 
-func (s *session) noteGap(p *process, gap trace.Gap) {
-	if !slices.ContainsFunc(s.ledger.Processes[p.id].Gaps, func(known trace.Gap) bool { return known.Reason == gap.Reason && known.Kind == gap.Kind }) {
-		gap.Time, gap.Process = s.now(), p.id
-		s.write(&gap)
-	}
+func (s *Session) noteGap(p *process, gap trace.Gap) {
+	gap.Time, gap.Process = s.now(), p.id
+	s.NoteGap(gap)
 }

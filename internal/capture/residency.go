@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/recorder"
 	"github.com/mrtrace/mrtrace/internal/target"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -32,7 +34,7 @@ func (v *survey) chooseNext() {
 	v.next = int64(len(v.addresses))*stride + rand.Int64N(stride)
 }
 
-func (s *session) surveyResidency() (work func() func()) {
+func (s *Session) surveyResidency() recorder.Work {
 	type plan struct {
 		p       *process
 		task    target.Task
@@ -40,20 +42,20 @@ func (s *session) surveyResidency() (work func() func()) {
 	}
 	var plans []plan
 	for _, p := range s.processes {
-		if surveys := p.planSurveys(s.ledger.Processes[p.id]); len(surveys) > 0 {
+		if surveys := p.planSurveys(s.Ledger.Processes[p.id]); len(surveys) > 0 {
 			plans = append(plans, plan{p, p.anchor, surveys})
 		}
 	}
 	now := s.now()
-	return func() func() {
+	return func() func(time.Duration) {
 		results := make([][]trace.SiteResidency, len(plans))
 		for i, plan := range plans {
 			results[i] = lookUp(plan.task, plan.surveys)
 		}
-		return func() {
+		return func(time.Duration) {
 			for i, plan := range plans {
 				if len(results[i]) > 0 && s.processes[plan.p.pid] == plan.p {
-					s.write(&trace.Residency{Time: now, Process: plan.p.id, Sites: results[i]})
+					s.Write(&trace.Residency{Time: now, Process: plan.p.id, Sites: results[i]})
 				}
 			}
 		}

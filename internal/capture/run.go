@@ -7,27 +7,22 @@ import (
 	"github.com/mrtrace/mrtrace/internal/bpf"
 	"github.com/mrtrace/mrtrace/internal/guardian"
 	"github.com/mrtrace/mrtrace/internal/launch"
+	"github.com/mrtrace/mrtrace/internal/recorder"
 	"github.com/mrtrace/mrtrace/internal/target"
 )
 
 // Run starts a job and traces it until its first process ends, and returns
 // that process's exit code. An error means that the job never started; later
-// faults are only warnings. With noHold, no thread is ever held.
-func Run(job *launch.Job, options Options, noHold bool) (exitCode int, _ Summary, _ error) {
-	s, err := newSession(options, false)
-	if err != nil {
-		job.Abandon()
-		return 0, nil, err
-	}
+// faults are only warnings.
+func (s *Session) Run(job *launch.Job) (exitCode int, _ recorder.Summary, _ error) {
 	if _, err := s.programs.Follow(job.PID()); err != nil {
 		job.Abandon()
 		s.finish(false)
 		return 0, nil, err
 	}
-	signals := newRelay(job)
-	stopGuardian, err := s.startGuardian(job, signals, noHold)
+	stopGuardian, err := s.startGuardian(job, job.Relay())
 	if err != nil {
-		s.warnOnce(fmt.Sprintf("can't hold the job while probes go in (%v), so its first calls may go unseen; the report gives the gaps", err))
+		s.WarnOnce(fmt.Sprintf("can't hold the job while probes go in (%v), so its first calls may go unseen; the report gives the gaps", err))
 	}
 
 	job.Start()
@@ -39,7 +34,7 @@ func Run(job *launch.Job, options Options, noHold bool) (exitCode int, _ Summary
 		s.post(func() { s.done = true })
 	}()
 	if err = s.loop(); err != nil {
-		s.warnOnce(fmt.Sprintf("tracing stopped (%v); the job runs on", err))
+		s.WarnOnce(fmt.Sprintf("tracing stopped (%v); the job runs on", err))
 	}
 	stopGuardian()
 	summary := s.finishSafely(err == nil)
@@ -47,17 +42,17 @@ func Run(job *launch.Job, options Options, noHold bool) (exitCode int, _ Summary
 	return exitCode, summary, startErr
 }
 
-func (s *session) finishSafely(orderly bool) Summary {
+func (s *Session) finishSafely(orderly bool) recorder.Summary {
 	defer func() {
 		if cause := recover(); cause != nil {
-			s.warnOnce(fmt.Sprintf("internal error while closing the trace: %v", cause))
+			s.WarnOnce(fmt.Sprintf("internal error while closing the trace: %v", cause))
 		}
 	}()
 	return s.finish(orderly)
 }
 
-// startGuardian always returns a function that stops the guardian. With noHold, it only witnesses signals.
-func (s *session) startGuardian(job *launch.Job, signals *relay, noHold bool) (stop func(), err error) {
+// startGuardian always returns a function that stops the guardian. With NoHold, it only witnesses signals.
+func (s *Session) startGuardian(job *launch.Job, signals *launch.Relay) (stop func(), err error) {
 	stop = func() {}
 	holds, err := s.programs.HoldsFile()
 	if err != nil {
@@ -65,7 +60,7 @@ func (s *session) startGuardian(job *launch.Job, signals *relay, noHold bool) (s
 	}
 	defer holds.Close()
 	guarded := job.PID()
-	if noHold {
+	if s.options.NoHold {
 		guarded = 0
 	}
 	g, err := guardian.Start(guarded, holds)
@@ -76,17 +71,17 @@ func (s *session) startGuardian(job *launch.Job, signals *relay, noHold bool) (s
 		g.Stop()
 		return stop, err
 	}
-	signals.setWitnessed(true)
+	signals.SetWitnessed(true)
 	go func() {
 		for {
 			request, err := g.Next()
 			if err != nil {
-				signals.setWitnessed(false)
+				signals.SetWitnessed(false)
 				s.post(s.guardianDied)
 				return
 			}
 			if request.Topic == guardian.SawSignal {
-				signals.groupGot(syscall.Signal(request.Value))
+				signals.GroupGot(syscall.Signal(request.Value))
 				continue
 			}
 			s.post(func() {
@@ -104,8 +99,8 @@ func (s *session) startGuardian(job *launch.Job, signals *relay, noHold bool) (s
 	}, nil
 }
 
-func (s *session) guardianDied() {
+func (s *Session) guardianDied() {
 	_ = s.programs.SetGuardian(0)
 	s.programs.Holds().Cancel()
-	s.warnOnce(guardian.Name + " has ended, so from now on the first calls of new processes and libraries may go unseen; the report gives the gaps")
+	s.WarnOnce(guardian.Name + " has ended, so from now on the first calls of new processes and libraries may go unseen; the report gives the gaps")
 }

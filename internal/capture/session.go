@@ -9,100 +9,102 @@ package capture
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/bpf"
-	"github.com/mrtrace/mrtrace/internal/outfile"
+	"github.com/mrtrace/mrtrace/internal/recorder"
+	"github.com/mrtrace/mrtrace/internal/selector"
 	"github.com/mrtrace/mrtrace/internal/totals"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
 // Options are the settings of a capture.
 type Options struct {
-	Output   *outfile.File
+	recorder.Options
 	RingSize uint32 // a power of two
-	MaxSize  int64  // of the trace; 0 for no limit
-	Version  string
 	// AvoidReturnProbes treats the kernel as one whose return probes crash a process under seccomp.
 	AvoidReturnProbes bool
 	Heap              HeapWindow
-	Warn              func(message string)
-	// Progress, if set, is given a short trace of what is known now and then. It runs beside the capture.
-	Progress func(io.Reader)
+	NoHold            bool // no thread of a job is ever held
+	Owner             *int // whose programs alone may be traced
 }
 
-// CheckMachine finds the common reasons why tracing can't work, before anything is started.
-func CheckMachine() error { return bpf.CheckMachine() }
-
-// Summary writes a short trace that gives the same report as the whole one,
-// even if that could not be written or read back.
-type Summary func(io.Writer) error
-
 const (
-	pollInterval   = 100 * time.Millisecond
-	sampleInterval = 200 * time.Millisecond
-	flushInterval  = 500 * time.Millisecond
-	checkInterval  = time.Second
+	pollInterval  = 100 * time.Millisecond
+	flushInterval = 500 * time.Millisecond
+	checkInterval = time.Second
 )
 
-type session struct {
-	*recorder
+// Session is one capture. Call Run or Attach, once.
+type Session struct {
+	*recorder.Recorder
+	options  Options
 	programs *bpf.Programs
 	start    time.Duration // on the programs' clock
 	tasks    chan func()
+	chores   []*recorder.Chore
 	stopped  chan struct{}
 	done     bool
 	err      error
 
+	selector *selector.Selector // nil for a job
+	isOver   func() bool
+
 	processes         map[int]*process // by pid
 	modules           *modules
 	stacks            *stacks
-	devices           map[string]trace.ID
+	totals            totals.Sampler
 	reported          bpf.Losses
 	avoidReturnProbes bool
 	reconciler
 	heapProbes
-	chores          []*chore
-	totals          totals.Sampler
-	nvidiaSMIFailed bool
-	event           trace.Event
+	mallocSampler
+	event trace.Event
 }
 
-func newSession(options Options, attached bool) (*session, error) {
+// New loads the programs and starts the trace. If the error is a bpf.ErrNoPrivilege, nothing has been written.
+func New(options Options, attached bool) (*Session, error) {
 	programs, err := bpf.Load(options.RingSize)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{
-		programs: programs, start: bpf.Now(), tasks: make(chan func(), 1024), stopped: make(chan struct{}),
-		processes: map[int]*process{}, devices: map[string]trace.ID{"": 0},
+	s := &Session{
+		options: options, programs: programs, start: bpf.Now(), tasks: make(chan func(), 1024), stopped: make(chan struct{}),
+		processes: map[int]*process{}, modules: newModules(), isOver: func() bool { return false },
 	}
-	if s.recorder, err = newRecorder(options, s.start, attached); err != nil {
+	if options.Owner != nil {
+		err = programs.ShunPrivileged()
+	}
+	if err == nil {
+		s.Recorder, err = recorder.New(options.Options, trace.Header{StartUptime: int64(s.start), Attached: attached, Probed: trace.Kinds()})
+	}
+	if err != nil {
 		programs.Close()
 		return nil, err
 	}
 	s.avoidReturnProbes = options.AvoidReturnProbes || programs.SeccompBreaksReturnProbes()
-	s.modules = newModules(s.recorder)
-	s.stacks = newStacks(s.recorder, programs)
+	s.mallocSampler = mallocSampler{map[trace.ID]time.Duration{}, map[trace.ID]time.Duration{}}
+	s.stacks = newStacks(s.Recorder, programs)
 	s.totals.OwnShared = options.Output.SizeInMemory()
-	s.chores = []*chore{
-		{interval: sampleInterval, restFactor: 50, prepare: s.sampleTotals},
-		{interval: 2 * sampleInterval, restFactor: 50, prepare: s.surveyResidency},
-		{interval: checkInterval, restFactor: 20, prepare: s.askNvidiaSMI}, // it takes the driver's locks
-		{interval: checkInterval, prepare: s.askRegionLimits},
-		{interval: checkInterval, restFactor: 20, prepare: s.shareProgress},
+	s.listing = &recorder.Chore{Interval: checkInterval, RestFactor: 20, Prepare: s.listRegions}
+	s.chores = []*recorder.Chore{
+		s.listing, s.ProgressChore(),
+		{Interval: recorder.SampleInterval, RestFactor: 50, Prepare: s.sampleTotals},
+		{Interval: 2 * recorder.SampleInterval, RestFactor: 50, Prepare: s.surveyResidency},
+		{Interval: recorder.SampleInterval, Prepare: s.tendMallocSamples},
+		{Interval: checkInterval, RestFactor: 20, CountsWaiting: true, Prepare: s.askNvidiaSMI}, // it takes the driver's locks
+		{Interval: checkInterval, Prepare: s.AskRegionLimits},
 	}
 	return s, nil
 }
 
 // since converts from the programs' clock to the trace's.
-func (s *session) since(t time.Duration) time.Duration { return max(t-s.start, 0) }
+func (s *Session) since(t time.Duration) time.Duration { return max(t-s.start, 0) }
 
-func (s *session) now() time.Duration { return s.since(bpf.Now()) }
+func (s *Session) now() time.Duration { return s.since(bpf.Now()) }
 
 // post has the session's goroutine run a task. Any other goroutine may call it.
-func (s *session) post(task func()) {
+func (s *Session) post(task func()) {
 	select {
 	case s.tasks <- task:
 		s.programs.Wake()
@@ -110,9 +112,17 @@ func (s *session) post(task func()) {
 	}
 }
 
+// postAfterRecords is post for a task that has to find the ledger up to date.
+func (s *Session) postAfterRecords(task func()) {
+	s.post(func() {
+		s.catchUp()
+		task()
+	})
+}
+
 // loop runs until something sets done. A bug in mrtrace must not take the job
 // down, so a panic becomes an error.
-func (s *session) loop() (err error) {
+func (s *Session) loop() (err error) {
 	defer close(s.stopped)
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -131,24 +141,27 @@ func (s *session) loop() (err error) {
 			(<-s.tasks)()
 		}
 		s.tendHeapWindow()
-		s.startChores()
+		for _, chore := range s.chores {
+			chore.Tend(s.now, s.postAfterRecords)
+		}
 		if now := time.Now(); now.After(nextCheck) {
 			s.checkProcesses()
-			s.startReconciling()
 			nextCheck = now.Add(checkInterval)
 		}
 		if now := time.Now(); now.After(nextFlush) {
 			s.stacks.writeSymbols()
 			s.reportLosses()
-			s.flush(&trace.Clock{Time: complete})
+			s.Flush(&trace.Clock{Time: complete})
 			nextFlush = now.Add(flushInterval)
+			s.done = s.done || s.isOver()
 		}
+		s.done = s.done || len(s.processes) == 0 && s.isOver()
 	}
 	return s.err
 }
 
 // catchUp handles every record that was made before now, and returns that time.
-func (s *session) catchUp() time.Duration {
+func (s *Session) catchUp() time.Duration {
 	now := bpf.Now()
 	s.programs.SetDeadline(time.Now())
 	for handled := time.Duration(0); handled <= now && s.err == nil && s.programs.Pending(); {
@@ -158,7 +171,7 @@ func (s *session) catchUp() time.Duration {
 }
 
 // handleNext returns the time of the record that it handled, or 0.
-func (s *session) handleNext() time.Duration {
+func (s *Session) handleNext() time.Duration {
 	record, err := s.programs.Read()
 	if record == nil {
 		s.err = cmp.Or(s.err, err)
@@ -173,6 +186,8 @@ func (s *session) handleNext() time.Duration {
 		s.forked(r)
 	case *bpf.Exec:
 		s.executed(r)
+	case *bpf.StrangerExec:
+		s.strangerExecuted(r.Header)
 	case *bpf.Exit:
 		s.exited(r)
 	case *bpf.AnchorExit:
@@ -189,32 +204,36 @@ func (s *session) handleNext() time.Duration {
 
 // finish ends the trace. The ring is not read again once probes start to go,
 // as a release whose probe went first would look like a leak.
-func (s *session) finish(orderly bool) Summary {
+func (s *Session) finish(orderly bool) recorder.Summary {
 	end := s.now()
 	if orderly {
 		end = s.catchUp()
 		s.reportLosses()
 	}
-	s.flush(&trace.Clock{Time: end})
+	s.Flush(&trace.Clock{Time: end})
 	for _, p := range s.processes {
-		if orderly && !s.ledger.Header.Attached {
+		if orderly && !s.Ledger.Header.Attached {
 			s.noteGap(p, trace.Gap{Reason: "it was still running when the command ended, and tracing ended with that"})
 		}
+		s.finishMallocSample(p)
 		s.removeProbes(p)
 	}
+	if s.options.Heap.For > 0 && !s.heapIsOpen && !s.heapIsOver {
+		s.WarnOnce("the trace ended before the window of --heap began")
+	}
 	s.stacks.finish()
-	s.flush(&trace.Clock{Time: end, Final: orderly})
+	s.Flush(&trace.Clock{Time: end, Final: orderly})
 	const slowBacklog = 100
 	if backlog := s.programs.Backlog(); backlog > slowBacklog {
-		s.warnOnce(fmt.Sprintf("the trace is complete, but this kernel removes probes one at a time, and %d are left", backlog))
+		s.WarnOnce(fmt.Sprintf("the trace is complete, but this kernel removes probes one at a time, and %d are left", backlog))
 	}
 	s.programs.Close()
 	s.modules.close()
-	return s.summary(orderly)
+	return s.Summary(orderly)
 }
 
 // reportLosses writes what the counters have gained. Calls go to the process that lost them.
-func (s *session) reportLosses() {
+func (s *Session) reportLosses() {
 	losses, err := s.programs.Losses()
 	if err != nil || losses == s.reported {
 		return
@@ -226,23 +245,23 @@ func (s *session) reportLosses() {
 		}
 	}
 	rest := trace.Loss{
-		Time: s.now(), Calls: max(losses.Calls-s.ledger.Lost.Calls, 0), Syscalls: max(losses.Syscalls-s.ledger.Lost.Syscalls, 0),
+		Time: s.now(), Calls: max(losses.Calls-s.Ledger.Lost.Calls, 0), Syscalls: max(losses.Syscalls-s.Ledger.Lost.Syscalls, 0),
 		Lifecycle: losses.Lifecycle - s.reported.Lifecycle,
 	}
 	if rest.Total() > 0 {
-		s.write(&rest)
+		s.Write(&rest)
 	}
 	s.reported = losses
 	if rest.Lifecycle > 0 {
 		s.recoverProcesses()
 	}
-	s.warnOnce("events are being lost, as the job makes calls faster than mrtrace reads them; the report counts them. A larger --ring-size absorbs longer bursts")
+	s.WarnOnce("events are being lost, as the job makes calls faster than mrtrace reads them; the report counts them. A larger --ring-size absorbs longer bursts")
 }
 
-func (s *session) noteLost(p *process, total bpf.Lost) {
-	known := s.ledger.Processes[p.id].Lost
+func (s *Session) noteLost(p *process, total bpf.Lost) {
+	known := s.Ledger.Processes[p.id].Lost
 	more := trace.Loss{Time: s.now(), Process: p.id, Calls: max(total.Calls-known.Calls, 0), Syscalls: max(total.Syscalls-known.Syscalls, 0)}
 	if more.Total() > 0 {
-		s.write(&more)
+		s.Write(&more)
 	}
 }

@@ -49,7 +49,7 @@ func (space *addressSpace) overlay(m *module, start, end, offset uint64) {
 
 // readAddressSpace lays what /proc shows now over what is known. What has been
 // unmapped stays, for the calls that are still in the ring.
-func (s *session) readAddressSpace(p *process) {
+func (s *Session) readAddressSpace(p *process) {
 	mappings, _ := p.anchor.Code()
 	for _, mapping := range mappings {
 		p.space.overlay(s.moduleOf(p, mapping), mapping.Start, mapping.End, mapping.Offset)
@@ -57,7 +57,7 @@ func (s *session) readAddressSpace(p *process) {
 	p.forgetStacks()
 }
 
-func (s *session) moduleOf(p *process, mapping target.Mapping) *module {
+func (s *Session) moduleOf(p *process, mapping target.Mapping) *module {
 	m, err := s.modules.of(p.anchor, mapping)
 	if err != nil {
 		s.noteGap(p, trace.Gap{Reason: fmt.Sprintf("%s could not be read, so any calls into it went unseen (%v)", mapping.Path, rootCause(err))})
@@ -65,7 +65,7 @@ func (s *session) moduleOf(p *process, mapping target.Mapping) *module {
 	return m
 }
 
-func (s *session) codeMapped(r *bpf.CodeMapped) {
+func (s *Session) codeMapped(r *bpf.CodeMapped) {
 	p := s.processes[r.PID]
 	if p == nil {
 		return
@@ -85,7 +85,7 @@ func (s *session) codeMapped(r *bpf.CodeMapped) {
 	p.forgetStacks()
 	if !p.loaded[m] {
 		p.loaded[m] = true
-		s.writeSample(&trace.Sample{Time: s.since(r.Time), Process: p.id, Readings: []trace.Reading{{Metric: trace.MetricCodeFiles, Value: int64(len(p.loaded))}}})
+		s.WriteSample(&trace.Sample{Time: s.since(r.Time), Process: p.id, Readings: []trace.Reading{{Metric: trace.MetricCodeFiles, Value: int64(len(p.loaded))}}})
 	}
 	s.placeProbes(p, occasion{r.Header, "it was loaded"})
 }

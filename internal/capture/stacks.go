@@ -7,6 +7,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/bpf"
 	"github.com/mrtrace/mrtrace/internal/probes"
+	"github.com/mrtrace/mrtrace/internal/recorder"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/unwind"
 )
@@ -14,7 +15,7 @@ import (
 // stacks gives each distinct stack and location its ID in the trace.
 type stacks struct {
 	*symbolizer
-	recorder  *recorder
+	recorder  *recorder.Recorder
 	programs  *bpf.Programs
 	locations map[place]trace.ID
 	ids       map[string]trace.ID
@@ -36,7 +37,7 @@ type stackCache struct {
 
 func (c *stackCache) forgetStacks() { *c = stackCache{} }
 
-func newStacks(r *recorder, programs *bpf.Programs) *stacks {
+func newStacks(r *recorder.Recorder, programs *bpf.Programs) *stacks {
 	return &stacks{symbolizer: newSymbolizer(r), recorder: r, programs: programs, locations: map[place]trace.ID{}, ids: map[string]trace.ID{}}
 }
 
@@ -119,8 +120,8 @@ func (st *stacks) intern(p *process, called callee, frames []unwind.Frame, end t
 	}
 	id, known := st.ids[string(key)]
 	if !known {
-		st.recorder.write(&stack)
-		id = lastID(st.recorder.ledger.Stacks)
+		st.recorder.Write(&stack)
+		id = recorder.LastID(st.recorder.Ledger.Stacks)
 		st.ids[string(key)] = id
 	}
 	return id
@@ -151,11 +152,11 @@ func (st *stacks) location(p *process, at place) trace.ID {
 	if known {
 		return id
 	}
-	st.recorder.write(&trace.Location{Module: st.recorder.moduleID(at.module), Address: at.address})
-	id = lastID(st.recorder.ledger.Locations)
+	st.recorder.Write(&trace.Location{Module: moduleID(st.recorder, at.module), Address: at.address})
+	id = recorder.LastID(st.recorder.Ledger.Locations)
 	st.locations[at] = id
 	if at.function != "" {
-		st.recorder.write(&trace.Symbol{Location: id, Lines: []trace.Line{{Function: at.function}}})
+		st.recorder.Write(&trace.Symbol{Location: id, Lines: []trace.Line{{Function: at.function}}})
 	} else if at.module != nil {
 		st.request(id, at.module, at.address, p.anchor.Root())
 	}

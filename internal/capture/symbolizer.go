@@ -4,6 +4,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/mrtrace/mrtrace/internal/recorder"
 	"github.com/mrtrace/mrtrace/internal/symbols"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -11,7 +12,7 @@ import (
 // symbolizer names locations on a goroutine of its own, as a large library's
 // debug data takes seconds to read.
 type symbolizer struct {
-	recorder *recorder
+	recorder *recorder.Recorder
 	tables   map[*module]*symbols.Table // the worker's
 	worker   sync.WaitGroup
 
@@ -28,7 +29,7 @@ type symbolRequest struct {
 	root     string
 }
 
-func newSymbolizer(r *recorder) *symbolizer {
+func newSymbolizer(r *recorder.Recorder) *symbolizer {
 	return &symbolizer{recorder: r, tables: map[*module]*symbols.Table{}}
 }
 
@@ -81,7 +82,7 @@ func (sy *symbolizer) writeSymbols() {
 	sy.results = nil
 	sy.mu.Unlock()
 	for _, symbol := range results {
-		sy.recorder.write(symbol)
+		sy.recorder.Write(symbol)
 	}
 }
 

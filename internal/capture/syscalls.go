@@ -14,7 +14,7 @@ var syscallNames = map[int]string{
 }
 
 // madeSyscall records a change to a process's host memory.
-func (s *session) madeSyscall(call *bpf.Syscall) {
+func (s *Session) madeSyscall(call *bpf.Syscall) {
 	p := s.processes[call.PID]
 	if p == nil || p.borrows {
 		return // the launcher, or a child that is about to exec
@@ -28,10 +28,10 @@ func (s *session) madeSyscall(call *bpf.Syscall) {
 		e.Stack = s.stacks.of(p, &call.Call, syscallNames[call.Row], func() { s.readAddressSpace(p) })
 	}
 	s.noteLimits(p, &call.Call)
-	s.write(e)
+	s.Write(e)
 }
 
-func (s *session) decodeSyscall(p *process, call *bpf.Syscall, e *trace.Event) (matters bool) {
+func (s *Session) decodeSyscall(p *process, call *bpf.Syscall, e *trace.Event) (matters bool) {
 	args, result := call.Values.Fields, call.Values.Result
 	e.Address, e.Length = args[0], args[1]
 	switch call.Row {
@@ -45,13 +45,17 @@ func (s *session) decodeSyscall(p *process, call *bpf.Syscall, e *trace.Event) (
 		e.Op, e.Offset, e.Context, e.Address, e.Length = trace.OpResize, args[0], args[1], result, args[2]
 	case unix.SYS_MPROTECT:
 		e.Op = trace.OpCommit
-		return s.ledger.Processes[p.id].HasReserved(e.Address, e.Length)
+		return s.Ledger.Processes[p.id].HasReserved(e.Address, e.Length)
 	case unix.SYS_MADVISE:
 		e.Op = trace.OpDiscard
 	case unix.SYS_SHMGET:
 		if args[2]&unix.IPC_CREAT != 0 || args[0] == unix.IPC_PRIVATE {
 			p.lastSegment.id, p.lastSegment.size = result, args[1]
 		}
+		return false
+	case unix.SYS_FALLOCATE:
+		p.fallocated += int64(min(args[3], 1<<40))
+		s.WriteSample(&trace.Sample{Time: e.Time, Process: p.id, Readings: []trace.Reading{{Metric: trace.MetricFallocated, Value: p.fallocated >> 20 << 20}}})
 		return false
 	case unix.SYS_SHMAT:
 		e.Op, e.Flags, e.Address, e.Length = trace.OpAcquire, trace.FlagShared, result, p.segmentSize(args[0], result)
@@ -101,7 +105,7 @@ func (p *process) segmentSize(id, address uint64) uint64 {
 }
 
 // adoptHostMemory notes where a running process's heaps can grow.
-func (s *session) adoptHostMemory(p *process) {
+func (s *Session) adoptHostMemory(p *process) {
 	mappings, _ := p.anchor.Mappings(func(string) bool { return true })
 	e := trace.Event{Time: s.now(), Process: p.id, Kind: trace.KindHost}
 	var heap target.Mapping
@@ -110,19 +114,19 @@ func (s *session) adoptHostMemory(p *process) {
 			heap = m
 		} else if m.Inode == 0 && m.Permissions == "---p" {
 			e.Op, e.Address, e.Length = trace.OpReserve, m.Start, m.End-m.Start
-			s.write(&e)
+			s.Write(&e)
 		}
 	}
 	if heap.End != 0 {
 		e.Op, e.Address, e.Length = trace.OpBreak, heap.End, 0
-		s.write(&e)
+		s.Write(&e)
 	}
 }
 
 // noteLimits records what a process was allowed at the moment that a call failed.
-func (s *session) noteLimits(p *process, call *bpf.Call) {
+func (s *Session) noteLimits(p *process, call *bpf.Call) {
 	if l := call.Limits; call.Values.Failed {
-		s.writeSample(&trace.Sample{Time: s.since(call.Time), Process: p.id, Readings: []trace.Reading{
+		s.WriteSample(&trace.Sample{Time: s.since(call.Time), Process: p.id, Readings: []trace.Reading{
 			{Metric: trace.MetricPinned, Value: l.Pinned}, {Metric: trace.MetricMemlockLimit, Value: l.Memlock},
 			{Metric: trace.MetricMappings, Value: l.Mappings},
 			{Metric: trace.MetricAddressSpace, Value: l.Mapped}, {Metric: trace.MetricAddressSpaceLimit, Value: l.AddressSpace},

@@ -59,6 +59,33 @@ func IsWithin(inner, outer string) bool {
 	return !strings.HasPrefix(inner, "/..") && strings.HasPrefix(inner+"/", strings.TrimSuffix(outer, "/")+"/")
 }
 
+// Contains reports whether a process is in a cgroup of any hierarchy, or below it. The path can start with the mount point.
+func Contains(group string, pid int) bool {
+	group, mountPoint := path.Clean("/"+group), ""
+	var mount *procfs.MountInfo
+	for _, m := range mounts() {
+		if strings.HasPrefix(m.FSType, "cgroup") && IsWithin(group, m.MountPoint) && len(m.MountPoint) > len(mountPoint) {
+			mount, mountPoint = m, m.MountPoint
+		}
+	}
+	if mount != nil {
+		group = path.Join(mount.Root, strings.TrimPrefix(group, mountPoint))
+	}
+	p, err := procfs.NewProc(pid)
+	if err != nil {
+		return false
+	}
+	memberships, _ := p.Cgroups()
+	return slices.ContainsFunc(memberships, func(m procfs.Cgroup) bool {
+		isMounted := mount == nil || mount.FSType == "cgroup2" && m.HierarchyID == 0 || slices.ContainsFunc(m.Controllers, func(controller string) bool {
+			name, value, _ := strings.Cut(controller, "=")
+			option, has := mount.SuperOptions[name]
+			return has && option == value
+		})
+		return isMounted && IsWithin(m.Path, group)
+	})
+}
+
 // Limiting returns the group with the lowest memory limit among a process's own
 // and those above it. With no limit, it is the innermost that counts memory.
 func Limiting(pid int) (chosen Group) {

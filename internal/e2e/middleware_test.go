@@ -77,7 +77,7 @@ func testSlicesAndWindows(t *testing.T) {
 		job := twoRanks(t, "", fixture("mpi-shapes"), shape, "faulty", "40", "125000")
 		job.run(0)
 		f := findingOf(t, job.report(), func(f analyzer.Finding) bool { return f.Kind == "mr" })
-		if f.Verdict != analyzer.Leak || place(f) != site || f.Count < 80 || (len(f.Settings) > 0) != (shape == "slices") {
+		if f.Verdict != analyzer.Leak || place(f) != site || f.Count < 80 || strings.Contains(f.Advice, "Free each window") != (shape == "windows") {
 			t.Errorf("%s: got %+v", shape, f)
 		}
 		job = twoRanks(t, "", fixture("mpi-shapes"), shape, "healthy", "40", "125000")

@@ -12,19 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mrtrace/mrtrace/internal/bpf"
+	"github.com/mrtrace/mrtrace/internal/launch"
 )
-
-// Relayed are the signals that mrtrace passes on to the job. The guardian is
-// in the same process group, and so can tell which of them the job got already.
-var Relayed = func() []os.Signal {
-	list := []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGTERM, unix.SIGWINCH,
-		unix.SIGXCPU, unix.SIGVTALRM, unix.SIGPWR}
-	const firstFree, last = 35, 64 // C libraries and Go keep the real-time signals below
-	for number := firstFree; number <= last; number++ {
-		list = append(list, syscall.Signal(number))
-	}
-	return list
-}()
 
 // Main is the guardian process.
 func Main(args []string) error {
@@ -48,7 +37,7 @@ func Main(args []string) error {
 
 	changes, seen := make(chan os.Signal, 1), make(chan os.Signal, 64)
 	signal.Notify(changes, unix.SIGCHLD)
-	signal.Notify(seen, Relayed...)
+	signal.Notify(seen, launch.Relayed...)
 	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE)
 
 	var errno syscall.Errno

@@ -11,7 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -51,6 +53,7 @@ type Job struct {
 	socket    *os.File
 	replies   *json.Decoder
 	inherited []int
+	status    syscall.WaitStatus
 }
 
 // Prepare forks the launcher, and checks that it can find the command. User may be nil.
@@ -70,7 +73,7 @@ func Prepare(command []string, user *User) (*Job, error) {
 	var pid int
 	if err == nil {
 		pid, err = syscall.ForkExec("/proc/self/exe", append([]string{Name, strconv.Itoa(fds[1]), string(arguments)}, command...),
-			&syscall.ProcAttr{Env: append([]string{ownSetting}, user.environment(os.Environ())...), Files: []uintptr{0, 1, 2}})
+			&syscall.ProcAttr{Env: append([]string{ownSetting}, user.environment(ownEnvironment())...), Files: []uintptr{0, 1, 2}})
 	}
 	_ = unix.Close(fds[1])
 	if err != nil {
@@ -127,11 +130,8 @@ func (j *Job) Start() {
 	}
 }
 
-// Signal passes a signal on.
-func (j *Job) Signal(signal os.Signal) { _ = j.process.Signal(signal) }
-
-// InOurGroup reports whether a signal to mrtrace's process group reaches the job.
-func (j *Job) InOurGroup() bool {
+// inOurGroup reports whether a signal to mrtrace's process group reaches the job.
+func (j *Job) inOurGroup() bool {
 	group, err := unix.Getpgid(j.PID())
 	return err == nil && group == unix.Getpgrp()
 }
@@ -147,8 +147,20 @@ func (j *Job) Wait() (int, error) {
 	} else if execFailed {
 		return failure.Code, &failure
 	}
-	if status := state.Sys().(syscall.WaitStatus); status.Signaled() {
-		return 128 + int(status.Signal()), nil
+	if j.status = state.Sys().(syscall.WaitStatus); j.status.Signaled() {
+		return 128 + int(j.status.Signal()), nil
 	}
 	return state.ExitCode(), nil
+}
+
+// WaitStatus is how the job ended, once Wait has returned.
+func (j *Job) WaitStatus() uint32 { return uint32(j.status) }
+
+// ownEnvironment is as the process was given it. os.Environ drops duplicates, and under file capabilities has a GOTRACEBACK of Go's own.
+func ownEnvironment() []string {
+	raw, err := os.ReadFile("/proc/self/environ")
+	if err != nil || len(raw) == 0 {
+		return slices.DeleteFunc(os.Environ(), func(entry string) bool { return entry == "GOTRACEBACK=none" })
+	}
+	return strings.Split(strings.TrimSuffix(string(raw), "\x00"), "\x00")
 }

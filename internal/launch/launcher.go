@@ -35,12 +35,11 @@ func Main(args []string) error {
 }
 
 func becomeJob(socket *os.File, s settings, command []string) *Failure {
-	// os.Environ would drop a GODEBUG of the job's own as a duplicate.
-	raw, err := os.ReadFile("/proc/self/environ")
-	if err != nil {
-		return &Failure{ExitOwnFailure, err.Error()}
+	environment := ownEnvironment()[1:]
+	// Yama lets a user's process trace only its descendants, and the guardian is a sibling.
+	if os.Getuid() != 0 {
+		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(os.Getppid()), 0, 0, 0)
 	}
-	environment := strings.Split(strings.TrimSuffix(string(raw), "\x00"), "\x00")[1:]
 	if err := s.User.become(); err != nil {
 		return &Failure{ExitOwnFailure, fmt.Sprintf("can't run the job as user %d: %v; unset SUDO_UID to run it as root", s.User.UID, err)}
 	}

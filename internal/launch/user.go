@@ -1,7 +1,9 @@
 package launch
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"os/user"
 	"slices"
 	"strconv"
@@ -11,7 +13,7 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// User is the user who ran sudo.
+// User is one on whose behalf root acts.
 type User struct {
 	UID, GID int
 	Groups   []int
@@ -43,6 +45,33 @@ func InvokingUser() *User {
 		}
 	}
 	return u
+}
+
+// LookupUser takes a name, or UID or UID:GID for an account that only a directory service knows.
+func LookupUser(text string) (*User, error) {
+	name, group, hasGroup := strings.Cut(text, ":")
+	account, err := user.Lookup(name)
+	if err != nil {
+		account, err = user.LookupId(name)
+	}
+	var groups []string
+	if err != nil {
+		account = &user.User{Uid: name}
+	} else {
+		groups, _ = account.GroupIds()
+	}
+	if hasGroup {
+		account.Gid = group
+	}
+	ids := numbers([]string{account.Uid, account.Gid})
+	if len(ids) < 2 || ids[0] < 0 || ids[1] < 0 {
+		return nil, fmt.Errorf("the user %q is not known here; give UID:GID", text)
+	}
+	u := &User{UID: ids[0], GID: ids[1], Groups: numbers(groups)}
+	if out, err := exec.Command("id", "-G", account.Uid).Output(); err == nil {
+		u.Groups = numbers(strings.Fields(string(out)))
+	}
+	return u, nil
 }
 
 func numbers(texts []string) (list []int) {

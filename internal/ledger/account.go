@@ -171,6 +171,7 @@ func (a *Account) insert(e *trace.Event) *Object {
 	}
 	a.move(object.site, e.Time, object.amount())
 	a.countInDomain(object, 1)
+	a.countSize(object, 1)
 	return object
 }
 
@@ -187,6 +188,7 @@ func (o *Object) remove(by *trace.Event) {
 	}
 	o.untie(by)
 	a.countInDomain(o, -1)
+	a.countSize(o, -1)
 	a.noteRelease(o, by)
 	a.move(o.site, by.Time, trace.Amount{}.Minus(o.amount()))
 }
@@ -216,4 +218,25 @@ func (a *Account) selected(wanted func(*Object) bool) (objects []*Object) {
 	}
 	slices.SortFunc(objects, oldestFirst)
 	return objects
+}
+
+// countSize keeps a short list, in which a new size takes the place of the rarest.
+func (a *Account) countSize(o *Object, by int64) {
+	const mostSizes = 32
+	if o.Stack != 0 || a.Kind != trace.KindMR {
+		return
+	}
+	i := slices.IndexFunc(a.Sizes, func(s trace.SizeCount) bool { return s.Bytes == o.Bytes() })
+	if i < 0 && by < 0 {
+		return
+	} else if i < 0 {
+		if len(a.Sizes) == mostSizes {
+			slices.SortStableFunc(a.Sizes, func(a, b trace.SizeCount) int { return cmp.Compare(b.Peak, a.Peak) })
+			a.Sizes = a.Sizes[:mostSizes-1]
+		}
+		i, a.Sizes = len(a.Sizes), append(a.Sizes, trace.SizeCount{Bytes: o.Bytes()})
+	}
+	s := &a.Sizes[i]
+	s.Live = max(s.Live+by, 0)
+	s.Peak = max(s.Peak, s.Live)
 }

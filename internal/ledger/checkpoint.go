@@ -114,6 +114,9 @@ func (p *Process) writeLifecycle(write func(trace.Record)) {
 	if p.Lost.Total() > 0 {
 		write(&trace.Loss{Process: p.ID, Calls: p.Lost.Calls, Syscalls: p.Lost.Syscalls})
 	}
+	for _, sample := range p.MallocSamples {
+		write(sample)
+	}
 	if p.HeapWindow != nil {
 		write(p.HeapWindow)
 	}

@@ -124,7 +124,7 @@ func (a *Account) acquire(e *trace.Event) {
 		e = new(*e)
 		if owner = a.process.ledger.exports[e.Token]; owner != nil {
 			e.Length, e.Device, e.Flags = owner.Length, owner.Device, e.Flags|owner.Flags&trace.FlagHost
-		} else {
+		} else if e.Length == 0 {
 			a.UnknownSizes++
 		}
 	}

@@ -128,9 +128,9 @@ func (a *Account) listBlockers(f *trace.Failure, domain uint64) {
 		}
 	}
 	for _, stack := range slices.Sorted(maps.Keys(a.inDomain[domain])) {
-		i := slices.IndexFunc(f.Blockers, func(b trace.Blocker) bool { return b.Stack == stack })
+		i := slices.IndexFunc(f.Blockers, func(b trace.StackAmount) bool { return b.Stack == stack })
 		if i < 0 {
-			i, f.Blockers = len(f.Blockers), append(f.Blockers, trace.Blocker{Stack: stack})
+			i, f.Blockers = len(f.Blockers), append(f.Blockers, trace.StackAmount{Stack: stack})
 		}
 		f.Blockers[i].Amount = f.Blockers[i].Amount.Plus(a.inDomain[domain][stack])
 	}
@@ -179,5 +179,5 @@ func (a *Account) makeGood(e *trace.Event) {
 
 func (l *Ledger) definesAll(f *trace.Failure) bool {
 	return defined(l.Stacks, f.Stack) && defined(l.Stacks, f.Other) && defined(l.Devices, f.Device) &&
-		!slices.ContainsFunc(f.Blockers, func(b trace.Blocker) bool { return !defined(l.Stacks, b.Stack) })
+		!slices.ContainsFunc(f.Blockers, func(b trace.StackAmount) bool { return !defined(l.Stacks, b.Stack) })
 }

@@ -5,6 +5,7 @@ package ledger
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -30,8 +31,9 @@ type Ledger struct {
 
 	GPU *trace.GPU // the sample with the most in use
 
-	samples map[scope]Samples  // of all but processes
-	exports map[uint64]*Object // by token
+	samples      map[scope]Samples  // of all but processes
+	exports      map[uint64]*Object // by token
+	endedExports []Export           // nil unless they are wanted
 }
 
 // Location is a place in code, with its names once they are known.
@@ -43,14 +45,15 @@ type Location struct {
 // Process is one program image and what it holds.
 type Process struct {
 	trace.Process
-	ID         trace.ID
-	Exit       *trace.Exit
-	Libraries  []trace.Library
-	Gaps       []trace.Gap
-	Lost       trace.Loss
-	HeapWindow *trace.HeapWindow
-	Accounts   map[trace.Kind]*Account
-	Samples    Samples
+	ID            trace.ID
+	Exit          *trace.Exit
+	Libraries     []trace.Library
+	Gaps          []trace.Gap
+	Lost          trace.Loss
+	MallocSamples []*trace.MallocSample
+	HeapWindow    *trace.HeapWindow
+	Accounts      map[trace.Kind]*Account
+	Samples       Samples
 
 	ledger         *Ledger
 	allocations    spans // CUDA memory, by address
@@ -120,6 +123,11 @@ func (l *Ledger) Apply(record trace.Record) error {
 			return errTime
 		}
 		return l.update(r.Process, r.From, func(p *Process) { p.HeapWindow = r })
+	case *trace.MallocSample:
+		if slices.ContainsFunc(r.Kept, func(kept trace.StackAmount) bool { return !defined(l.Stacks, kept.Stack) }) {
+			return errReference
+		}
+		return l.update(r.Process, r.To, func(p *Process) { p.MallocSamples = append(p.MallocSamples, r) })
 	case *trace.Residency:
 		return l.noteResidency(r)
 	case *trace.GPU:

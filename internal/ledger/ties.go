@@ -159,10 +159,10 @@ func (o *Object) abandonImports(by *trace.Event) {
 	if o.ties == nil {
 		return
 	}
-	exports := o.account.process.ledger.exports
+	l := o.account.process.ledger
 	for _, export := range o.ties.exports {
-		if exports[export.Token] == o {
-			delete(exports, export.Token)
+		if l.exports[export.Token] == o {
+			l.endExport(o, export.Token, by.Time)
 		}
 	}
 }

@@ -42,19 +42,13 @@ var libraries = []Library{
 					"completed or freed, messages that are never received, and endpoints that are never closed.",
 			},
 			{
-				kinds: regions, marks: []string{"ucp_mem_map"},
-				Advice: "UCX was asked to map this memory, as for an MPI window. Free each window, or call ucp_mem_unmap for each ucp_mem_map.",
+				kinds: regions, marks: []string{"ucp_mem_map"}, Lazy: true, settings: ucxCacheSettings,
+				Advice: "UCX was asked to map this memory, as for an MPI window. Free each window, or call ucp_mem_unmap for each ucp_mem_map. " +
+					"After that its cache still keeps a region until the buffer is freed, so reuse the buffers or bound the cache.",
 			},
 			{
-				kinds: regions, Lazy: true,
+				kinds: regions, Lazy: true, settings: ucxCacheSettings,
 				Advice: "UCX's registration cache keeps a region until its buffer is freed. Reuse or free the buffers, or bound the cache.",
-				settings: []Setting{
-					{Name: "UCX_RCACHE_MAX_SIZE", Value: "{size}", Default: "no limit", from: "1.16"},
-					{Name: "UCX_RCACHE_MAX_REGIONS", Value: "{count}", Default: "no limit", from: "1.16"},
-					{Name: "UCX_IB_RCACHE_MAX_SIZE", Value: "{size}", Default: "no limit", from: "1.11", before: "1.16"},
-					{Name: "UCX_IB_RCACHE_MAX_REGIONS", Value: "{count}", Default: "no limit", from: "1.11", before: "1.16"},
-					{Name: "UCX_IB_REG_METHODS", Value: "direct", Default: "rcache first", before: "1.11"},
-				},
 			},
 			{
 				kinds: imports, Lazy: true, Advice: "UCX's CUDA IPC cache keeps peers' buffers open. Reuse the buffers, or bound the cache.",
@@ -177,6 +171,14 @@ var libraries = []Library{
 	{Name: "Julia", Role: Interpreter, modules: []string{"libjulia"}},
 	{Name: "Java", Role: Interpreter, modules: []string{"libjvm", "libjli"}},
 	{Name: "R", Role: Interpreter, modules: []string{"libR.so"}},
+}
+
+var ucxCacheSettings = []Setting{
+	{Name: "UCX_RCACHE_MAX_SIZE", Value: "{size}", Default: "no limit", from: "1.16"},
+	{Name: "UCX_RCACHE_MAX_REGIONS", Value: "{count}", Default: "no limit", from: "1.16"},
+	{Name: "UCX_IB_RCACHE_MAX_SIZE", Value: "{size}", Default: "no limit", from: "1.11", before: "1.16"},
+	{Name: "UCX_IB_RCACHE_MAX_REGIONS", Value: "{count}", Default: "no limit", from: "1.11", before: "1.16"},
+	{Name: "UCX_IB_REG_METHODS", Value: "direct", Default: "rcache first", before: "1.11"},
 }
 
 const (

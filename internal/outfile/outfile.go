@@ -23,6 +23,8 @@ type Owner interface {
 type Options struct {
 	Force bool
 	Owner Owner // nil for the caller
+	// OnlyAsOwner is for an owner who is not trusted with root's rights, and may have chosen the path.
+	OnlyAsOwner bool
 }
 
 // File is an output file.
@@ -54,7 +56,7 @@ func Create(path, name string, options Options) (*File, error) {
 func (f *File) open() (err error) {
 	info, err := os.Lstat(f.Path)
 	switch exists := err == nil; {
-	case exists && isStream(f.Path, info):
+	case exists && isStream(f.Path, info) && !f.options.OnlyAsOwner:
 		f.File, err = os.OpenFile(f.Path, os.O_WRONLY|os.O_APPEND, 0)
 		return err
 	case exists && !f.options.Force, exists && !info.Mode().IsRegular() && info.Mode()&fs.ModeSymlink == 0:
@@ -85,7 +87,7 @@ func (o Options) asOwner(path string, create func() error) error {
 	if o.Owner == nil {
 		return create()
 	}
-	if err := o.Owner.Act(create); !errors.Is(err, fs.ErrPermission) {
+	if err := o.Owner.Act(create); o.OnlyAsOwner || !errors.Is(err, fs.ErrPermission) {
 		return err
 	}
 	if err := create(); err != nil {
@@ -109,7 +111,7 @@ func explain(path string, err error) error {
 // Replace puts a new file in this one's place once fill has written its start.
 // If that fails, this one stays.
 func (f *File) Replace(fill func(*os.File) error) error {
-	next, err := Create(f.Path+"."+rand.Text()[:8]+".tmp", "", Options{Owner: f.options.Owner})
+	next, err := Create(f.Path+"."+rand.Text()[:8]+".tmp", "", Options{Owner: f.options.Owner, OnlyAsOwner: f.options.OnlyAsOwner})
 	if err != nil {
 		return err
 	}
@@ -147,7 +149,7 @@ func (f *File) Discard() {
 		return
 	}
 	remove := func() error { return os.Remove(f.Path) }
-	if remove() != nil && f.options.Owner != nil {
+	if (f.options.OnlyAsOwner || remove() != nil) && f.options.Owner != nil {
 		_ = f.options.Owner.Act(remove)
 	}
 }

@@ -79,9 +79,9 @@ type Fields [FieldCount]Source
 // Source is where a value is: an argument or the result, then any loads.
 type Source struct {
 	Set      bool
-	Argument int // from 0, or one of the constants below
-	Loads    []uint16
-	Narrow   bool // 32 bits
+	Argument int      // from 0, or one of the constants below
+	Loads    []uint16 // offsets, in two's complement
+	Narrow   bool     // 32 bits
 	AtReturn bool
 }
 

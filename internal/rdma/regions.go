@@ -5,10 +5,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/mrtrace/mrtrace/internal/target"
 )
 
 // From the kernel's rdma_netlink.h.
@@ -32,37 +35,59 @@ const (
 	domainTable          = 46
 	driverTable          = 52
 	driverString         = 54
+	regionNumber         = 62
 	domainNumber         = 60
 )
 
 // Region is a memory region that a process registered.
 type Region struct {
 	Device     string
+	Number     uint32 // the kernel's, which it soon gives out again
 	LKey, RKey uint32
 	Length     uint64 // 0 where the driver does not keep it
-	OnDemand   bool   // only mlx5 tells
-	// Thread made the region, or its domain if that thread has ended. It is 0 if both have.
-	Thread int
+	OnDemand   bool   // only mlx5 tells, but for a region of all memory
 
+	thread  int    // that made it; 0 if that has ended
 	domain  uint32 // its number plus one, or 0
 	hasKeys bool
 	kernel  bool
 }
 
-// Listing is every user region on the machine's devices.
-type Listing struct {
-	Devices []string
-	Regions []Region
-	// These count by the thread that made them.
-	QueuePairs, CompletionQueues, Domains map[int]int64
+// Bytes is the memory that the region pins.
+func (r Region) Bytes() int64 {
+	if r.OnDemand {
+		return 0
+	}
+	return int64(r.Length)
 }
 
-// ErrNoKeys means that regions can be listed but not told apart.
-var ErrNoKeys = errors.New("the kernel gives region keys only with CAP_NET_ADMIN")
+// Held is what one process has on all devices.
+type Held struct {
+	Regions                               []Region
+	QueuePairs, CompletionQueues, Domains int64
+}
+
+// Bytes adds the regions up.
+func (h Held) Bytes() (total int64) {
+	for _, region := range h.Regions {
+		total += region.Bytes()
+	}
+	return total
+}
+
+// Listing is what processes have on the machine's devices.
+type Listing struct {
+	Devices   map[string]int64 // with their numbers of regions
+	ByProcess map[int]Held     // by pid, which is 0 where the maker is not known
+	// LacksKeys says that the regions have only their numbers, as keys take CAP_NET_ADMIN.
+	LacksKeys bool
+
+	pids map[int]int // by thread
+}
 
 // List returns an empty listing on a machine with no RDMA device.
 func List() (*Listing, error) {
-	listing := &Listing{QueuePairs: map[int]int64{}, CompletionQueues: map[int]int64{}, Domains: map[int]int64{}}
+	listing := &Listing{Devices: map[string]int64{}, ByProcess: map[int]Held{}, pids: map[int]int{}}
 	// Opening the socket would load the RDMA modules on a machine that has no use for them.
 	if devices, _ := os.ReadDir("/sys/class/infiniband"); len(devices) == 0 {
 		return listing, nil
@@ -107,31 +132,38 @@ func (l *Listing) addDevice(conn *netlink.Conn, attributes []byte) error {
 	if err := errors.Join(d.Err(), regionsErr, domainsErr, queuePairsErr, completionQueuesErr); err != nil {
 		return fmt.Errorf("listing the regions of %s: %w", name, err)
 	}
+	// What a thread made that has ended since belongs to the maker of its domain.
 	domainOwners := map[uint32]int{}
 	for _, domain := range domains {
 		if domain.domain != 0 {
-			domainOwners[domain.domain] = domain.Thread
+			domainOwners[domain.domain] = domain.thread
 		}
 	}
-	for counts, entries := range map[*map[int]int64][]Region{&l.Domains: domains, &l.QueuePairs: queuePairs, &l.CompletionQueues: completionQueues} {
+	count := func(entries []Region, add func(*Held, Region)) {
 		for _, entry := range entries {
-			(*counts)[cmp.Or(entry.Thread, domainOwners[entry.domain])]++
+			if pid := l.pidOf(cmp.Or(entry.thread, domainOwners[entry.domain])); !entry.kernel {
+				held := l.ByProcess[pid]
+				add(&held, entry)
+				l.ByProcess[pid] = held
+			}
 		}
 	}
-	l.Devices = append(l.Devices, name)
-	for _, region := range regions {
-		if region.kernel {
-			continue
-		}
-		if !region.hasKeys {
-			return ErrNoKeys
-		}
-		if region.Device = name; region.Thread == 0 {
-			region.Thread = domainOwners[region.domain]
-		}
-		l.Regions = append(l.Regions, region)
-	}
+	count(domains, func(h *Held, _ Region) { h.Domains++ })
+	count(queuePairs, func(h *Held, _ Region) { h.QueuePairs++ })
+	count(completionQueues, func(h *Held, _ Region) { h.CompletionQueues++ })
+	count(regions, func(h *Held, r Region) {
+		r.Device, r.OnDemand, r.thread = name, r.OnDemand || r.Length == math.MaxUint64, 0
+		h.Regions, l.LacksKeys = append(h.Regions, r), l.LacksKeys || !r.hasKeys
+	})
+	l.Devices[name] = int64(len(regions))
 	return nil
+}
+
+func (l *Listing) pidOf(thread int) int {
+	if _, known := l.pids[thread]; !known {
+		l.pids[thread] = target.Task(thread).PID()
+	}
+	return l.pids[thread]
 }
 
 // dump lists a device's regions, or its domains or queues, which share some attributes with them.
@@ -183,10 +215,12 @@ func (r *Region) decode(d *netlink.AttributeDecoder) error {
 			r.RKey = d.Uint32()
 		case regionLength:
 			r.Length = d.Uint64()
+		case regionNumber:
+			r.Number = d.Uint32()
 		case domainNumber:
 			r.domain = d.Uint32() + 1
 		case ownerID:
-			r.Thread = int(d.Uint32())
+			r.thread = int(d.Uint32())
 		case kernelOwner:
 			r.kernel = true
 		case driverTable:

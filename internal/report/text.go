@@ -26,6 +26,7 @@ func Text(w io.Writer, r *analyzer.Report) error {
 	p.paragraph(fmt.Sprintf("%-4s ", verdict), fmt.Sprintf("%s. Traced %s.", sentence, extent(r)))
 	p.paragraphs(triage(r))
 	p.paragraphs(kernelTotals(r))
+	p.paragraphs(jobLines(r))
 	found := suspects(r)
 	for _, f := range found[:min(len(found), mostFindings)] {
 		p.finding(f, r)
@@ -81,6 +82,9 @@ func (p *page) finding(f analyzer.Finding, r *analyzer.Report) {
 	p.line("")
 	p.line(fmt.Sprintf("%-*s  %s", max(width-len(who)-2, 0), title, who))
 	p.paragraph("", amountOf(f)+limitOf(f))
+	if spread := spreadOf(f, r); spread != "" {
+		p.paragraph("", spread)
+	}
 	if f.StackCut != "" {
 		p.paragraph("", "(the stack is cut short: "+f.StackCut+")")
 	}

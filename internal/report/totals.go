@@ -75,7 +75,7 @@ func kernelTotals(r *analyzer.Report) (lines []line) {
 }
 
 // HeapCallCost is about what a probed call of malloc or free costs the job; see docs/performance.md.
-const HeapCallCost = 5 * time.Microsecond
+const HeapCallCost = 10 * time.Microsecond
 
 // footnotes says what the report rests on, and what it leaves out.
 func footnotes(r *analyzer.Report) (lines []line) {
@@ -105,7 +105,7 @@ func footnotes(r *analyzer.Report) (lines []line) {
 		lines = append(lines, line{"note", strings.Join(failures, " ")})
 	}
 	if r.HeapCalls > 0 {
-		lines = append(lines, line{"note", fmt.Sprintf("--heap probed %s, which at about %d µs each cost the job %s.",
+		lines = append(lines, line{"note", fmt.Sprintf("malloc and free were probed for %s, which at about %d µs each cost the job %s.",
 			units.Count(r.HeapCalls, "call"), HeapCallCost.Microseconds(), units.Duration(time.Duration(r.HeapCalls)*HeapCallCost))})
 	}
 	for _, warning := range r.Warnings[:min(len(r.Warnings), mostWarnings)] {

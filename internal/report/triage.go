@@ -20,9 +20,9 @@ var trendLabels = map[analyzer.Trend]string{analyzer.Grows: "grows", analyzer.Un
 // usage is one kind's in all processes.
 type usage struct {
 	analyzer.Usage
-	isUsed, isPartial, isExact bool
-	errors                     map[string]int64
-	onGPU                      map[string]int64 // the most in one process, by adapter
+	isUsed, isPartial, isExact, isSampled bool
+	errors                                map[string]int64
+	onGPU                                 map[string]int64 // the most in one process, by adapter
 }
 
 func usageOf(r *analyzer.Report, kinds ...string) *usage {
@@ -39,6 +39,7 @@ func usageOf(r *analyzer.Report, kinds ...string) *usage {
 func (t *usage) add(u analyzer.Usage) {
 	t.isUsed = t.isUsed || u.Acquired+u.Released+u.Failed+u.BeforeAttach+u.Imported+u.Unexplained > 0
 	t.isPartial = t.isPartial || u.Watched == "partial"
+	t.isSampled = t.isSampled || u.Watched == "sampled"
 	t.isExact = t.isExact || len(u.Libraries) > 0
 	t.Acquired += u.Acquired
 	t.Released += u.Released
@@ -76,6 +77,8 @@ func triage(r *analyzer.Report) (lines []line) {
 			continue
 		case trend == analyzer.Unwatched:
 			lines = append(lines, line{trendLabels[trend], titles[kind] + ": not watched."})
+		case isIdle && kind == trace.KindMR && t.isSampled:
+			lines = append(lines, t.qualify(trend, "No RDMA use was seen: the kernel listed no region."))
 		case isIdle && kind == trace.KindMR:
 			lines = append(lines, t.unused(trend, "RDMA", "libibverbs", "registered"))
 		default:
@@ -104,13 +107,17 @@ func unusedCUDA(r *analyzer.Report, kinds []string) (lines []line) {
 		for _, name := range names {
 			words = append(words, kindOf(name).title)
 		}
-		isAll := slices.Contains(names, "cuda_device") && len(kinds) == len(trace.Kinds())-2
+		isAll := len(names) == len(trace.Kinds())-2
 		switch {
+		case trend == analyzer.Unwatched && isAll:
+			lines = append(lines, line{trendLabels[trend], "CUDA memory, dma-buf descriptors and gdrcopy pins: not watched."})
 		case trend == analyzer.Unwatched:
 			lines = append(lines, line{trendLabels[trend], strings.Join(words, ", ") + ": not watched."})
 		case isAll:
 			lines = append(lines, t.unused(trend, "CUDA", "libcuda", "allocated"))
-		case !slices.Contains(byTrend[analyzer.Unclear], "cuda_device") || len(kinds) < len(trace.Kinds())-2:
+		case t.isSampled:
+			lines = append(lines, t.qualify(trend, strings.Join(words, ", ")+": by nvidia-smi's total."))
+		default:
 			lines = append(lines, t.qualify(trend, "None in use: "+strings.Join(words, ", ")+"."))
 		}
 	}
@@ -151,6 +158,9 @@ func (t *usage) describe(r *analyzer.Report, kind trace.Kind, trend analyzer.Tre
 		return t.qualify(trend, strings.TrimRight(text, ";:. ")+".")
 	}
 	parts := []string{units.Number(t.Acquired) + " made", units.Number(t.Released) + " released"}
+	if t.isSampled && kind != trace.KindHost {
+		parts = []string{"sampled", units.Number(t.Acquired) + " seen to come", units.Number(t.Released) + " to go"}
+	}
 	if t.BeforeAttach > 0 {
 		parts = slices.Insert(parts, 0, units.Number(t.BeforeAttach)+" from before")
 	}

@@ -62,7 +62,7 @@ func headline(f analyzer.Finding) string {
 	}
 	switch {
 	case f.Rule == "failed-acquire":
-		return "a call for " + subject + " fails"
+		return "acquiring " + subject + " fails"
 	case headlines[f.Rule] != "":
 		return headlines[f.Rule]
 	case headlines[f.Unexplained] != "":
@@ -77,6 +77,9 @@ func headline(f analyzer.Finding) string {
 func at(f analyzer.Finding) string {
 	if f.SiteFrame < 0 || f.SiteFrame >= len(f.Stack) {
 		return ""
+	}
+	if f.Unconfirmed {
+		return fmt.Sprintf(", perhaps in %s (%s)", nameOf(f.Stack[f.SiteFrame]), placeOf(f.Stack[f.SiteFrame]))
 	}
 	return fmt.Sprintf(" in %s (%s)", nameOf(f.Stack[f.SiteFrame]), placeOf(f.Stack[f.SiteFrame]))
 }
@@ -97,10 +100,18 @@ func Answer(r *analyzer.Report) (verdict, sentence string) {
 		}
 	case r.Verdict != analyzer.Benign:
 		sentence = "nothing was seen to pile up, but the trace does not settle it (see the notes)"
+	case r.Triage["cuda_managed"] == analyzer.Unwatched && !isHidden:
+		verdict, sentence = "ok", "no leak in what was sampled"
 	case isHidden:
 		verdict, sentence = "ok", "nothing piles up but what is known already"
 	default:
 		verdict, sentence = "ok", "no leak"
+	}
+	if ended := abnormalEnds(r); len(ended) > 0 && ended[0].End == "oom-killed" {
+		sentence = fmt.Sprintf("%s was killed for lack of memory; %s", nameOfProcess(ended[0]), sentence)
+	}
+	if missing := coverage(r); missing != "" {
+		sentence = missing + "; " + sentence
 	}
 	return verdict, sentence
 }
@@ -145,6 +156,9 @@ func limitOf(f analyzer.Finding) string {
 		return ""
 	case "regions":
 		limit = "the adapter's limit of " + units.Count(f.LimitValue, "region")
+	}
+	if f.SecondsToLimit < 1 {
+		return fmt.Sprintf("; %s has been reached", limit)
 	}
 	return fmt.Sprintf("; %s is reached in about %s", limit, seconds(f.SecondsToLimit))
 }
@@ -235,7 +249,11 @@ func whoOf(f analyzer.Finding, r *analyzer.Report) string {
 	if len(f.Ranks) == 1 {
 		label = "rank"
 	}
-	return fmt.Sprintf("%s %s (%d of %d)", label, spans(f.Ranks), len(f.Ranks), len(ranks))
+	who := fmt.Sprintf("%s %s (%d of %d)", label, spans(f.Ranks), len(f.Ranks), len(ranks))
+	if len(r.Jobs) > 1 && first.Job != "" {
+		who = fmt.Sprintf("job %s, %s", first.Job, who)
+	}
+	return who
 }
 
 // spans writes sorted numbers as "0-3,7".

@@ -13,10 +13,11 @@ import (
 
 // Status is a process's memory totals, in bytes.
 type Status struct {
-	Anonymous int64 // resident, swapped out, or in huge pages
-	Shared    int64
-	Cached    int64
-	Pinned    int64
+	Anonymous  int64 // resident, swapped out, or in huge pages
+	Shared     int64
+	Cached     int64
+	Pinned     int64
+	Data, Code int64 // mapped, whether resident or not
 }
 
 // ErrGone means that a process or thread has ended.
@@ -49,6 +50,7 @@ func (t Task) Status() (Status, error) {
 	return Status{
 		Anonymous: kibibytes(text, "RssAnon") + kibibytes(text, "VmSwap") + kibibytes(text, "HugetlbPages"),
 		Shared:    kibibytes(text, "RssShmem"), Cached: kibibytes(text, "RssFile"), Pinned: kibibytes(text, "VmPin"),
+		Data: kibibytes(text, "VmData"), Code: kibibytes(text, "VmLib"),
 	}, nil
 }
 
@@ -76,6 +78,12 @@ func (t Task) IsForked() bool {
 	}
 	stat, _ := p.Stat()
 	return stat.Flags&forkedWithNoExec != 0
+}
+
+// Written is what the task's process, and the children that it has waited for, have written.
+func (t Task) Written() int64 {
+	n, _ := strconv.ParseInt(field(t.text("io"), "wchar"), 10, 64)
+	return n
 }
 
 // Private is the memory that has been written and that no other process shares.

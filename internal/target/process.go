@@ -2,12 +2,14 @@
 package target
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/prometheus/procfs"
 )
@@ -69,23 +71,63 @@ func (t Task) ReadMemory(address uint64, data []byte) error {
 
 // Identity tells a process from a later one with the same pid.
 type Identity struct {
-	PID     int
-	Parent  int
-	Name    string
-	Started uint64
+	PID      int
+	Parent   int
+	Name     string
+	Started  uint64
+	Image    uint64 // changes at an exec. It is 0 if the process is not ours to look into
+	IsKernel bool
 }
 
 // Identify returns ErrGone once all of a process's threads have ended.
 func Identify(pid int) (Identity, error) {
-	p, err := procfs.NewProc(pid)
-	if err != nil {
+	// This runs for every process on the machine, and procfs does not give the stack's address.
+	const state, parent, flags, threads, started, stack, kernelThread = 0, 1, 6, 17, 19, 25, 0x200000
+	text := Task(pid).text("stat")
+	open, end := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
+	if open < 0 || end < open {
 		return Identity{}, ErrGone
 	}
-	stat, err := p.Stat()
-	if err != nil || (stat.State == "Z" || stat.State == "X") && stat.NumThreads <= 1 {
+	fields := strings.Fields(text[end+1:])
+	number := func(i int) uint64 {
+		n, _ := strconv.ParseUint(fields[i], 10, 64)
+		return n
+	}
+	if len(fields) <= stack || (fields[state] == "Z" || fields[state] == "X") && number(threads) <= 1 {
 		return Identity{}, ErrGone
 	}
-	return Identity{PID: pid, Parent: stat.PPID, Name: stat.Comm, Started: stat.Starttime}, nil
+	return Identity{
+		PID: pid, Parent: int(number(parent)), Name: text[open+1 : end], Started: number(started), Image: number(stack), IsKernel: number(flags)&kernelThread != 0,
+	}, nil
+}
+
+// BelongsTo reports whether a process is wholly a user's own: one that the user could debug.
+func BelongsTo(pid, uid int) bool {
+	task := Task(pid)
+	status := task.text("status")
+	if strings.Contains(status, "\nState:\tZ") {
+		task = append(LiveTasks(pid), task)[0] // the first thread has ended, and its files are root's
+	}
+	// The files of a process that has gained privilege, or has asked not to be looked into, are root's.
+	info, err := os.Stat(task.path("environ"))
+	return err == nil && int(info.Sys().(*syscall.Stat_t).Uid) == uid && strings.Contains(status, fmt.Sprintf("\nUid:\t%d\t%[1]d\t%[1]d\t", uid))
+}
+
+// UID is the task's real user.
+func (t Task) UID() int {
+	uid, _ := strconv.Atoi(strings.Fields(field(t.text("status"), "Uid") + " -1")[0])
+	return uid
+}
+
+// RunsSetID reports whether the task's program is set-uid or set-gid.
+func (t Task) RunsSetID() bool {
+	info, err := os.Stat(t.path("exe"))
+	return err == nil && info.Mode()&(os.ModeSetuid|os.ModeSetgid) != 0
+}
+
+// Arguments returns the command line.
+func (t Task) Arguments() []string {
+	return strings.FieldsFunc(t.text("cmdline"), func(r rune) bool { return r == 0 })
 }
 
 // Select checks a pid that a user gave. A thread's id selects its process.
@@ -124,9 +166,9 @@ func UnderSeccomp(pid int) bool {
 	})
 }
 
-// Tree lists the given processes and their descendants, parents first,
+// Tree lists the wanted processes and their descendants, parents first,
 // leaving out mrtrace itself.
-func Tree(roots []int) ([]Identity, error) {
+func Tree(isRoot func(Identity) bool) ([]Identity, error) {
 	all, err := procfs.AllProcs()
 	if err != nil {
 		return nil, err
@@ -137,12 +179,13 @@ func Tree(roots []int) ([]Identity, error) {
 		identity, err := Identify(p.PID)
 		switch {
 		case err != nil || p.PID == os.Getpid():
-		case slices.Contains(roots, p.PID):
+		case isRoot(identity):
 			tree = append(tree, identity)
 		default:
 			children[identity.Parent] = append(children[identity.Parent], identity)
 		}
 	}
+	slices.SortStableFunc(tree, func(a, b Identity) int { return cmp.Compare(a.Started, b.Started) })
 	for i := 0; i < len(tree); i++ {
 		tree = append(tree, children[tree[i].PID]...)
 	}

@@ -3,8 +3,10 @@
 package totals
 
 import (
+	"maps"
 	"math/bits"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,6 +22,8 @@ import (
 type Subject struct {
 	ID   trace.ID
 	Task target.Task
+	// WithMapped adds what the probes would tell: how much it has mapped, and when it loads libraries.
+	WithMapped bool
 }
 
 // Sampler numbers a trace's cgroups. It is not safe for concurrent use.
@@ -38,6 +42,7 @@ type subject struct {
 	group    cgroup.Group
 	memlock  int64
 	isForked bool
+	written  int64
 }
 
 // Sizes are rounded, so that a level process adds nothing to the trace.
@@ -46,10 +51,8 @@ func rounded(bytes int64) int64 { return bytes &^ (64<<10 - 1) }
 func roughly(bytes int64) int64 { return bytes &^ (1<<max(bits.Len64(uint64(bytes))-7, 0) - 1) }
 
 func readings(values map[trace.Metric]int64) (list []trace.Reading) {
-	for metric := range trace.MetricPeerMemory + 1 {
-		if value, has := values[metric]; has {
-			list = append(list, trace.Reading{Metric: metric, Value: value})
-		}
+	for _, metric := range slices.Sorted(maps.Keys(values)) {
+		list = append(list, trace.Reading{Metric: metric, Value: values[metric]})
 	}
 	return list
 }
@@ -69,7 +72,7 @@ func (s *Sampler) Take(now time.Duration, subjects []Subject) (records []trace.R
 		}
 		known := before[of.ID]
 		if known == nil || now-known.checked >= time.Second {
-			known = &subject{now, cgroup.Limiting(int(of.Task)), of.Task.MemlockLimit(), of.Task.IsForked()}
+			known = &subject{now, cgroup.Limiting(int(of.Task)), of.Task.MemlockLimit(), of.Task.IsForked(), of.Task.Written() >> 20 << 20}
 		}
 		s.subjects[of.ID] = known
 		if group := known.group; group.Exists() && s.groups[group] == 0 {
@@ -80,6 +83,10 @@ func (s *Sampler) Take(now time.Duration, subjects []Subject) (records []trace.R
 		values := map[trace.Metric]int64{
 			trace.MetricAnonymous: rounded(status.Anonymous), trace.MetricShared: rounded(status.Shared), trace.MetricCached: roughly(status.Cached),
 			trace.MetricPinned: status.Pinned, trace.MetricMemlockLimit: known.memlock, trace.MetricCgroup: int64(s.groups[known.group]),
+			trace.MetricWritten: known.written,
+		}
+		if of.WithMapped {
+			values[trace.MetricData], values[trace.MetricCodeFiles] = rounded(status.Data), status.Code
 		}
 		// A page that is copied on write leaves the resident size as it was.
 		if began := time.Now(); known.isForked && now >= s.nextPrivate {
@@ -152,4 +159,13 @@ func PeerMemoryModule() string {
 		}
 	}
 	return ""
+}
+
+// OOMKills counts the processes that the kernel has killed for memory since it started.
+func OOMKills() int64 {
+	text, _ := os.ReadFile("/proc/vmstat")
+	_, rest, _ := strings.Cut(string(text), "\noom_kill ")
+	line, _, _ := strings.Cut(rest, "\n")
+	count, _ := strconv.ParseInt(line, 10, 64)
+	return count
 }

@@ -46,6 +46,14 @@ type Totals struct {
 	LastAcquire        time.Duration `field:"21"`
 	EarlierAcquire     time.Duration `field:"22"` // the last one that was not just before LastAcquire
 	HeapHistory        []Bucket      `field:"23"` // of the sites with FlagHeap together
+	Sizes              []SizeCount   `field:"24"` // of the regions that have no stack
+}
+
+// SizeCount counts the objects of one size.
+type SizeCount struct {
+	Bytes int64 `field:"1"`
+	Live  int64 `field:"2"`
+	Peak  int64 `field:"3"`
 }
 
 // GPUPeak is the most GPU memory that was registered at once, each byte counted once.
@@ -64,7 +72,7 @@ type Failure struct {
 	Bytes    int64         `field:"6"` // that the calls were about
 	MadeGood int64         `field:"7"` // by a later call that succeeded
 	Open     []OpenFailure `field:"8"` // the latest that were not
-	Blockers []Blocker     `field:"9"`
+	Blockers []StackAmount `field:"9"` // the regions that were in a domain
 
 	// The rest is of the latest call.
 	Time     time.Duration `field:"10"`
@@ -86,8 +94,8 @@ type OpenFailure struct {
 	WasReleased bool          `field:"5"` // the handle, before these calls
 }
 
-// Blocker is one stack's regions that were in a domain when that was to be freed.
-type Blocker struct {
+// StackAmount is one stack's part of something.
+type StackAmount struct {
 	Stack  ID     `field:"1"`
 	Amount Amount `field:"2"`
 }

@@ -34,6 +34,7 @@ var recordTypes = map[int]Record{
 	20: (*Cgroup)(nil),
 	21: (*Residency)(nil),
 	22: (*HeapWindow)(nil),
+	23: (*MallocSample)(nil),
 }
 
 const eventsField = 2
@@ -51,6 +52,18 @@ type Header struct {
 	PageSize     uint64 `field:"9"`
 	Attached     bool   `field:"10"` // the processes were running already
 	Probed       []Kind `field:"11"`
+	Sampled      bool   `field:"12"` // there were no probes, and events are the differences between listings
+	Launch       Launch `field:"13"`
+}
+
+// Launch is what was known of a job before it started.
+type Launch struct {
+	Launcher string `field:"1"` // the command's name, if it starts ranks
+	Ranks    int64  `field:"2"` // that it was asked for; 0 if that is not known
+	// IsPart says that the tracer was itself started as a rank or on each node, so that there are other traces.
+	IsPart bool `field:"3"`
+	// SharesLimit says that the tracer was under the job's memory limit, and would be killed first.
+	SharesLimit bool `field:"4"`
 }
 
 // Device is an adapter or a GPU.
@@ -139,10 +152,11 @@ type Process struct {
 
 // Exit ends a process.
 type Exit struct {
-	Time       time.Duration `field:"1"`
-	Process    ID            `field:"2"`
-	Cause      ExitCause     `field:"3"`
-	WaitStatus uint32        `field:"4"`
+	Time        time.Duration `field:"1"`
+	Process     ID            `field:"2"`
+	Cause       ExitCause     `field:"3"`
+	WaitStatus  uint32        `field:"4"`
+	OutOfMemory bool          `field:"5"` // the kernel killed it for that
 }
 
 // ExitCause is how a process ended.

@@ -49,12 +49,15 @@ const (
 	MetricRegionLimit  // the most regions that an adapter takes
 	MetricGPUHeadroom  // free on the fullest GPU that a process uses
 	MetricGPULimit     // the size of that GPU
-	MetricCodeFiles    // the number of files of code that a process has loaded
+	MetricCodeFiles    // rises when a process loads a file of code
 	MetricMappings     // the number that a process had when a call failed
 	MetricMappingLimit // the machine's vm.max_map_count
 	MetricAddressSpace // what a process had mapped when a call failed
 	MetricAddressSpaceLimit
 	MetricPeerMemory // 1 if the machine has a module that lets adapters reach GPU memory
+	MetricData       // VmData: private writable memory, resident or not
+	MetricWritten    // what a process has written, to anything
+	MetricFallocated // what it has reserved in files in memory
 )
 
 // Cgroup is a group of processes whose memory the kernel adds up.
@@ -88,4 +91,13 @@ type GPU struct {
 	BAR1Used      int64         `field:"5"`
 	BAR1Total     int64         `field:"6"`
 	BAR1Explained int64         `field:"7"`
+}
+
+// MallocSample says whose blocks stayed, of those that a process allocated in a short time.
+type MallocSample struct {
+	Process ID            `field:"1"`
+	From    time.Duration `field:"2"`
+	To      time.Duration `field:"3"`
+	Calls   int64         `field:"4"`
+	Kept    []StackAmount `field:"5"` // largest first
 }

@@ -12,7 +12,7 @@ import (
 // Bytes writes a size such as "9.4 GiB".
 func Bytes(n int64) string {
 	value, unit := float64(n), 0
-	for math.Abs(value) >= 1024 {
+	for math.Abs(value) >= 1023.5 {
 		value /= 1024
 		unit++
 	}

@@ -1,4 +1,4 @@
-package capture
+package launch
 
 import (
 	"os"
@@ -8,37 +8,44 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/mrtrace/mrtrace/internal/guardian"
-	"github.com/mrtrace/mrtrace/internal/launch"
 )
 
-// relay passes on the signals that only mrtrace was sent. One that went to the
+// Relayed are the signals that mrtrace passes on to the job. A witness in
+// the same process group can tell which of them the job got already.
+var Relayed = func() []os.Signal {
+	list := []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGTERM, unix.SIGWINCH,
+		unix.SIGXCPU, unix.SIGVTALRM, unix.SIGPWR}
+	const firstFree, last = 35, 64 // C libraries and Go keep the real-time signals below
+	for number := firstFree; number <= last; number++ {
+		list = append(list, syscall.Signal(number))
+	}
+	return list
+}()
+
+// Relay passes on the signals that only mrtrace was sent. One that went to the
 // whole process group, as Ctrl-C does, must not arrive twice: mpirun takes a
 // second SIGINT as an order to skip its clean-up.
-type relay struct {
-	job *launch.Job
-
+type Relay struct {
 	mu        sync.Mutex
-	witnessed bool                      // a guardian tells which signals the group got
+	witnessed bool
 	toGroup   map[os.Signal][]time.Time // not yet matched with one of ours
 }
 
-// witnessDelay is how long the guardian has to say that it got a signal too.
+// witnessDelay is how long the witness has to say that it got a signal too.
 const witnessDelay = 200 * time.Millisecond
 
-// newRelay relays until mrtrace exits, so that a late signal can't cut the trace short.
-func newRelay(job *launch.Job) *relay {
-	r := &relay{job: job, toGroup: map[os.Signal][]time.Time{}}
+// Relay relays until mrtrace exits, so that a late signal can't cut the trace short.
+func (j *Job) Relay() *Relay {
+	r := &Relay{toGroup: map[os.Signal][]time.Time{}}
 	received := make(chan os.Signal, 64)
-	signal.Notify(received, guardian.Relayed...)
+	signal.Notify(received, Relayed...)
 	// A closed standard error must not kill mrtrace and so change the exit code.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {
 		for s := range received {
 			time.AfterFunc(witnessDelay, func() {
-				if !r.wentToGroup(s) || !job.InOurGroup() {
-					job.Signal(s)
+				if !r.wentToGroup(s) || !j.inOurGroup() {
+					_ = j.process.Signal(s)
 				}
 			})
 		}
@@ -46,19 +53,21 @@ func newRelay(job *launch.Job) *relay {
 	return r
 }
 
-func (r *relay) setWitnessed(witnessed bool) {
+// SetWitnessed says whether another process in the group tells of the signals that it gets.
+func (r *Relay) SetWitnessed(witnessed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.witnessed = witnessed
 }
 
-func (r *relay) groupGot(s os.Signal) {
+// GroupGot is what that process calls.
+func (r *Relay) GroupGot(s os.Signal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.toGroup[s] = append(r.toGroup[s], time.Now())
 }
 
-func (r *relay) wentToGroup(s os.Signal) bool {
+func (r *Relay) wentToGroup(s os.Signal) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.witnessed {

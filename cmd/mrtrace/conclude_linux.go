@@ -1,0 +1,63 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/internal/jobenv"
+	"github.com/mrtrace/mrtrace/internal/recorder"
+	"github.com/mrtrace/mrtrace/internal/report"
+)
+
+// conclude prints the verdict and the next command. It returns nil if there is no verdict.
+func (c *captureFlags) conclude(summary recorder.Summary) (r *analyzer.Report) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			warn(fmt.Sprintf("internal error in the analysis: %v", cause))
+		}
+	}()
+	if err := c.file.Close(); err != nil {
+		warn(fmt.Sprintf("the trace may be incomplete: %v", err))
+	}
+	var short bytes.Buffer
+	a := analyzer.New(c.analysis)
+	if summary == nil || summary(&short) != nil || a.Add(c.file.Path, &short) != nil {
+		return nil
+	}
+	r, path := a.Report(), c.file.Path
+	if rank := jobenv.Rank(os.Environ()); rank != nil && jobenv.Size(os.Environ()) > 1 {
+		// It is one of many, and the other ranks are in their traces.
+		own := *r
+		own.Jobs = nil
+		verdict, sentence := report.Answer(&own)
+		host, _ := os.Hostname()
+		if say(fmt.Sprintf("task %d on %s: %s, %s", *rank, host, verdict, sentence)); c.speaksForAll() {
+			fmt.Fprintf(os.Stderr, "Next: mrtrace report %s\n", quoted(filepath.Dir(path)))
+		}
+		return r
+	}
+	fmt.Fprintln(os.Stderr)
+	_ = report.Text(os.Stderr, r)
+	if c.file.Regular {
+		fmt.Fprintf(os.Stderr, "\nNext: mrtrace report %s\n      mrtrace pprof -o mrtrace.pb.gz %[1]s && go tool pprof -top mrtrace.pb.gz\n", quoted(path))
+	}
+	return r
+}
+
+// suggestForAllRanks prints the command that sees the ranks that a report lacks.
+func suggestForAllRanks(r *analyzer.Report, args []string, command jobenv.Command) {
+	i := slices.IndexFunc(r.Jobs, report.LacksRanks)
+	if i < 0 {
+		return
+	}
+	program := args[command.Program:]
+	if len(program) == 0 {
+		program = []string{"PROGRAM"}
+	}
+	fmt.Fprintf(os.Stderr, "\nThe other ranks are not this command's descendants on this node. To watch them all, start a tracer for each:\n"+
+		"      %s mrtrace run -o traces/ -- %s\n      mrtrace report traces/\n", quoted(args[:command.Program]...), quoted(program...))
+}

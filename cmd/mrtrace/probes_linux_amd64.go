@@ -1,0 +1,43 @@
+package main
+
+import (
+	"errors"
+	"math/bits"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/bpf"
+	"github.com/mrtrace/mrtrace/internal/capture"
+	"github.com/mrtrace/mrtrace/internal/guardian"
+	"github.com/mrtrace/mrtrace/internal/privilege"
+	"github.com/mrtrace/mrtrace/internal/recorder"
+)
+
+func probeHelpers() map[string]helper {
+	return map[string]helper{
+		guardian.Name:       {guardian.Main, privilege.BPF | privilege.SysAdmin}, // for its table of holds
+		bpf.SeccompTestName: {main: bpf.SeccompTest},
+	}
+}
+
+// whyNoProbes returns the reason to sample instead, or an error that sampling is no answer to.
+func whyNoProbes() (reason, _ error) {
+	if !privilege.InFirstNamespace() {
+		return errors.New("no privilege: placing probes needs the machine's real root, outside user namespaces"), nil
+	} else if !privilege.MayProbe() {
+		return errors.New("no privilege: placing probes needs root (as with sudo) or file capabilities"), nil
+	}
+	return nil, bpf.CheckMachine()
+}
+
+func (c *captureFlags) startProbing(options recorder.Options, attached bool) (_ session, reason, _ error) {
+	s, err := capture.New(capture.Options{
+		Options: options, RingSize: 1 << bits.Len64(uint64(c.ringSize.bytes-1)), AvoidReturnProbes: c.avoidReturnProbes, NoHold: c.noHold, Owner: c.ownerID(),
+		Heap: capture.HeapWindow{After: time.Duration(c.heapAfter), For: time.Duration(c.heap), Never: c.heap == 0 && c.flags.Changed("heap")},
+	}, attached)
+	if errors.Is(err, bpf.ErrNoPrivilege) {
+		return nil, err, nil
+	}
+	return s, nil, err
+}
+
+var checkKernel = bpf.Examine

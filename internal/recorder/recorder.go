@@ -1,0 +1,207 @@
+// Package recorder writes a trace and keeps a ledger of it. It is what tracing
+// with probes and sampling without them have in common.
+package recorder
+
+import (
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mrtrace/mrtrace/internal/jobenv"
+	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/outfile"
+	"github.com/mrtrace/mrtrace/internal/target"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// Options are the settings of a recording.
+type Options struct {
+	Output  *outfile.File
+	MaxSize int64 // of the trace; 0 for no limit
+	Version string
+	// Launch is what is known of the job before it starts.
+	Launch trace.Launch
+	Warn   func(message string)
+	// Progress, if set, is called now and then, on another goroutine.
+	Progress func(Progress)
+}
+
+// Progress is the state of a recording.
+type Progress struct {
+	SoFar         io.Reader // a short trace
+	Time          time.Duration
+	Events, Bytes int64
+}
+
+// Summary writes a short trace that gives the same report as the whole one,
+// even if that could not be written or read back.
+type Summary func(io.Writer) error
+
+// Recorder is not safe for concurrent use.
+type Recorder struct {
+	Ledger *ledger.Ledger
+
+	options        Options
+	writer         *trace.Writer
+	events         int64
+	checkpointSize int64
+	warned         map[string]bool
+	devices        map[string]trace.ID
+	noNvidiaSMI    bool
+	askedLimits    bool
+}
+
+// Uptime reads the clock that a trace's start is given by.
+func Uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
+	return time.Duration(now.Nano())
+}
+
+// New starts a trace. It fills in what the header says of the machine.
+func New(options Options, header trace.Header) (*Recorder, error) {
+	var name unix.Utsname
+	_ = unix.Uname(&name)
+	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	header.TraceID, header.Tool, header.Architecture = rand.Text(), "mrtrace "+options.Version, runtime.GOARCH
+	header.Host, header.Kernel = unix.ByteSliceToString(name.Nodename[:]), unix.ByteSliceToString(name.Release[:])
+	header.BootID, header.StartUnix, header.PageSize = strings.TrimSpace(string(bootID)), time.Now().UnixNano(), uint64(os.Getpagesize())
+	header.Launch = options.Launch
+
+	r := &Recorder{
+		Ledger: ledger.New(), options: options, writer: trace.NewWriter(options.Output.File),
+		warned: map[string]bool{}, devices: map[string]trace.ID{"": 0},
+	}
+	r.Write(&header)
+	if err := r.writer.Flush(); err != nil {
+		return nil, fmt.Errorf("can't write the trace: %w; choose a place with free space with -o", err)
+	}
+	return r, nil
+}
+
+// Write adds a record to the ledger and the trace.
+func (r *Recorder) Write(record trace.Record) {
+	if err := r.Ledger.Apply(record); err != nil {
+		panic(err) // the trace would be unreadable from here on
+	}
+	if _, isEvent := record.(*trace.Event); isEvent {
+		r.events++
+	}
+	r.writer.Write(record)
+}
+
+// WriteSample leaves out what has not changed, and the last gasp of a process that has ended.
+func (r *Recorder) WriteSample(sample *trace.Sample) {
+	if sample.Readings = r.Ledger.Changes(sample); len(sample.Readings) > 0 && (sample.Process == 0 || r.Ledger.Processes[sample.Process].Exit == nil) {
+		r.Write(sample)
+	}
+}
+
+// WriteTotals takes what a totals.Sampler returned.
+func (r *Recorder) WriteTotals(records []trace.Record) {
+	for _, record := range records {
+		if sample, isSample := record.(*trace.Sample); isSample {
+			r.WriteSample(sample)
+		} else {
+			r.Write(record)
+		}
+	}
+}
+
+// LastID is the ID of the record that was just added to one of the ledger's tables.
+func LastID[T any](table []T) trace.ID { return trace.ID(len(table) - 1) }
+
+// DeviceID defines a device when it is first named.
+func (r *Recorder) DeviceID(name []byte) trace.ID {
+	id, known := r.devices[string(name)]
+	if !known {
+		r.Write(&trace.Device{Name: string(name)})
+		id = LastID(r.Ledger.Devices)
+		r.devices[string(name)] = id
+	}
+	return id
+}
+
+// Describe reads what a program was started as. Only the command's name is
+// kept, since arguments can hold secrets.
+func Describe(task target.Task, name string, parent trace.ID) trace.Process {
+	environment, _ := task.Environment()
+	return trace.Process{Command: task.Command(name), Environment: jobenv.Keep(environment), Parent: parent}
+}
+
+// Flush writes out all that has happened up to a time.
+func (r *Recorder) Flush(clock *trace.Clock) {
+	r.Write(clock)
+	if err := r.writer.Flush(); err != nil {
+		r.WarnOnce(fmt.Sprintf("can't write the trace (%v); the job runs on, and the file holds what came before", err))
+		return
+	}
+	// A live set that alone exceeds the limit must not be rewritten at every flush.
+	if limit := r.options.MaxSize; limit > 0 && r.options.Output.Regular && r.writer.Size() > max(limit, 2*r.checkpointSize) {
+		r.discardEvents(clock)
+	}
+}
+
+func (r *Recorder) discardEvents(clock *trace.Clock) {
+	var next *trace.Writer
+	err := r.options.Output.Replace(func(file *os.File) error {
+		next = trace.NewWriter(file)
+		r.Ledger.Checkpoint(next.Write)
+		next.Write(clock)
+		return next.Flush()
+	})
+	if err != nil {
+		r.checkpointSize = r.writer.Size()
+		r.WarnOnce(fmt.Sprintf("can't keep the trace within --max-size: %v", err))
+		return
+	}
+	r.writer, r.checkpointSize = next, next.Size()
+	if 2*r.checkpointSize > r.options.MaxSize {
+		r.WarnOnce("what is live takes over half of --max-size, so the trace will exceed it")
+	}
+}
+
+// Summary may be called once nothing more is written.
+func (r *Recorder) Summary(orderly bool) Summary {
+	return func(out io.Writer) error {
+		w := trace.NewWriter(out)
+		r.Ledger.Brief(w.Write)
+		w.Write(&trace.Clock{Time: r.Ledger.Now, Final: orderly})
+		return w.Flush()
+	}
+}
+
+// ShareProgress returns nil, or a function that hands out what is known so far. Any goroutine may call that.
+func (r *Recorder) ShareProgress() func() {
+	var soFar bytes.Buffer
+	if r.options.Progress == nil || r.Summary(true)(&soFar) != nil {
+		return nil
+	}
+	progress := Progress{&soFar, r.Ledger.Now, r.events, r.writer.Size()}
+	return func() { r.options.Progress(progress) }
+}
+
+// WarnOnce tells the user.
+func (r *Recorder) WarnOnce(message string) {
+	if !r.warned[message] {
+		r.warned[message] = true
+		r.options.Warn(message)
+	}
+}
+
+// NoteGap records a gap, unless the process has one like it.
+func (r *Recorder) NoteGap(gap trace.Gap) {
+	for _, known := range r.Ledger.Processes[gap.Process].Gaps {
+		if known.Reason == gap.Reason && known.Kind == gap.Kind {
+			return
+		}
+	}
+	r.Write(&gap)
+}

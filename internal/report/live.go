@@ -1,0 +1,151 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/internal/trace"
+	"github.com/mrtrace/mrtrace/internal/units"
+)
+
+// Live turns a series of reports, each as of its end, into views with growth rates. Its zero value is ready.
+type Live struct{ earlier []moment }
+
+type moment struct {
+	at     time.Duration
+	levels map[string]int64
+}
+
+type liveRow struct {
+	cells       []string
+	bytes, rate int64
+}
+
+// rate is over the last few seconds, in bytes a second.
+func (l *Live) rate(now moment, key string, bytes int64) int64 {
+	now.levels[key] = bytes
+	for _, then := range l.earlier {
+		if before, known := then.levels[key]; known && now.at > then.at {
+			return int64(float64(bytes-before) / (now.at - then.at).Seconds())
+		}
+	}
+	return 0
+}
+
+func signed(rate int64) string {
+	if rate > 0 {
+		return "+" + units.Bytes(rate) + "/s"
+	} else if rate < 0 {
+		return units.Bytes(rate) + "/s"
+	}
+	return "-"
+}
+
+func (l *Live) byRank(r *analyzer.Report, now moment) (rows []liveRow) {
+	for _, p := range r.Processes {
+		if p.End != "running" {
+			continue
+		}
+		row := liveRow{cells: []string{"-", fmt.Sprint(p.PID), p.Command}}
+		if p.Rank != nil {
+			row.cells[0] = fmt.Sprint(*p.Rank)
+		}
+		var cuda int64
+		for _, kind := range []trace.Kind{trace.KindCUDADevice, trace.KindCUDAManaged, trace.KindCUDAVMM, trace.KindCUDAPinned} {
+			cuda += p.Kinds[kind.String()].LiveBytes
+		}
+		for column, bytes := range []int64{p.Totals["anonymous"].Last + p.Totals["shared"].Last, p.Kinds["mr"].LiveBytes, cuda} {
+			var rate int64
+			if column > 0 || len(p.Totals) > 0 { // or it has not been sampled yet
+				rate = l.rate(now, fmt.Sprint(p.ID, " ", column), bytes)
+			}
+			row.cells, row.bytes, row.rate = append(row.cells, units.Bytes(bytes), signed(rate)), max(row.bytes, bytes), max(row.rate, rate)
+		}
+		row.cells = append(row.cells, units.Number(p.Kinds["mr"].Live))
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func (l *Live) bySite(r *analyzer.Report, now moment) (rows []liveRow) {
+	type site struct{ kind, place string }
+	var order []site
+	held := map[site]analyzer.Amount{}
+	for _, s := range r.Sites {
+		if s.SiteFrame < 0 || s.SiteFrame >= len(s.Stack) || r.Processes[s.Process].End != "running" {
+			continue
+		}
+		key := site{s.Kind, fmt.Sprintf("%s (%s)", nameOf(s.Stack[s.SiteFrame]), placeOf(s.Stack[s.SiteFrame]))}
+		if _, known := held[key]; !known {
+			order = append(order, key)
+		}
+		held[key] = analyzer.Amount{Count: held[key].Count + s.InUse.Count, Bytes: held[key].Bytes + s.InUse.Bytes}
+	}
+	for _, key := range order {
+		amount := held[key]
+		if rate := l.rate(now, fmt.Sprint(key), amount.Bytes); amount.Count > 0 {
+			rows = append(rows, liveRow{[]string{key.kind, units.Bytes(amount.Bytes), signed(rate), units.Number(amount.Count), key.place}, amount.Bytes, rate})
+		}
+	}
+	return rows
+}
+
+// table has the fastest growth first.
+func table(header string, rows []liveRow, most int) (lines []string) {
+	slices.SortStableFunc(rows, func(a, b liveRow) int { return cmp.Or(cmp.Compare(b.rate, a.rate), cmp.Compare(b.bytes, a.bytes)) })
+	cells := [][]string{strings.Fields(header)}
+	for _, row := range rows[:min(len(rows), most)] {
+		cells = append(cells, row.cells)
+	}
+	if lines = Columns(cells); len(rows) > most {
+		lines = append(lines, fmt.Sprintf("... and %d more", len(rows)-most))
+	}
+	return lines
+}
+
+// Columns lines a table up.
+func Columns(rows [][]string) (lines []string) {
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, text := range row {
+			widths[i] = max(widths[i], len([]rune(text)))
+		}
+	}
+	for _, row := range rows {
+		var line strings.Builder
+		for i, text := range row {
+			fmt.Fprintf(&line, "%-*s  ", widths[i], Printable(text))
+		}
+		lines = append(lines, strings.TrimRight(line.String(), " "))
+	}
+	return lines
+}
+
+// View returns at most so many lines. The report's Sites must be in use at the end.
+func (l *Live) View(r *analyzer.Report, elapsed time.Duration, height int) []string {
+	const memory, mostFindings, otherLines = 5 * time.Second, 4, 8
+	for len(l.earlier) > 1 && elapsed-l.earlier[0].at > memory {
+		l.earlier = l.earlier[1:]
+	}
+	now := moment{elapsed, map[string]int64{}}
+	ranks, sites := l.byRank(r, now), l.bySite(r, now)
+	l.earlier = append(l.earlier, now)
+
+	verdict, sentence := Answer(r)
+	lines := []string{Printable(fmt.Sprintf("%s  %s  %s", units.Duration(elapsed), verdict, sentence))}
+	found := suspects(r)
+	for _, f := range found[:min(len(found), mostFindings)] {
+		lines = append(lines, Printable(fmt.Sprintf("  %s %s of %s%s, %s: %s%s", f.Verdict, f.Rule, f.Kind, at(f), whoOf(f, r), amountOf(f), limitOf(f))))
+	}
+	room := max(height-len(lines)-otherLines+1, 2)
+	forRanks := min(len(ranks), max(room/2, room-len(sites)))
+	lines = append(append(lines, ""), table("RANK PID COMMAND RESIDENT RATE RDMA RATE CUDA RATE REGIONS", ranks, forRanks)...)
+	if len(sites) > 0 {
+		lines = append(append(lines, ""), table("KIND HELD RATE COUNT SITE", sites, room-forRanks)...)
+	}
+	return lines[:min(len(lines), max(height, 1))]
+}
