@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,7 +20,9 @@ func pprofCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "pprof [flags] TRACE|DIR...",
 		Short: "Write a pprof profile, or serve pprof's web interface; needs no privilege",
-		Args:  needs("a trace or a folder of traces"),
+		Example: `  mrtrace pprof --kind mr job.mrt && go tool pprof -top mrtrace.pb.gz
+  mrtrace pprof --http :8080 traces/`,
+		Args: needs("a trace or a folder of traces"),
 	}
 	output := command.Flags().StringP("output", "o", defaultProfile, "write to this `file`; - is standard output")
 	force := command.Flags().Bool("force", false, "overwrite the file if it exists")
@@ -29,8 +32,8 @@ func pprofCommand() *cobra.Command {
 	for _, k := range trace.Kinds() {
 		kind.allowed = append(kind.allowed, k.String())
 	}
-	command.Flags().Var(kind, "kind", "only this `kind` of memory, such as mr")
-	command.Flags().Var(at, "at", "the time of the inuse samples; a duration counts from the start of the trace")
+	command.Flags().Var(kind, "kind", "only this `kind` of memory: "+strings.Join(kind.allowed, ", "))
+	command.Flags().Var(at, "at", "the time of the inuse samples; a duration counts from the start of each trace")
 	analysis := addAnalysisFlags(command)
 
 	command.RunE = action(exitError, func(paths []string) error {
@@ -44,6 +47,9 @@ func pprofCommand() *cobra.Command {
 			return err
 		}
 		profile := profiles.Build(r, profiles.Options{Kind: kind.value})
+		if len(profile.Sample) == 0 {
+			warn("the profile is empty, as the trace has no such memory")
+		}
 		if command.Flags().Changed("http") {
 			repeatWarnings(r)
 			listener, err := pprofweb.Listen(*address)
@@ -57,9 +63,7 @@ func pprofCommand() *cobra.Command {
 			return err
 		}
 		repeatWarnings(r)
-		if len(profile.Sample) == 0 {
-			warn("the profile is empty, as the trace has no such memory")
-		} else if path != "-" {
+		if len(profile.Sample) > 0 && path != "-" {
 			say(fmt.Sprintf("wrote %s. Next: go tool pprof -top %[1]s", path))
 		}
 		return nil

@@ -53,7 +53,7 @@ func guard(listener net.Listener, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		host, _, err := net.SplitHostPort(r.Host)
 		if err != nil {
-			host = r.Host
+			host = strings.Trim(r.Host, "[]")
 		}
 		if host != "localhost" && !net.ParseIP(host).IsLoopback() {
 			http.Error(w, "this server answers only as localhost", http.StatusForbidden)
