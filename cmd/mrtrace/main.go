@@ -59,6 +59,7 @@ func rootCommand() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.DisableAutoGenTag = true
 	root.AddCommand(append(commands(), extraCommands...)...)
+	completeChoices(root)
 	return root
 }
 

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strings"
@@ -35,11 +36,13 @@ func reference(root *cobra.Command) string {
 		if c.Hidden || c.Name() == "help" || c.Name() == "completion" {
 			continue
 		}
-		fmt.Fprintf(&page, "\n## %s\n\n%s\n\n```\n%s\n", c.Name(), strings.TrimSuffix(c.Long+map[bool]string{true: c.Short}[c.Long == ""], ".")+".", c.UseLine())
+		fmt.Fprintf(&page, "\n## %s\n\n%s\n\n```\n%s\n", c.Name(), cmp.Or(c.Long, c.Short+"."), c.UseLine())
 		if flags := c.LocalFlags().FlagUsagesWrapped(120); flags != "" {
 			page.WriteString("\n" + flags)
 		}
-		page.WriteString("```\n")
+		if page.WriteString("```\n"); c.Example != "" {
+			fmt.Fprintf(&page, "\n```sh\n%s\n```\n", strings.TrimSpace(strings.ReplaceAll(c.Example, "\n  ", "\n")))
+		}
 	}
 	return page.String()
 }
