@@ -5,18 +5,30 @@ export GOTOOLCHAIN ?= auto
 
 LINT_VERSION := v2.15.0
 LINT := $(MRTRACE_CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
+NFPM_VERSION := v2.48.0
+NFPM := $(MRTRACE_CACHE)/nfpm-$(NFPM_VERSION)/nfpm
+DIST := build/dist
 
-.PHONY: build demo test test-gpu accuracy lint generate
+.PHONY: build dist demo test test-gpu accuracy lint generate
 
 build:
 	@lab/install build
 	env CGO_ENABLED=0 go build -o build/ ./cmd/mrtrace
 
+# VERSION=1.2.3 replaces git's. PLATFORMS="linux/arm64 darwin/arm64" adds a tarball for each.
+dist: $(NFPM)
+	@lab/install build
+	packaging/build $(NFPM) $(DIST) $(PLATFORMS)
+
+$(NFPM):
+	@lab/install build
+	env GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+
 demo: build
 	@lab/install demo
 	@lab/demo build
 
-test:
+test: $(NFPM)
 	@lab/install test
 	@lab/test $(TESTFLAGS)
 
@@ -33,6 +45,9 @@ accuracy:
 
 lint: $(LINT)
 	env go vet ./...
+	env go vet -tags manual ./cmd/mrtrace
+	env CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/mrtrace
+	env CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/mrtrace
 	$(LINT) run ./...
 
 $(LINT):
@@ -42,3 +57,6 @@ $(LINT):
 generate:
 	@lab/install generate
 	env go generate ./...
+	@mkdir -p build
+	env CGO_ENABLED=0 go run -tags manual ./cmd/mrtrace reference >build/cli.md
+	mv build/cli.md docs/cli.md
