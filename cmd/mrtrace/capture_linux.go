@@ -60,9 +60,9 @@ func addCaptureFlags(command *cobra.Command, defaultOutput string) *captureFlags
 	flags.BoolVar(&c.force, "force", false, "overwrite the trace if it exists")
 	flags.Var(&c.ringSize, "ring-size", "the buffer between the kernel and mrtrace (default 32M, or 2M for a tracer that is started as a rank)")
 	flags.Var(&c.maxSize, "max-size", "replace old events by a summary when the trace grows beyond this")
-	flags.Var(&c.heap, "heap", "trace every call of malloc and its family for this long, which slows them; 0 never probes them, even for a sample")
+	flags.Var(&c.heap, "heap", "trace every call of malloc and its family for this long, which slows them; --heap=0 also turns off the short sample that a growing heap gets by default")
 	flags.Lookup("heap").NoOptDefVal = defaultHeapWindow.String()
-	flags.Var(&c.heapAfter, "heap-after", "start the window of --heap this long into the trace")
+	flags.Var(&c.heapAfter, "heap-after", "start the window of --heap this long into the trace; it implies --heap")
 	c.suppressions = addSuppressions(command)
 	flags.BoolVar(&c.requireProbes, "require-probes", false, "fail if probes can't be placed, and don't sample instead")
 	flags.BoolVar(&c.sample, "sample", false, "place no probes, and only sample the kernel's totals")
@@ -127,7 +127,7 @@ func (c *captureFlags) start(targets []int, progress func(recorder.Progress)) (_
 }
 
 func (c *captureFlags) startSession(options recorder.Options, attached bool, reason error) (s session, err error) {
-	if c.heapAfter > 0 && c.heap == 0 {
+	if c.heapAfter > 0 && !c.flags.Changed("heap") {
 		c.heap = offset(defaultHeapWindow)
 	}
 	if reason == nil && !c.sample {
