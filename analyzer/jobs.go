@@ -21,11 +21,17 @@ type jobs struct {
 // idOf gives the ranks of one launch one job, whichever steps they ran in.
 func (js *jobs) idOf(p *ledger.Process) string {
 	id, launch := jobenv.Job(p.Environment), jobenv.Launch(p.Environment)
-	if launch != "" {
-		js.byLaunch[launch] = cmp.Or(js.byLaunch[launch], id)
-		return js.byLaunch[launch]
+	if launch == "" {
+		return id
 	}
-	return id
+	if js.byLaunch[launch] == "" {
+		// One batch script can launch several times.
+		if slices.Contains(slices.Collect(maps.Values(js.byLaunch)), id) {
+			id += "/" + jobenv.Lookup(p.Environment, "PMIX_NAMESPACE")
+		}
+		js.byLaunch[launch] = id
+	}
+	return js.byLaunch[launch]
 }
 
 func (js *jobs) add(t *replayed, processes []*ledger.Process, isFirst bool) {
@@ -102,6 +108,7 @@ func outliersOf(members []*Process) []Outlier {
 			outliers = append(outliers, Outlier{rank, kind.String(), byRank[rank], spread.Median})
 		}
 	}
+	slices.SortStableFunc(outliers, func(a, b Outlier) int { return cmp.Compare(b.Bytes-b.MedianBytes, a.Bytes-a.MedianBytes) })
 	return outliers
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/outfile"
+	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
@@ -25,7 +26,7 @@ type input struct {
 func listInputs(paths []string) (inputs []input, _ error) {
 	add := func(path, folder string) {
 		in := input{path: path, folder: folder}
-		if info, err := os.Stat(path); err == nil {
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
 			in.size = info.Size()
 		}
 		inputs = append(inputs, in)
@@ -53,12 +54,47 @@ func listInputs(paths []string) (inputs []input, _ error) {
 	return inputs, nil
 }
 
+// preferWholeCopies puts the longest copy of each trace before the others, as only the first counts.
+func preferWholeCopies(inputs []input) {
+	firsts := map[string]int{}
+	for i, in := range inputs {
+		id := traceID(in)
+		if first, isCopy := firsts[id]; !isCopy && id != "" {
+			firsts[id] = i
+		} else if isCopy && in.size > inputs[first].size {
+			inputs[first], inputs[i] = in, inputs[first]
+		}
+	}
+}
+
+// traceID is empty for what is no trace, or can be read only once.
+func traceID(in input) string {
+	if in.size == 0 {
+		return ""
+	}
+	file, err := os.Open(in.path)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	reader, err := trace.NewReader(io.NewSectionReader(file, 0, in.size))
+	if err != nil {
+		return ""
+	}
+	record, _ := reader.Next()
+	if header, isHeader := record.(*trace.Header); isHeader {
+		return header.TraceID
+	}
+	return ""
+}
+
 // analyze reads traces and folders of them. A file in a folder that can't be read is only a warning.
 func analyze(paths []string, options analyzer.Options) (*analyzer.Report, error) {
 	inputs, err := listInputs(paths)
 	if err != nil {
 		return nil, err
 	}
+	preferWholeCopies(inputs)
 	a, progress := analyzer.New(options), newReadProgress(inputs)
 	defer progress.status.clear()
 	var skipped []string
@@ -70,6 +106,8 @@ func analyze(paths []string, options analyzer.Options) (*analyzer.Report, error)
 		}
 	}
 	if len(skipped) == len(inputs) {
+		progress.status.clear()
+		repeatWarnings(&analyzer.Report{Warnings: skipped[:len(skipped)-1]})
 		return nil, err
 	}
 	r := a.Report()
@@ -124,12 +162,13 @@ func (f countedFile) Read(data []byte) (int, error) {
 }
 
 // writeOutput writes to a file, or to standard output if the path is "-". It returns where it wrote.
-func writeOutput(path, name string, force bool, inputs []string, write func(io.Writer) error) (string, error) {
+func writeOutput(path, name string, force bool, traces []string, write func(io.Writer) error) (string, error) {
 	if path == "-" {
 		return path, write(os.Stdout)
 	}
-	if output, err := os.Stat(path); err == nil && !output.IsDir() && slices.ContainsFunc(inputs, func(input string) bool {
-		info, err := os.Stat(input)
+	inputs, _ := listInputs(traces) // they have been read
+	if output, err := os.Stat(path); err == nil && slices.ContainsFunc(inputs, func(in input) bool {
+		info, err := os.Stat(in.path)
 		return err == nil && os.SameFile(info, output)
 	}) {
 		return "", fmt.Errorf("%s is one of the traces; choose another path with -o", path)

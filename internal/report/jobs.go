@@ -25,10 +25,14 @@ func watchedOf(j analyzer.Job) string {
 func LacksRanks(j analyzer.Job) bool { return len(j.Missing) > 0 || j.Watched == 0 }
 
 func coverage(r *analyzer.Report) string {
-	if i := slices.IndexFunc(r.Jobs, LacksRanks); i >= 0 {
-		return watchedOf(r.Jobs[i])
+	i := slices.IndexFunc(r.Jobs, LacksRanks)
+	switch {
+	case i < 0:
+		return ""
+	case len(r.Jobs) > 1 && r.Jobs[i].ID != "":
+		return watchedOf(r.Jobs[i]) + " in job " + r.Jobs[i].ID
 	}
-	return ""
+	return watchedOf(r.Jobs[i])
 }
 
 const mostListed = 4
@@ -38,6 +42,20 @@ func listed(items []string) string {
 		items = append(items[:mostListed:mostListed], fmt.Sprintf("%d more", more))
 	}
 	return strings.Join(items, ", ")
+}
+
+func hostsOf(hosts []string) string {
+	if len(hosts) > mostListed {
+		return units.Count(len(hosts), "host")
+	}
+	return listed(hosts)
+}
+
+func ranksOf(ranks []int) string {
+	if len(ranks) == 1 {
+		return "rank " + spans(ranks)
+	}
+	return "ranks " + spans(ranks)
 }
 
 func nameOfProcess(p analyzer.Process) string {
@@ -88,10 +106,10 @@ func jobLines(r *analyzer.Report) (lines []line) {
 			text = fmt.Sprintf("Job %s: %s", j.ID, text)
 		}
 		if len(j.Hosts) > 0 {
-			text += " on " + listed(j.Hosts)
+			text += " on " + hostsOf(j.Hosts)
 		}
 		if text += "."; len(j.Missing) > 0 {
-			text += fmt.Sprintf(" Missing: %s.", spans(j.Missing))
+			text += fmt.Sprintf(" Missing: %s.", ranksOf(j.Missing))
 		}
 		var outliers []string
 		for _, o := range j.Outliers {
@@ -101,6 +119,9 @@ func jobLines(r *analyzer.Report) (lines []line) {
 			text += " Outliers: " + listed(outliers) + "."
 		}
 		lines = append(lines, line{"ranks", text})
+	}
+	if more := len(r.Jobs) - mostFindings; more > 0 {
+		lines = append(lines, line{"ranks", fmt.Sprintf("... and %s.", units.Count(more, "more job"))})
 	}
 	ended := abnormalEnds(r)
 	for _, p := range ended[:min(len(ended), mostListed)] {
@@ -127,7 +148,7 @@ func spreadOf(f analyzer.Finding, r *analyzer.Report) string {
 		parts = append(parts, fmt.Sprintf("In each rank from %s to %s, with a median of %s.", units.Bytes(s.Least), units.Bytes(s.Most), units.Bytes(s.Median)))
 	}
 	if len(f.Outliers) > 0 {
-		parts = append(parts, fmt.Sprintf("Outliers: %s.", spans(f.Outliers)))
+		parts = append(parts, fmt.Sprintf("Outliers: %s.", ranksOf(f.Outliers)))
 	}
 	return strings.Join(parts, " ")
 }

@@ -99,7 +99,9 @@ func Answer(r *analyzer.Report) (verdict, sentence string) {
 			sentence += ", and " + units.Count(len(found)-1, "more finding")
 		}
 	case r.Verdict != analyzer.Benign:
-		sentence = "nothing was seen to pile up, but the trace does not settle it (see the notes)"
+		if sentence = "nothing was seen to pile up, but the trace does not settle it"; len(r.Warnings) > 0 {
+			sentence += " (see the notes)"
+		}
 	case r.Triage["cuda_managed"] == analyzer.Unwatched && !isHidden:
 		verdict, sentence = "ok", "no leak in what was sampled"
 	case isHidden:
