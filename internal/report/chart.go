@@ -37,6 +37,32 @@ func levelAt(c analyzer.Curve, at time.Duration) (bytes int64, isRunning bool) {
 	return c.Bytes[min(int(float64(at-c.From)/float64(c.To-c.From)*float64(len(c.Bytes))), len(c.Bytes)-1)], true
 }
 
+// timeTicks are at round times.
+func timeTicks(from, to time.Duration) (ticks []tick) {
+	const mostSteps = 7
+	unit, name := time.Second, "s"
+	if to-from > mostSteps*30*time.Minute {
+		unit, name = time.Hour, "h"
+	} else if to-from > mostSteps*30*time.Second {
+		unit, name = time.Minute, "min"
+	}
+	first, last := float64(from)/float64(unit), float64(to)/float64(unit)
+	stride := math.Pow(10, math.Floor(math.Log10((last-first)/mostSteps)))
+	for _, factor := range []float64{1, 2, 5, 10} {
+		if (last-first)/(stride*factor) <= mostSteps || factor == 10 {
+			stride *= factor
+			break
+		}
+	}
+	decimals := int(max(math.Ceil(-math.Log10(stride)), 0))
+	for step := range mostSteps + 1 {
+		if at := (math.Ceil(first/stride) + float64(step)) * stride; at <= last {
+			ticks = append(ticks, tick{math.Round(plotLeft + (plotRight-plotLeft)*(at-first)/(last-first)), fmt.Sprintf("%.*f %s", decimals, at, name)})
+		}
+	}
+	return ticks
+}
+
 // chartOf draws the highest and the middle of some curves. It is nil if they have nothing.
 func chartOf(title string, curves []analyzer.Curve) *chart {
 	const steps = 120
@@ -68,7 +94,7 @@ func chartOf(title string, curves []analyzer.Curve) *chart {
 	if c.IsLimitAbove = limit.LimitBytes > 8*top; !c.IsLimitAbove {
 		top = max(top, limit.LimitBytes)
 	}
-	stride := math.Exp2(math.Ceil(math.Log2(float64(top) / 4)))
+	stride := max(math.Exp2(math.Ceil(math.Log2(float64(top)/4))), 1)
 	ceiling := float64(top) * 1.12
 	y := func(bytes float64) float64 {
 		return math.Round(10*(plotBottom-(plotBottom-plotTop)*bytes/ceiling)) / 10
@@ -76,9 +102,7 @@ func chartOf(title string, curves []analyzer.Curve) *chart {
 	for bytes := 0.0; bytes <= ceiling; bytes += stride {
 		c.YTicks = append(c.YTicks, tick{y(bytes), units.Bytes(int64(bytes))})
 	}
-	for i := range time.Duration(5) {
-		c.XTicks = append(c.XTicks, tick{plotLeft + (plotRight-plotLeft)*float64(i)/4, units.Duration((from + (to-from)*i/4).Round(100 * time.Millisecond))})
-	}
+	c.XTicks = timeTicks(from, to)
 	if limit.LimitBytes > 0 {
 		c.Limit = &tick{max(y(float64(limit.LimitBytes)), plotTop-4), fmt.Sprintf("%s: %s", limitWords[limit.Limit], units.Bytes(limit.LimitBytes))}
 	}
@@ -94,6 +118,13 @@ func chartOf(title string, curves []analyzer.Curve) *chart {
 	}
 	line("most", "the most in one process", most)
 	return c
+}
+
+func captionOf(kind trace.Kind) string {
+	if kind == trace.KindHost {
+		return "Resident host memory"
+	}
+	return titles[kind]
 }
 
 // chartsByKind takes the ranks alone if there are any, or launchers would pull the median down.
@@ -112,11 +143,7 @@ func chartsByKind(r *analyzer.Report) (charts []*chart) {
 				curves = append(curves, p.Kinds[kind.String()].Curve)
 			}
 		}
-		title := titles[kind]
-		if kind == trace.KindHost {
-			title = "Resident host memory"
-		}
-		if c := chartOf(title, curves); c != nil {
+		if c := chartOf(captionOf(kind), curves); c != nil {
 			charts = append(charts, c)
 		}
 	}

@@ -61,8 +61,13 @@ func heatMapOf(r *analyzer.Report, job analyzer.Job, kind trace.Kind) (m heatMap
 			blamed[rank] = blamed[rank] || f.Kind == kind.String() && r.Processes[f.Processes[0]].Job == job.ID
 		}
 	}
-	size, most := min(max(job.Size, slices.Max(slices.Collect(maps.Keys(peaks)))+1), mostCells), slices.Max(levels)
-	m = heatMap{Title: titles[kind], Least: units.Bytes(0), Most: units.Bytes(most)}
+	// The scale is never so narrow that equal ranks look different.
+	size, least := max(job.Size, min(slices.Max(slices.Collect(maps.Keys(peaks))), mostCells)+1), slices.Min(levels)
+	most := max(slices.Max(levels), least+least/2)
+	m = heatMap{Title: captionOf(kind), Least: units.Bytes(least), Most: units.Bytes(most)}
+	if size > mostCells {
+		size, m.Title = mostCells, fmt.Sprintf("%s in the first %s", m.Title, units.Count(mostCells, "rank"))
+	}
 	if len(r.Jobs) > 1 && job.ID != "" {
 		m.Title += ", job " + job.ID
 	}
@@ -83,7 +88,8 @@ func heatMapOf(r *analyzer.Report, job analyzer.Job, kind trace.Kind) (m heatMap
 		}
 		c := cell{Title: fmt.Sprintf("rank %d: not watched", rank), IsMissing: true}
 		if peak, isWatched := peaks[rank]; isWatched {
-			c = cell{Title: fmt.Sprintf("rank %d on %s: %s", rank, hosts[rank], units.Bytes(peak)), Shade: int(float64(peak) / float64(most+1) * shades), IsBlamed: blamed[rank]}
+			shade := int(float64(peak-least) / float64(most-least+1) * shades)
+			c = cell{Title: fmt.Sprintf("rank %d on %s: %s", rank, hosts[rank], units.Bytes(peak)), Shade: shade, IsBlamed: blamed[rank]}
 		}
 		m.Rows[rank/width].Cells = append(m.Rows[rank/width].Cells, c)
 	}
