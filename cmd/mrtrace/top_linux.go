@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -41,6 +43,7 @@ type screen struct {
 
 	mu       sync.Mutex
 	isOpen   bool
+	stop     context.CancelFunc
 	next     time.Duration
 	keyboard *term.State
 }
@@ -48,10 +51,11 @@ type screen struct {
 func (s *screen) open(stop context.CancelFunc) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.isOpen = true; !s.isTerminal {
+	if s.isOpen, s.stop = true, stop; !s.isTerminal {
+		signal.Ignore(syscall.SIGPIPE) // so that the trace is finished when the reader goes
 		return
 	}
-	fmt.Print("\x1b[?1049h\x1b[?25l\x1b[Hattaching ...") // a screen of its own, with no cursor
+	fmt.Print("\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[Hattaching ...") // a screen of its own, with no cursor and no wrapping
 	if s.keyboard, _ = term.MakeRaw(int(os.Stdin.Fd())); s.keyboard == nil {
 		return
 	}
@@ -70,7 +74,7 @@ func (s *screen) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.isOpen && s.isTerminal {
-		fmt.Print("\x1b[?25h\x1b[?1049l")
+		fmt.Print("\x1b[?7h\x1b[?25h\x1b[?1049l")
 	}
 	if s.isOpen = false; s.keyboard != nil {
 		_ = term.Restore(int(os.Stdin.Fd()), s.keyboard)
@@ -87,15 +91,18 @@ func (s *screen) update(progress recorder.Progress) {
 		return
 	}
 	s.next = progress.Time + s.interval*3/4 // updates come about once a second
-	width, height, err := term.GetSize(int(os.Stdout.Fd()))
-	if err != nil || width == 0 {
-		width, height = 100, 40
-	}
-	lines := s.live.View(r, progress.Time, height)
 	if !s.isTerminal {
-		fmt.Print(strings.Join(lines, "\n") + "\n\n")
+		const mostLines = 1000
+		if _, err := fmt.Print(strings.Join(s.live.View(r, progress.Time, mostLines), "\n") + "\n\n"); err != nil {
+			s.stop()
+		}
 		return
 	}
+	width, height, err := term.GetSize(int(os.Stdout.Fd()))
+	if err != nil || width == 0 {
+		width, height = 80, 24
+	}
+	lines := s.live.View(r, progress.Time, height)
 	for i, line := range lines {
 		if runes := []rune(line); len(runes) >= width {
 			lines[i] = string(runes[:width-1])

@@ -127,7 +127,7 @@ func Columns(rows [][]string) (lines []string) {
 
 // View returns at most so many lines. The report's Sites must be in use at the end.
 func (l *Live) View(r *analyzer.Report, elapsed time.Duration, height int) []string {
-	const memory, mostFindings, otherLines = 5 * time.Second, 4, 8
+	const memory, linesPerFinding, otherLines = 5 * time.Second, 8, 6 // findings get a quarter of the screen
 	for len(l.earlier) > 1 && elapsed-l.earlier[0].at > memory {
 		l.earlier = l.earlier[1:]
 	}
@@ -138,10 +138,10 @@ func (l *Live) View(r *analyzer.Report, elapsed time.Duration, height int) []str
 	verdict, sentence := Answer(r)
 	lines := []string{Printable(fmt.Sprintf("%s  %s  %s", units.Duration(elapsed), verdict, sentence))}
 	found := suspects(r)
-	for _, f := range found[:min(len(found), mostFindings)] {
-		lines = append(lines, Printable(fmt.Sprintf("  %s %s of %s%s, %s: %s%s", f.Verdict, f.Rule, f.Kind, at(f), whoOf(f, r), amountOf(f), limitOf(f))))
+	for _, f := range found[:min(len(found), height/linesPerFinding)] {
+		lines = append(lines, Printable(fmt.Sprintf("  %s: %s of %s%s, %s", f.Verdict, f.Rule, f.Kind, at(f), whoOf(f, r))), Printable("    "+amountOf(f)+limitOf(f)))
 	}
-	room := max(height-len(lines)-otherLines+1, 2)
+	room := max(height-len(lines)-otherLines, 2)
 	forRanks := min(len(ranks), max(room/2, room-len(sites)))
 	lines = append(append(lines, ""), table("RANK PID COMMAND RESIDENT RATE RDMA RATE CUDA RATE REGIONS", ranks, forRanks)...)
 	if len(sites) > 0 {
