@@ -27,7 +27,7 @@ func attachCommand() *cobra.Command {
 		Long: `Trace running processes until they are gone, the duration is over, or SIGINT or SIGTERM arrives.
 They are never stopped or held. With any selector but -p, processes that match later are picked up.`,
 		Example: `  sudo mrtrace attach --name solver --duration 1m
-  srun --overlap --jobid=8812 --ntasks-per-node=1 mrtrace attach --job 8812 -o traces/`,
+  srun --overlap --jobid=8812 -N 16 --ntasks-per-node=1 mrtrace attach --job 8812 -o traces/`,
 	}
 	a := addAttachFlags(command, "./")
 	command.RunE = action(exitError, func([]string) error {
@@ -119,5 +119,9 @@ func (a *attachFlags) attach(progress func(recorder.Progress), onReady func(stop
 		a.file.Discard()
 		return err
 	}
-	return cmp.Or(err, a.failOn.check(a.conclude(summary)))
+	report := a.conclude(summary)
+	if report != nil && a.selector.Job != "" && a.owner == nil && !isOneOfMany() {
+		suggestForAllNodes(report, a.selector.Job)
+	}
+	return cmp.Or(err, a.failOn.check(report))
 }

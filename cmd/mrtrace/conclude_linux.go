@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/mrtrace/mrtrace/analyzer"
@@ -29,8 +30,8 @@ func (c *captureFlags) conclude(summary recorder.Summary) (r *analyzer.Report) {
 		return nil
 	}
 	r, path := a.Report(), c.file.Path
-	if rank := jobenv.Rank(os.Environ()); rank != nil && jobenv.Size(os.Environ()) > 1 {
-		// It is one of many, and the other ranks are in their traces.
+	if rank := jobenv.Rank(os.Environ()); isOneOfMany() {
+		// The other ranks are in their own traces.
 		own := *r
 		own.Jobs = nil
 		verdict, sentence := report.Answer(&own)
@@ -46,6 +47,23 @@ func (c *captureFlags) conclude(summary recorder.Summary) (r *analyzer.Report) {
 		fmt.Fprintf(os.Stderr, "\nNext: mrtrace report %s\n      mrtrace pprof -o mrtrace.pb.gz %[1]s && go tool pprof -top mrtrace.pb.gz\n", quoted(path))
 	}
 	return r
+}
+
+// isOneOfMany reports whether a launcher has started other tracers beside this one.
+func isOneOfMany() bool { return jobenv.Size(os.Environ()) > 1 }
+
+var slurmStep = regexp.MustCompile(`^(\d+)\.\d+$`)
+
+// suggestForAllNodes prints the command that attaches on all of a Slurm job's nodes, if a report lacks ranks.
+func suggestForAllNodes(r *analyzer.Report, selected string) {
+	for _, job := range r.Jobs {
+		if id := slurmStep.FindStringSubmatch(job.ID); id != nil && report.LacksRanks(job) {
+			fmt.Fprintf(os.Stderr, "\nOne tracer sees one node. To watch all the job's nodes:\n"+
+				"      srun --overlap --jobid=%s -N $(squeue -hj %[1]s -o %%D) --ntasks-per-node=1 mrtrace attach --job %s -o traces/\n"+
+				"      mrtrace report traces/\n", id[1], quoted(selected))
+			return
+		}
+	}
 }
 
 // suggestForAllRanks prints the command that sees the ranks that a report lacks.

@@ -28,25 +28,56 @@ func ParseCommand(args, environment []string) (c Command, isLauncher bool) {
 		return c, false
 	}
 	c = Command{Launcher: name, Program: len(args)}
+	var nodes, perNode int
+	counts := map[string]*int{"n": &c.Ranks, "np": &c.Ranks, "ntasks": &c.Ranks, "nodes": &nodes, "ntasks-per-node": &perNode}
+	if name == "srun" {
+		counts["N"] = &nodes
+	}
+	mayBeValue := false // of an option that is not known here
 	for i := 1; i < len(args) && c.Program == len(args); i++ {
-		option, value, hasValue := strings.Cut(args[i], "=")
-		if count, isGlued := strings.CutPrefix(option, "-n"); isGlued && strings.Trim(count, "0123456789") == "" && count != "" {
-			option, value, hasValue = "-n", count, true
-		}
-		if slices.Contains([]string{"-n", "-np", "--np", "--n", "--ntasks"}, option) {
-			if !hasValue && i+1 < len(args) {
-				i, value = i+1, args[i+1]
+		if !strings.HasPrefix(args[i], "-") {
+			if _, err := exec.LookPath(args[i]); err == nil || !mayBeValue {
+				c.Program = i
 			}
-			c.Ranks, _ = strconv.Atoi(value)
-		} else if slices.Contains([]string{"-V", "--version", "--help", "-help"}, option) {
+			mayBeValue = false
+			continue
+		}
+		option, value, hasValue := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
+		if letter := strings.TrimRight(option, "0123456789"); len(letter) == 1 && letter != option {
+			option, value, hasValue = letter, option[1:], true // as in -n4
+		}
+		if slices.Contains([]string{"V", "version", "help"}, option) {
 			return c, false
-		} else if _, err := exec.LookPath(args[i]); err == nil && !slices.Contains([]string{"-J", "-p", "--job-name", "--partition", "-x"}, args[i-1]) {
-			c.Program = i
+		}
+		values := valuesOf(option)
+		if counts[option] != nil {
+			values = 1
+		}
+		if mayBeValue = !hasValue && values == 0; !hasValue && i+values < len(args) {
+			i += values
+			value = args[i]
+		}
+		if count := counts[option]; count != nil {
+			*count, _ = strconv.Atoi(value)
 		}
 	}
-	if c.Ranks <= 0 {
+	if c.Ranks <= 0 && nodes > 0 && nodes <= MostRanks && perNode > 0 && perNode <= MostRanks {
+		c.Ranks = nodes * perNode
+	} else if c.Ranks <= 0 && nodes == 0 && perNode == 0 {
 		c.Ranks, _ = strconv.Atoi(Lookup(environment, "SLURM_NTASKS"))
 	}
 	c.Ranks = max(c.Ranks, 0)
 	return c, true
+}
+
+// valuesOf counts the words that follow an option, for those whose values could pass for a program.
+func valuesOf(option string) int {
+	switch option {
+	case "mca", "gmca", "omca", "prtemca", "pmixmca", "env", "genv":
+		return 2
+	case "J", "job-name", "p", "partition", "A", "account", "C", "constraint", "w", "nodelist", "comment", "qos", "prolog", "epilog", "task-prolog", "task-epilog",
+		"x", "H", "host", "hosts", "map-by", "bind-to", "rank-by", "launcher", "bootstrap", "launcher-exec", "bootstrap-exec":
+		return 1
+	}
+	return 0
 }

@@ -74,8 +74,10 @@ func (s *Selector) isPartOfTracing(p target.Identity) bool {
 	}
 	args := target.Task(p.PID).Arguments()
 	for i, arg := range args {
-		if name := filepath.Base(arg); i == 0 && strings.HasPrefix(name, "mrt-") || (name == "mrtrace" || name == filepath.Base(os.Args[0])) &&
-			i+1 < len(args) && slices.Contains([]string{"attach", "top", "ps"}, args[i+1]) {
+		name := filepath.Base(arg)
+		isTracer := (name == "mrtrace" || name == filepath.Base(os.Args[0])) && i+1 < len(args) &&
+			(slices.Contains([]string{"attach", "top", "ps"}, args[i+1]) || i == 0 && args[1] == "run")
+		if isTracer || i == 0 && strings.HasPrefix(name, "mrt-") {
 			return true
 		}
 	}
