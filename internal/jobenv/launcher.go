@@ -21,10 +21,24 @@ func (c Command) StartsElsewhere() bool {
 	return slices.Contains([]string{"srun", "aprun", "jsrun"}, c.Launcher)
 }
 
+var (
+	launcherNames = []string{"srun", "aprun", "jsrun", "mpirun", "mpiexec", "mpirun_rsh", "prterun", "orterun"}
+	daemonNames   = []string{"prte", "prted", "orted", "hydra_pmi_proxy", "hydra_bstrap_proxy", "mpispawn"}
+)
+
+// OfProgram returns a program's environment, less Slurm's task number if it only starts ranks:
+// mpirun has srun start a daemon on each node, and those tasks are no ranks.
+func OfProgram(command string, environment []string) []string {
+	if name, _, _ := strings.Cut(command, "."); !slices.Contains(launcherNames, name) && !slices.Contains(daemonNames, name) {
+		return environment
+	}
+	return slices.DeleteFunc(slices.Clone(environment), func(entry string) bool { return strings.HasPrefix(entry, "SLURM_PROCID=") })
+}
+
 // ParseCommand recognises a launcher, which inherits an environment.
 func ParseCommand(args, environment []string) (c Command, isLauncher bool) {
 	name, _, _ := strings.Cut(filepath.Base(args[0]), ".") // as in mpiexec.hydra
-	if !slices.Contains([]string{"srun", "aprun", "jsrun", "mpirun", "mpiexec", "mpirun_rsh", "prterun", "orterun"}, name) {
+	if !slices.Contains(launcherNames, name) {
 		return c, false
 	}
 	c = Command{Launcher: name, Program: len(args)}

@@ -48,6 +48,7 @@ func List(s *selector.Selector, all bool, warn func(string)) ([]Process, error) 
 		task, held := target.Task(identity.PID), listing.ByProcess[identity.PID]
 		status, err := task.Status()
 		environment, _ := task.Environment()
+		environment = jobenv.OfProgram(identity.Name, environment)
 		if err != nil || !all && jobenv.Rank(environment) == nil && status.Pinned == 0 && held.Domains == 0 {
 			continue
 		}

@@ -133,7 +133,8 @@ func (r *Recorder) DeviceID(name []byte) trace.ID {
 // kept, since arguments can hold secrets.
 func Describe(task target.Task, name string, parent trace.ID) trace.Process {
 	environment, _ := task.Environment()
-	return trace.Process{Command: task.Command(name), Environment: jobenv.Keep(environment), Parent: parent}
+	name = task.Command(name)
+	return trace.Process{Command: name, Environment: jobenv.Keep(jobenv.OfProgram(name, environment)), Parent: parent}
 }
 
 // Flush writes out all that has happened up to a time.
