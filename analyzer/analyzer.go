@@ -137,6 +137,10 @@ func (a *Analyzer) Report() *Report {
 	if r.Jobs, lacksRanks = a.jobs.list(r.Processes); lacksRanks {
 		r.Verdict = Undecided
 	}
+	if len(r.Processes) == 0 {
+		a.warnings.add("no process was seen; without probes, one that ends between two samples is missed")
+		r.Verdict = Undecided
+	}
 	r.Processes, r.Sites, r.GPUs = list(r.Processes), list(r.Sites), list(r.GPUs)
 	r.Cgroups, r.Suppressions, r.Triage = list(r.Cgroups), list(r.Suppressions), triage(r.Processes)
 	r.Findings, r.BaseFindings, r.Warnings = a.findings.ranked(), a.known.ranked(), a.warnings.texts()

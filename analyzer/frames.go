@@ -139,6 +139,13 @@ func ownerOf(kind trace.Kind, frames []Frame) string {
 	return ""
 }
 
+var startUpCall = regexp.MustCompile(`^P?MPI_Init(_thread)?$`)
+
+// isStartUp reports whether a stack is in a call that a process makes only once, however long it takes.
+func isStartUp(frames []Frame) bool {
+	return slices.ContainsFunc(frames, func(f Frame) bool { return startUpCall.MatchString(f.Function) })
+}
+
 // siteKey leaves out the frames below the user's code. One MPI call reaches its
 // registration by several paths, depending on whether the peer came first.
 func siteKey(kind trace.Kind, frames []Frame) string {

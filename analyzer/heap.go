@@ -22,7 +22,7 @@ func heapGrowth(h *holding, found []observation) []observation {
 	}
 	o := h.chargeHeap(t)
 	grown := o.amount()
-	if len(o.origin) == 0 {
+	if len(o.origin) == 0 || grown.Count < 3 && o.trend.steps > 2*int(grown.Count) { // the rest was the start-up
 		return found
 	}
 	o.evidence = fmt.Sprintf("The heap grew steadily by %s in %s over %s.", units.Bytes(grown.Bytes), units.Count(grown.Count, "step"), units.Duration(t.span()))
@@ -57,7 +57,7 @@ func (h *holding) chargeHeap(t *trend) observation {
 	byCause := map[string]int64{}
 	for _, site := range h.Sites() {
 		history := ledger.History(site.History)
-		if !isHeap(site) || site.Stack == 0 {
+		if !isHeap(site) || site.Stack == 0 || h.infoOf(site).isStartUp {
 			continue
 		}
 		kept, before := t.keptBy(site), history.At(t.from-1)

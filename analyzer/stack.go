@@ -67,6 +67,7 @@ func sourceKey(frames []Frame) string {
 
 // stackInfo is what a stack says about one kind of memory.
 type stackInfo struct {
+	isStartUp    bool
 	own, site    int
 	key, cause   string // see siteKey and causeKey
 	owner        string
@@ -86,6 +87,7 @@ func (t *replayed) stackInfo(kind trace.Kind, id trace.ID) *stackInfo {
 		frames := t.stack(id)
 		info = &stackInfo{
 			own: ownFrame(frames), site: siteFrame(kind, frames), key: siteKey(kind, frames), cause: causeKey(kind, frames), owner: ownerOf(kind, frames),
+			isStartUp:    isStartUp(frames),
 			viaAllocator: slices.ContainsFunc(frames[:min(pastAllocator(frames), len(frames))], func(f Frame) bool { return strings.Contains(f.Function, "alloc") }),
 		}
 		info.library, info.store = storeOf(kind, frames)

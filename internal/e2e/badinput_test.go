@@ -21,7 +21,7 @@ func TestBadInputStartsNoJob(t *testing.T) {
 	}
 	mrtrace := func(args ...string) []string { return append([]string{fixture("mrtrace")}, args...) }
 	job := []string{"--", "echo", "the job ran"}
-	run := append(mrtrace("run", "-o", output), job...)
+	run := append(mrtrace("run", "--require-probes", "-o", output), job...)
 	asNobody := []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"}
 	sleeper := fmt.Sprint(command(t, "cat").start().Process.Pid)
 
@@ -32,7 +32,7 @@ func TestBadInputStartsNoJob(t *testing.T) {
 		says []string
 	}{
 		{"run with no privilege", slices.Concat(asNobody, run), 125, []string{"no privilege", "sudo"}},
-		{"attach with no privilege", slices.Concat(asNobody, mrtrace("attach", "-o", output, "-p", sleeper)), 1, []string{"no privilege", "sudo"}},
+		{"attach with no privilege", slices.Concat(asNobody, mrtrace("attach", "-o", output, "-p", sleeper)), 1, []string{"another user's", "only root"}},
 		{"root in a user namespace", slices.Concat([]string{"unshare", "--map-root-user"}, run), 125, []string{"no privilege", "real root"}},
 		{
 			"no BTF", slices.Concat([]string{"unshare", "--mount", "sh", "-c", `mount -t tmpfs none /sys/kernel/btf && exec "$@"`, "sh"}, run),

@@ -8,47 +8,54 @@ import (
 	"reflect"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/mrtrace/mrtrace/internal/testenv"
 )
 
-// guestTests run on each kernel. Those in lower case need a real device, or make cgroups.
+// guestTests depend most on the kernel, and run on each. Those in lower case need a real device, or make cgroups.
 var guestTests = []func(*testing.T){
 	TestCountsEqualTheTruth,
-	TestFailuresAndImplicitReleases,
-	TestAttachJoinsARunningProcess,
-	TestAttachPicksUpALateLibrary,
 	TestDetachLeavesTheCodeAsItWas,
 	TestStacksAgreeWithLibgcc,
-	TestLeaksAndTheirTwins,
-	TestJobInheritsEverythingAsItWas,
-	TestHoldsGoUnnoticed,
 	TestJobOutlivesAKilledTracer,
-	TestAVforkChildIsSeen,
-	TestCUDACountsEqualTheDriversLedger,
-	TestUCXHooksOnTheRealDriver,
 	TestHostMemoryEqualsTheKernelsCount,
-	testHiddenCalls,
-	testOpenMPILeak,
-	testCgroupLimit,
+	TestFileCapabilities,
 }
 
-// These depend little on the kernel, so each runs on one.
+// These run on one or two kernels, to save time.
 var guestTestsOn = map[string][]func(*testing.T){
-	"5.10": {TestHostLeaks, TestHeapIsExact, testStandardTools, testOpenMPITwin},
-	"6.1":  {TestTheFoundingCase, TestGPUDirect, testLimitsOfARealDevice, testOpenMPIShortLeak},
-	"6.12": {TestMisuseOfRegistrations, TestHealthyMPIJobsAreQuietForAMinute, testSlicesAndWindows},
+	"5.10": {TestHoldsGoUnnoticed, TestAttachPicksUpALateLibrary, TestHeapIsExact, testCgroupLimit, testOutOfMemory, TestWithoutPrivilege},
+	"6.1":  {TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestUCXHooksOnTheRealDriver, testHiddenCalls, testLimitsOfARealDevice},
+	"6.12": {
+		TestLeaksAndTheirTwins, TestMisuseOfRegistrations, TestTheFoundingCase, TestWithoutPrivilege, TestPS,
+		testCgroupLimit, testOutOfMemory, testAllAndCgroup, testOpenMPILeak, testOpenMPITwin,
+	},
 }
+
+// -thorough runs these and all of the above on every kernel.
+var thoroughGuestTests = []func(*testing.T){
+	TestAttachJoinsARunningProcess, TestJobInheritsEverythingAsItWas, TestCUDACountsEqualTheDriversLedger, TestGPUDirect,
+	TestHealthyMPIJobsAreQuietForAMinute, testStandardTools, testOpenMPIShortLeak, testSlicesAndWindows,
+}
+
+var thorough = flag.Bool("thorough", false, "run every guest test on every kernel")
 
 var inside = flag.String("inside", ".", "run only the guest tests that match")
 
 func TestGuest(t *testing.T) {
 	if inGuest {
-		for _, test := range slices.Concat(guestTests, guestTestsOn[os.Getenv("KERNEL")]) {
-			name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
-			t.Run(name[strings.LastIndex(name, ".")+len(".test"):], test)
+		tests, done := slices.Concat(guestTests, guestTestsOn[os.Getenv("KERNEL")]), map[string]bool{}
+		if *thorough {
+			tests = slices.Concat(tests, guestTestsOn["5.10"], guestTestsOn["6.1"], guestTestsOn["6.12"], thoroughGuestTests)
+		}
+		for _, test := range tests {
+			if name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name(); !done[name] {
+				done[name] = true
+				t.Run(name[strings.LastIndex(name, ".")+len(".test"):], test)
+			}
 		}
 		return
 	}
@@ -56,14 +63,14 @@ func TestGuest(t *testing.T) {
 		testenv.Skip(t, "-short leaves out the guests")
 	}
 	testenv.Need(t, "qemu-system-x86_64", "busybox", "cpio", "rdma")
-	for _, kernel := range []string{"5.10", "6.1", "6.12"} {
+	for _, kernel := range []string{"6.12", "5.10", "6.1"} {
 		t.Run(kernel, func(t *testing.T) {
 			t.Parallel()
 			// The guest's home is empty, and it has no network.
 			cache := strings.TrimSpace(testenv.Output(t, "bash", "-c", `. "$0"; echo "$cache"`, filepath.Join(testenv.Root(), "lab", "common.sh")))
 			out, err := exec.Command(filepath.Join(testenv.Root(), "lab", "boot"), kernel,
 				"env", "CI="+os.Getenv("CI"), "MRTRACE_CACHE="+cache, "KERNEL="+kernel,
-				must(os.Executable()), "-built", *built, "-test.v", "-test.run", "^TestGuest$/("+*inside+")").CombinedOutput()
+				must(os.Executable()), "-built", *built, "-thorough="+strconv.FormatBool(*thorough), "-test.v", "-test.run", "^TestGuest$/("+*inside+")").CombinedOutput()
 			var summary []string
 			for line := range strings.Lines(string(out)) {
 				if !strings.HasPrefix(line, "=== ") {

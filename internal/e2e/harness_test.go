@@ -177,7 +177,7 @@ func eventually(t *testing.T, what string, happened func() bool) {
 
 func statusField(pid int, name string) string {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), "\n"+name+":")
+	_, rest, _ := strings.Cut("\n"+string(status), "\n"+name+":")
 	return append(strings.Fields(rest), "")[0]
 }
 

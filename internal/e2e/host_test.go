@@ -114,7 +114,7 @@ func TestHeapIsExact(t *testing.T) {
 		place(f) != inHostShapes(t, "keep_records", "allocates a record") || r.Processes[0].Kinds["host"].Watched != "probes" {
 		t.Errorf("got %+v", f)
 	}
-	wantText(t, job.errors(), "each call of malloc or free costs about", "--heap probed 3,9")
+	wantText(t, job.errors(), "each call of malloc or free costs about", "probed for 3,9")
 }
 
 func TestHeapProbesLeaveWhenTheirWindowEnds(t *testing.T) {
@@ -140,11 +140,11 @@ func TestAttachGivesAProvisionalVerdict(t *testing.T) {
 	job := command(t, fixture("host-shapes"), "arena", "faulty", "1000").start()
 	eventually(t, "the arena", func() bool { return must(strconv.Atoi("0"+statusField(job.Process.Pid, "RssAnon"))) > 1000 })
 	before := codeOf(t, job.Process.Pid, "/libc.so")
-	tracer := attach(job, "--fail-on", "leak")
+	tracer := attach(job, "--fail-on", "leak", "--heap=0")
 	eventually(t, "the verdict", func() bool { return strings.Contains(tracer.errors(), "provisional verdict") })
 	wantText(t, tracer.errors(), "LEAK, host memory grows without bound in keep_records")
 	if !slices.Equal(before, codeOf(t, job.Process.Pid, "/libc.so")) {
-		t.Error("a breakpoint landed in the C library, which others patch")
+		t.Error("a breakpoint landed in the C library, which --heap=0 forbids")
 	}
 	_ = tracer.Process.Signal(os.Interrupt)
 	tracer.finish(3)
@@ -199,7 +199,7 @@ func limitedCgroup(t *testing.T, name string, limit int) (folder string, version
 func testCgroupLimit(t *testing.T) {
 	const limit = 256 << 20
 	folder, version := limitedCgroup(t, "limited", limit)
-	job := traced(t, "sh", "-c", `echo $$ >$1/cgroup.procs; "$0" shm-files faulty & exec "$0" mmap faulty`, fixture("host-shapes"), folder)
+	job := traced(t, "sh", "-c", `echo $$ >$1/cgroup.procs; "$0" shm-files faulty 61 200000 & exec "$0" mmap faulty 61 200000`, fixture("host-shapes"), folder)
 	job.run(0)
 	r := job.report()
 	f := r.Findings[0]

@@ -67,7 +67,7 @@ func TestFailuresAreExplained(t *testing.T) {
 
 // testLimitsOfARealDevice needs a kernel that pins pages and lists queues.
 func testLimitsOfARealDevice(t *testing.T) {
-	job := shapesOf(t, "misuse", "memlock faulty", "memlock healthy", "queue-pairs faulty 100", "queue-pairs healthy 100")
+	job := shapesOf(t, "misuse", "memlock faulty", "memlock healthy", "queue-pairs faulty 100 150000", "queue-pairs healthy 100 150000")
 	wantFindings(t, job.findings(),
 		"memlock: hazard failed-acquire of 1 mr, 0 MiB, at "+inMisuse(t, "register_buffer", "registers the buffer"),
 		"queue-pairs: undecided growth of * mr")

@@ -82,7 +82,10 @@ func testOpenMPILeak(t *testing.T) {
 		t.Fatalf("got %+v", f)
 	}
 	setting := f.Settings[0]
-	if os.Getenv("KERNEL") == "6.1" {
+	switch os.Getenv("KERNEL") {
+	case "5.10": // whose Soft-RoCE leaves pages pinned after their regions are released
+		return
+	case "6.1":
 		setting = f.Settings[1]
 	}
 	job = mpiJob(t, "leak").with(setting.Name + "=" + setting.Suggested)
