@@ -50,7 +50,10 @@ func (a *Analyzer) addSite(h *holding, site *ledger.Site, acquired, inUse, leake
 	cut, info := h.trace.Stacks[site.Stack].End.Reason(), h.infoOf(site)
 	if cut != "" {
 		a.report.CutStacks += site.Acquired.Count
-		a.warnings.addFor(h.reported, "some stacks are cut short: "+cut)
+		// Libraries' initialisers often lack unwind information, and take a little of the heap.
+		if h.Kind != trace.KindHost || site.Acquired.Bytes >= smallestHeapLeak {
+			a.warnings.addFor(h.reported, "some stacks are cut short: "+cut)
+		}
 	}
 	a.report.Sites = append(a.report.Sites, Site{
 		Process: h.reported.ID, Kind: h.Kind.String(), Device: h.trace.Devices[site.Device].Name, Library: cmp.Or(info.owner, unknownOwner),

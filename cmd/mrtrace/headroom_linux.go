@@ -10,7 +10,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// What a tracer takes beyond what it has when it starts, and its ring; see docs/performance.md.
+// What a tracer takes beyond what it has when it starts, and its ring.
 const (
 	memoryForProbes   = 64 << 20
 	memoryForSampling = 8 << 20

@@ -169,13 +169,13 @@ func TestBaseShowsOnlyWhatIsNew(t *testing.T) {
 	workloads := filepath.Join(testenv.Root(), "fixtures", "workloads")
 	must(0, os.WriteFile(source, append([]byte("\n\nvoid padding(void) {}\n"), must(os.ReadFile(filepath.Join(workloads, "host-shapes.c")))...), 0o644))
 	testenv.Output(t, "gcc", "-O1", "-g", "-pthread", "-I", workloads, "-o", source+".out", source)
-	old := shapesOf(t, "host-shapes", "heap faulty", "mmap faulty", "shmat healthy").start()
-	job := traced(t, "sh", "-c", `"$0" heap faulty & "$0" mmap faulty & "$0" shmat faulty; wait`, source+".out")
+	old := shapesOf(t, "host-shapes", "heap faulty", "mmap faulty", "mremap healthy").start()
+	job := traced(t, "sh", "-c", `"$0" heap faulty & "$0" mmap faulty & "$0" mremap faulty; wait`, source+".out")
 	job.run(0)
 	old.finish(0)
 
 	r := job.report("--base", old.trace)
-	if f := only(t, r); f.Stack[f.OwnFrame].Function != "attach_segment" || len(r.BaseFindings) != 2 || r.Verdict != analyzer.Leak {
+	if f := only(t, r); f.Stack[f.OwnFrame].Function != "extend_log" || len(r.BaseFindings) != 2 || r.Verdict != analyzer.Leak {
 		t.Errorf("got %+v and %d known", f, len(r.BaseFindings))
 	}
 	if r := old.report("--base", job.trace, "--fail-on", "undecided"); len(r.BaseFindings) != 2 {
