@@ -6,10 +6,12 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
+	"github.com/spf13/pflag"
 )
 
 // With this build tag mrtrace writes its own manual, which keeps the libraries for that out of the real binary.
@@ -17,6 +19,7 @@ func init() {
 	extraCommands = append(extraCommands, &cobra.Command{
 		Use: "man DIR", Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
+			describeFlags(command.Root())
 			return doc.GenManTree(command.Root(), &doc.GenManHeader{Section: "1", Source: "mrtrace " + version(), Manual: "mrtrace"}, args[0])
 		},
 	}, &cobra.Command{
@@ -26,6 +29,34 @@ func init() {
 			return err
 		},
 	})
+}
+
+// describeFlags puts the flags in each description, since cobra's own list leaves out what values they take.
+func describeFlags(c *cobra.Command) {
+	c.InitDefaultHelpFlag()
+	c.Use = strings.ReplaceAll(c.Use, "(", `\(`) // or Markdown takes "[flags] (...)" for a link
+	c.Long = cmp.Or(c.Long, c.Short+".") + "\n\n# OPTIONS\n"
+	c.Flags().VisitAll(func(flag *pflag.Flag) {
+		term := "**--" + flag.Name + "**"
+		if flag.Shorthand != "" {
+			term = "**-" + flag.Shorthand + "**, " + term
+		}
+		value, usage := pflag.UnquoteUsage(flag)
+		if value != "" && flag.NoOptDefVal != "" {
+			term += "[=*" + value + "*]"
+			usage += " (" + flag.NoOptDefVal + " if given no value)"
+		} else if value != "" {
+			term += " *" + value + "*"
+		}
+		if !slices.Contains([]string{"", "false", "[]"}, flag.DefValue) {
+			usage += " (default " + flag.DefValue + ")"
+		}
+		c.Long += "\n" + term + "\n: " + usage + "\n"
+		flag.Hidden = true
+	})
+	for _, child := range c.Commands() {
+		describeFlags(child)
+	}
 }
 
 func reference(root *cobra.Command) string {

@@ -54,7 +54,8 @@ func TestPackages(t *testing.T) {
 			return testenv.Output(t, "env", "LC_ALL=C", "MANWIDTH=200", "man", "-M", filepath.Join(root, "usr/share/man"), page)
 		}
 		wantText(t, man("mrtrace"), "mrtrace 1.2.3", "mrtrace-run(1)", "mrtrace-doctor(1)")
-		wantText(t, man("mrtrace-attach"), "Trace running processes", "--ready-file", "create this file once the probes are live", "srun --overlap")
+		wantText(t, man("mrtrace-attach"), "mrtrace attach [flags] (-p PID... |",
+			"--ready-file file create this file once the probes are live", "--fail-on leak|hazard|undecided", "srun --overlap")
 	})
 
 	t.Run("completion", func(t *testing.T) {
