@@ -12,7 +12,7 @@ import (
 
 // What a tracer takes beyond what it has when it starts, and its ring.
 const (
-	memoryForProbes   = 64 << 20
+	memoryForProbes   = 96 << 20
 	memoryForSampling = 8 << 20
 	smallestRing      = 1 << 20
 )

@@ -74,7 +74,7 @@ func kernelTotals(r *analyzer.Report) (lines []line) {
 	return lines
 }
 
-// HeapCallCost is about what a probed call of malloc or free costs the job; see docs/performance.md.
+// HeapCallCost is about what a probed call of malloc or free costs the job.
 const HeapCallCost = 10 * time.Microsecond
 
 // footnotes says what the report rests on, and what it leaves out.
