@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -30,7 +29,7 @@ func startCluster(t *testing.T) *cluster {
 	if err := os.Chmod(c.folder, 0o755); err != nil {
 		t.Fatal(err)
 	}
-	writeFile(t, c.path("settings"), fmt.Sprintf("MRTRACE=%s\nMRTRACE_STATE=%s\n", fixture("mrtrace"), c.path("tracers")))
+	writeFile(t, c.path("settings"), fmt.Sprintf("MRTRACE=%s\nMRTRACE_STATE=%s\nlogger() { cat >>%s; }\n", fixture("mrtrace"), c.path("tracers"), c.path("system.log")))
 	for _, script := range []string{"prolog", "epilog"} {
 		writeFile(t, c.path(script), fmt.Sprintf("#!/bin/sh\nMRTRACE_SETTINGS=%s exec '%s' 2>>%s\n",
 			c.path("settings"), filepath.Join(testenv.Root(), "packaging", "slurm", script), c.path(script+".log")))
@@ -72,15 +71,20 @@ func (c *cluster) command(t *testing.T, words string, args ...string) *child {
 func (c *cluster) submit(t *testing.T, shape string) (job string) {
 	started := t.TempDir()
 	job = strings.TrimSpace(c.command(t, "sbatch --parsable -N2 --ntasks-per-node=2 --wrap", fmt.Sprintf(
-		`srun sh -c 'shape=pool; [ $SLURM_PROCID != 2 ] || shape=%s; : >%s/$SLURM_PROCID; exec %s $shape 2000'`, shape, started, fixture("shapes"))).run(0))
+		`srun sh -c 'shape=pool; [ $SLURM_PROCID != 2 ] || shape=%s; : >%s/$SLURM_PROCID; exec %s $shape 2000'; sleep 600`, shape, started, fixture("shapes"))).run(0))
 	eventually(t, "four ranks", func() bool { return len(must(os.ReadDir(started))) == 4 })
 	return job
 }
 
-// asOwner runs a batch script as an ordinary user, in a folder of that user's, and waits for the epilogs.
+// asOwner runs a batch script as an ordinary user, in a folder of that user's.
 func (c *cluster) asOwner(t *testing.T, folder, flags, script string) (job string) {
-	job = strings.TrimSpace(c.command(t, fmt.Sprintf("setpriv --reuid %d --regid %[1]d --clear-groups sbatch --parsable -N2 --ntasks-per-node=2 -o /dev/null -D %s %s --wrap",
+	return c.await(t, c.command(t, fmt.Sprintf("setpriv --reuid %d --regid %[1]d --clear-groups sbatch --parsable -N2 --ntasks-per-node=2 -o /dev/null -D %s %s --wrap",
 		jobOwner, folder, flags), script).run(0))
+}
+
+// await takes what sbatch printed, and returns the job's number once it has succeeded and its epilogs are over.
+func (c *cluster) await(t *testing.T, printed string) (job string) {
+	job = strings.TrimSpace(printed)
 	var state string
 	eventually(t, "the job's end", func() bool {
 		time.Sleep(200 * time.Millisecond)
@@ -109,22 +113,13 @@ func ranksOf(r *analyzer.Report, program string) (ranks []string) {
 	return ranks
 }
 
-func wantFourRanksOnTwoNodes(t *testing.T, r *analyzer.Report) {
+func wantFourRanksOnTwoNodes(t *testing.T, r *analyzer.Report, program string) {
 	t.Helper()
-	if got := ranksOf(r, "shapes"); !slices.Equal(got, []string{"0@node1", "1@node1", "2@node2", "3@node2"}) {
+	if got := ranksOf(r, program); !slices.Equal(got, []string{"0@node1", "1@node1", "2@node2", "3@node2"}) {
 		t.Errorf("the ranks are %v", got)
 	}
 	if len(r.Jobs) != 1 || r.Jobs[0].Size != 4 || r.Jobs[0].Watched != 4 || !slices.Equal(r.Jobs[0].Hosts, []string{"node1", "node2"}) {
 		t.Errorf("the jobs are %+v", r.Jobs)
-	}
-}
-
-func wantAcquiredByEach(t *testing.T, r *analyzer.Report, program string, count int64) {
-	t.Helper()
-	for _, p := range r.Processes {
-		if u := p.Kinds["mr"]; p.Command == program && u.Acquired != count {
-			t.Errorf("process %d on %s acquired %d regions, want %d", p.PID, p.Host, u.Acquired, count)
-		}
 	}
 }
 
@@ -139,7 +134,7 @@ func TestSlurm(t *testing.T) {
 		tracers.run(0)
 		wantText(t, tracers.errors(), "task 1 on node2: LEAK", "Next: mrtrace report "+filepath.Clean(traces))
 		r := reportOn(t, traces)
-		wantFourRanksOnTwoNodes(t, r)
+		wantFourRanksOnTwoNodes(t, r, "shapes")
 		for _, p := range r.Processes {
 			if id, _, _ := strings.Cut(p.Job, "."); id != job || !slices.Contains([]string{"shapes", "slurm_script", "srun"}, p.Command) {
 				t.Errorf("traced %s of job %q", p.Command, p.Job)
@@ -157,16 +152,24 @@ func TestSlurm(t *testing.T) {
 		wantText(t, tracers.errors(), "2 of 4 ranks watched", fmt.Sprintf("--jobid=%s -N $(squeue -hj %[1]s -o %%D) --ntasks-per-node=1 mrtrace attach --job %[1]s -o traces/", job))
 	})
 
-	t.Run("attach to a step ends with it", func(t *testing.T) {
-		job, traces, ready := c.submit(t, "pool"), t.TempDir()+"/", t.TempDir()
+	t.Run("attach ends with the ranks, though the script goes on", func(t *testing.T) {
+		job, ready := c.submit(t, "pool"), t.TempDir()
 		defer c.command(t, "scancel", job).run(0)
-		tracers := c.command(t, "srun --overlap -N2 --ntasks-per-node=1 --jobid="+job, "sh", "-c", `exec "$@" --ready-file `+ready+"/$SLURMD_NODENAME", "sh",
-			mrtrace, "attach", "--job", job+".0", "-o", traces).start()
-		eventually(t, "two tracers", func() bool { return len(must(os.ReadDir(ready))) == 2 })
+		start := func(selected string) *child {
+			traces := t.TempDir()
+			tracers := c.command(t, "srun --overlap -N2 --ntasks-per-node=1 --jobid="+job, "sh", "-c", `exec "$@" --ready-file `+ready+"/$SLURMD_NODENAME-"+selected, "sh",
+				mrtrace, "attach", "--job", selected, "-o", traces).start()
+			tracers.trace = traces
+			return tracers
+		}
+		ofStep, ofJob := start(job+".0"), start(job)
+		eventually(t, "four tracers", func() bool { return len(must(os.ReadDir(ready))) == 4 })
 		c.command(t, "scancel --signal=TERM", job+".0").run(0)
-		_, _ = io.Copy(io.Discard, tracers.stdout) // Slurm may end them first, as the script is over
-		r := reportOn(t, traces)
-		if wantFourRanksOnTwoNodes(t, r); len(r.Processes) != 4 {
+		for _, tracers := range []*child{ofStep, ofJob} {
+			tracers.finish(0)
+			wantFourRanksOnTwoNodes(t, tracers.report(), "shapes")
+		}
+		if r := ofStep.report(); len(r.Processes) != 4 {
 			t.Errorf("traced more than the step: %+v", r.Processes)
 		}
 	})
@@ -178,14 +181,45 @@ func TestSlurm(t *testing.T) {
 			t.Errorf("the job printed %q", out)
 		}
 		r := reportOn(t, traces)
-		wantFourRanksOnTwoNodes(t, r)
-		wantAcquiredByEach(t, r, "shapes", 10)
+		wantFourRanksOnTwoNodes(t, r, "shapes")
+		for _, p := range r.Processes {
+			if got := p.Kinds["mr"].Acquired; got != 10 {
+				t.Errorf("process %d on %s acquired %d regions", p.PID, p.Host, got)
+			}
+		}
 	})
 
 	t.Run("a tracer around srun says what to run instead", func(t *testing.T) {
 		job := c.command(t, "", mrtrace, "run", "-o", t.TempDir(), "--", "srun", "-N2", "--ntasks-per-node=2", shapes, "leak", "1")
 		job.run(0)
 		wantText(t, job.errors(), "0 of 4 ranks watched", "srun -N2 --ntasks-per-node=2 mrtrace run -o traces/ -- "+shapes+" leak 1")
+	})
+
+	t.Run("MPICH across the nodes", func(t *testing.T) {
+		folder := t.TempDir()
+		program, _ := buildWith(t, "mpich", folder)
+		batch := func(flags, script string) (job, printed string) {
+			job = c.await(t, c.command(t, "sbatch --parsable -N2 --ntasks-per-node=2 -o out -D "+folder+" "+flags+" --wrap", script).
+				withRealVerbs().with("UCX_TLS=tcp,self").run(0))
+			return job, string(must(os.ReadFile(filepath.Join(folder, "out"))))
+		}
+
+		// mpiexec has srun start its daemons, which are tasks and no ranks.
+		job, _ := batch("--comment=mrtrace", "mpiexec.mpich -n 4 "+program+" 5")
+		r := reportOn(t, filepath.Join(folder, "mrtrace-"+job))
+		wantFourRanksOnTwoNodes(t, r, "one-leaks")
+		for _, p := range r.Processes {
+			if p.Command == "epilog" || p.Rank != nil && p.Command != "one-leaks" {
+				t.Errorf("traced %s, with rank %v", p.Command, p.Rank)
+			}
+		}
+
+		// As over ssh, the ranks on mpiexec's own node are its descendants.
+		writeFile(t, filepath.Join(folder, "remote"), "#!/bin/sh\nhost=$1\nshift\nexec srun -N1 -n1 -w $host sh -c \"$*\"\n")
+		mpiexec := "mpiexec.mpich -launcher rsh -launcher-exec ./remote -hosts node1:2,node2:2 -n 4"
+		_, printed := batch("", fmt.Sprintf("%s run -- %s %s 1 && srun --mpi=pmi2 %[1]s run -o traces/ -- %[3]s 1", mrtrace, mpiexec, program))
+		wantText(t, printed, "2 of 4 ranks watched", mpiexec+" mrtrace run -o traces/ -- "+program+" 1")
+		wantFourRanksOnTwoNodes(t, reportOn(t, filepath.Join(folder, "traces")), "one-leaks")
 	})
 
 	t.Run("prolog and epilog", func(t *testing.T) {
@@ -200,7 +234,7 @@ func TestSlurm(t *testing.T) {
 
 		traces := filepath.Join(home, "mrtrace-"+c.asOwner(t, home, "--comment=mrtrace", "srun "+shapes+" leak 40 50000"))
 		r := reportOn(t, traces)
-		wantFourRanksOnTwoNodes(t, r)
+		wantFourRanksOnTwoNodes(t, r, "shapes")
 		if !slices.ContainsFunc(r.Findings, func(f analyzer.Finding) bool { return place(f) == marked(t, "leak_always", "shapes.c", "leaks always") }) {
 			t.Errorf("the findings are %+v", r.Findings)
 		}
@@ -214,6 +248,7 @@ func TestSlurm(t *testing.T) {
 		if job := c.asOwner(t, c.folder, "--comment=mrtrace", "srun true"); len(must(filepath.Glob(c.path("mrtrace-"+job)))) > 0 {
 			t.Error("the tracer wrote where the user can't")
 		}
+		wantText(t, string(must(os.ReadFile(c.path("system.log")))), "can't write "+c.path("mrtrace-"), "permission denied")
 		if left := must(os.ReadDir(c.path("tracers"))); len(left) > 0 {
 			t.Errorf("the epilog left %v", left)
 		}

@@ -118,6 +118,9 @@ func JobVariables() []string { return slices.Concat(schedulerJobs, launcherJobs)
 // IsIn reports whether a process is in the job that a user has named.
 func IsIn(environment []string, job string) bool {
 	value := func(name string) string { return Lookup(environment, name) }
+	if strings.Contains(value("SLURM_SCRIPT_CONTEXT"), "log_slurm") && Rank(environment) == nil {
+		return false // the site's prolog or epilog, as in epilog_slurmd
+	}
 	step := "." + value(slurmStep)
 	if step == "." {
 		step = ".batch"

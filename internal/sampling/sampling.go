@@ -111,7 +111,7 @@ func (s *Session) Attach(ctx context.Context, a *selector.Attachment) (recorder.
 			err = a.Ready()
 			isReady = err == nil
 		}
-		s.done = s.done || isReady && a.IsOver(s.now(), s.living(func(*process) bool { return true }))
+		s.done = s.done || isReady && a.IsOver(s.now(), s.living(func(*process) bool { return true }), s.Ledger.Processes)
 		return err
 	})
 	if err == nil && len(s.Ledger.Processes) == 1 {

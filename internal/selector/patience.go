@@ -1,6 +1,7 @@
 package selector
 
 import (
+	"slices"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/jobenv"
@@ -17,17 +18,19 @@ type Attachment struct {
 
 	lastSeen time.Duration
 	sawRank  bool
+	checked  int // of all the processes
 }
 
 // IsOver reports whether the targets are gone. A job's are its ranks: its script may be waiting for the tracer.
-func (a *Attachment) IsOver(now time.Duration, living []*ledger.Process) bool {
+// All has every process so far, in order, since a rank can come and go between two calls.
+func (a *Attachment) IsOver(now time.Duration, living, all []*ledger.Process) bool {
 	const betweenSteps = 2 * time.Second
-	hasRank := false
-	for _, p := range living {
-		if hasRank = a.Job != "" && jobenv.Rank(p.Environment) != nil; hasRank {
-			break
-		}
+	isRank := func(p *ledger.Process) bool { return a.Job != "" && p != nil && jobenv.Rank(p.Environment) != nil }
+	if slices.ContainsFunc(all[min(a.checked, len(all)):], isRank) {
+		a.sawRank, a.lastSeen = true, now
 	}
+	a.checked = len(all)
+	hasRank := slices.ContainsFunc(living, isRank)
 	if a.sawRank = a.sawRank || hasRank; hasRank || len(living) > 0 && !a.sawRank {
 		a.lastSeen = now
 		return false
