@@ -70,7 +70,7 @@ func (c *cluster) command(t *testing.T, words string, args ...string) *child {
 // submit starts a job of four ranks, and returns its number once they all run. Rank 2 runs the given shape.
 func (c *cluster) submit(t *testing.T, shape string) (job string) {
 	started := t.TempDir()
-	job = strings.TrimSpace(c.command(t, "sbatch --parsable -N2 --ntasks-per-node=2 --wrap", fmt.Sprintf(
+	job = strings.TrimSpace(c.command(t, "sbatch --parsable -N2 --ntasks-per-node=2 -o /dev/null --wrap", fmt.Sprintf(
 		`srun sh -c 'shape=pool; [ $SLURM_PROCID != 2 ] || shape=%s; : >%s/$SLURM_PROCID; exec %s $shape 2000'; sleep 600`, shape, started, fixture("shapes"))).run(0))
 	eventually(t, "four ranks", func() bool { return len(must(os.ReadDir(started))) == 4 })
 	return job
