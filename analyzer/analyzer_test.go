@@ -58,7 +58,7 @@ func TestDamageIsNeverSilent(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for i := 0; i < len(file); i += 7 {
+	for i := 0; i < len(file); i += 1 + min(i/32, 250) { // the header closely, and every block
 		changed := slices.Clone(file)
 		changed[i]++
 		for _, damaged := range [][]byte{changed, file[:i]} {
