@@ -55,9 +55,7 @@ func pastAllocator(frames []Frame) int {
 		library := libraryOf(frames[next])
 		if allocatorCall.MatchString(frames[next].Function) {
 			first = next + 1
-		} else if library == nil && frames[next].Line > 0 {
-			break
-		} else if library != nil && library.Role == middleware.Owner && !library.Hooks {
+		} else if library == nil && frames[next].Line > 0 || library != nil && library.Role == middleware.Owner && !library.Hooks {
 			break
 		}
 	}

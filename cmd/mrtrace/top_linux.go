@@ -62,7 +62,7 @@ func (s *screen) open(stop context.CancelFunc) {
 	go func() {
 		const interrupt = "\x03"
 		for key := make([]byte, 1); ; {
-			if _, err := os.Stdin.Read(key); err != nil || strings.Contains("qQ"+interrupt, string(key)) {
+			if _, err := os.Stdin.Read(key); err != nil || strings.ContainsAny(string(key), "qQ"+interrupt) {
 				stop()
 				return
 			}

@@ -20,7 +20,9 @@ func (s *Session) Attach(ctx context.Context, a *selector.Attachment) (recorder.
 	defer context.AfterFunc(ctx, func() { s.post(func() { s.done = true }) })()
 	live := false
 	s.selector = a.Selector
-	s.isOver = func() bool { return live && a.IsOver(s.now(), s.living(func(*process) bool { return true }), s.Ledger.Processes) }
+	s.isOver = func() bool {
+		return live && a.IsOver(s.now(), s.living(func(*process) bool { return true }), s.Ledger.Processes)
+	}
 	s.tasks <- func() {
 		s.onSettled = func() {
 			s.err = a.Ready()

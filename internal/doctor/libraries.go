@@ -24,7 +24,8 @@ func checkLibraries() (checks []Check) {
 			}
 		}
 		if len(checks) == found {
-			missing = append(missing, name[:strings.Index(name, ".")])
+			stem, _, _ := strings.Cut(name, ".")
+			missing = append(missing, stem)
 		}
 	}
 	if len(missing) > 0 {

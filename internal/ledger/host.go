@@ -152,17 +152,15 @@ func (a *Account) addMapping(start, end uint64, flags trace.Flags, by *trace.Eve
 	a.process.reuse(span{start: start, end: end}, by)
 }
 
-// dropMappings returns how many of the range's bytes were charged to a site.
-func (a *Account) dropMappings(start, end uint64, at time.Duration) (charged uint64) {
+func (a *Account) dropMappings(start, end uint64, at time.Duration) {
 	host := &a.process.host
 	host.reserved.cut(start, end, func(Mapping, int64) {})
 	host.mapped.cut(start, end, func(part Mapping, pieces int64) {
-		if charged += part.End - part.Start; pieces == 0 {
+		if pieces == 0 {
 			a.Released++
 		}
 		a.move(part.Site, at, trace.Amount{Count: pieces - 1, Bytes: -int64(part.End - part.Start)})
 	})
-	return charged
 }
 
 // clearFor makes room for a new mapping.

@@ -22,7 +22,7 @@ func allocator(symbol string, op trace.Op, style Result, fields Fields) Probe {
 	return Probe{Library: "libc", Symbol: symbol, Op: op, Kind: trace.KindHeap, Result: style, Fields: fields, Opaque: true, Refine: finishBlock}
 }
 
-func finishBlock(e *trace.Event, v *Values) {
+func finishBlock(e *trace.Event, _ *Values) {
 	// Only the size words can be unreadable, as before a null pointer.
 	e.Domain, e.Flags = 0, e.Flags&^trace.FlagUnreadable
 	if e.Op == trace.OpResize && e.Handle == 0 && e.Length == 0 { // which frees
