@@ -42,10 +42,16 @@ func ownFrame(frames []Frame) int {
 
 var (
 	evaluators    = []string{"_PyEval_EvalFrameDefault", "PyEval_EvalCode"}
-	allocatorCall = regexp.MustCompile(`^(__GI_)?(__libc_|__|opal_memory_(linux_|ptmalloc2_))?` +
-		`(malloc|calloc|realloc|memalign|posix_memalign|aligned_alloc|valloc|sbrk|mmap|mmap64)(_hook)?$|^operator new|` +
-		`^_?Py(Mem|Object|DataMem)_\w*(alloc|NEW|NEW_ZEROED|RENEW)$|^(default|ucs)_(m|c|re)alloc$|^ucs_posix_memalign$`)
+	allocatorCall = regexp.MustCompile(`^(?:(__GI_)?(__libc_|__|opal_memory_(linux_|ptmalloc2_))?` +
+		`(malloc|calloc|realloc|memalign|posix_memalign|aligned_alloc|valloc|sbrk|mmap|mmap64)(_hook)?$|operator new|` +
+		`_?Py(Mem|Object|DataMem)_\w*(alloc|NEW|NEW_ZEROED|RENEW)$|(default|ucs)_(m|c|re)alloc$|ucs_posix_memalign$)`)
 )
+
+// isAllocatorCall is asked of most frames, and spares most of them the pattern.
+func isAllocatorCall(function string) bool {
+	return slices.ContainsFunc([]string{"alloc", "align", "brk", "mmap", "new", "NEW"}, func(part string) bool { return strings.Contains(function, part) }) &&
+		allocatorCall.MatchString(function)
+}
 
 // pastAllocator is the first frame outside the allocator and the hooks on it.
 func pastAllocator(frames []Frame) int {
@@ -53,7 +59,7 @@ func pastAllocator(frames []Frame) int {
 	first, next := 1, 1
 	for ; next < min(len(frames), deepestAllocator); next++ {
 		library := libraryOf(frames[next])
-		if allocatorCall.MatchString(frames[next].Function) {
+		if isAllocatorCall(frames[next].Function) {
 			first = next + 1
 		} else if library == nil && frames[next].Line > 0 || library != nil && library.Role == middleware.Owner && !library.Hooks {
 			break
