@@ -44,7 +44,7 @@ func (h *holding) isTooShort() bool {
 	if h.end-h.start >= shortestLeak || h.Kind == trace.KindHeap {
 		return false
 	}
-	if h.process.Exit == nil || h.trace.Header.Attached || h.trace.Start > 0 {
+	if h.process.Exit == nil || h.trace.Header.Attached || h.trace.Header.Sampled || h.trace.Start > 0 {
 		if (h.Kind == trace.KindHost || len(h.libraries()) > 0) && h.trace.longestLife() < shortestLeak {
 			return true
 		}

@@ -48,7 +48,7 @@ func pprofCommand() *cobra.Command {
 		}
 		profile := profiles.Build(r, profiles.Options{Kind: kind.value})
 		if len(profile.Sample) == 0 {
-			warn("the profile is empty, as the trace has no such memory")
+			warn("the profile is empty, as no traced call took such memory; without probes there are no calls, and `mrtrace report` has the totals")
 		}
 		if command.Flags().Changed("http") {
 			repeatWarnings(r)

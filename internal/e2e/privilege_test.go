@@ -60,10 +60,12 @@ func TestWithoutPrivilege(t *testing.T) {
 	wantText(t, job.errors(), "no privilege", "Sampling the kernel's totals instead")
 }
 
-func TestSamplingThatSawNothingIsNoAllClear(t *testing.T) {
-	job := tracerOf(t, fixture("mrtrace"), "run", "true")
-	if job.run(0); len(job.report().Processes) == 0 && job.report().Verdict != analyzer.Undecided {
-		t.Errorf("the verdict is %s", job.report().Verdict)
+func TestAFewSamplesAreNoAllClear(t *testing.T) {
+	for _, seconds := range []string{"0", "1"} {
+		job := tracerOf(t, fixture("mrtrace"), "run", "sleep", seconds)
+		if job.run(0); job.report().Verdict != analyzer.Undecided {
+			t.Errorf("after %s s, the verdict is %s", seconds, job.report().Verdict)
+		}
 	}
 }
 

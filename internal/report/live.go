@@ -59,6 +59,10 @@ func (l *Live) byRank(r *analyzer.Report, now moment) (rows []liveRow) {
 			cuda += p.Kinds[kind.String()].LiveBytes
 		}
 		for column, bytes := range []int64{p.Totals["anonymous"].Last + p.Totals["shared"].Last, p.Kinds["mr"].LiveBytes, cuda} {
+			if kind := []string{"host", "mr", "cuda_device"}[column]; p.Kinds[kind].Trend == analyzer.Unwatched && bytes == 0 {
+				row.cells = append(row.cells, "?", "-")
+				continue
+			}
 			var rate int64
 			if column > 0 || len(p.Totals) > 0 { // or it has not been sampled yet
 				rate = l.rate(now, fmt.Sprint(p.ID, " ", column), bytes)
