@@ -106,7 +106,7 @@ func TestALongReportShowsProgress(t *testing.T) {
 	if err := syscall.Mkfifo(slow, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	p := openPane(t, fixture("mrtrace")+" report "+slow)
+	p := openPane(t, fixture("mrtrace")+" report "+slow+" | sed -n 1,5p") // so that nothing scrolls away
 	recorded, disk := must(os.ReadFile(filepath.Join(testenv.Root(), "fixtures", "traces", "openmpi-leak.mrt"))), must(os.OpenFile(slow, os.O_WRONLY, 0))
 	defer disk.Close()
 	time.Sleep(1500 * time.Millisecond)
