@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -66,20 +67,40 @@ func TestGuest(t *testing.T) {
 	for _, kernel := range []string{"6.12", "5.10", "6.1"} {
 		t.Run(kernel, func(t *testing.T) {
 			t.Parallel()
-			// The guest's home is empty, and it has no network.
-			cache := strings.TrimSpace(testenv.Output(t, "bash", "-c", `. "$0"; echo "$cache"`, filepath.Join(testenv.Root(), "lab", "common.sh")))
-			out, err := exec.Command(filepath.Join(testenv.Root(), "lab", "boot"), kernel,
-				"env", "CI="+os.Getenv("CI"), "MRTRACE_CACHE="+cache, "KERNEL="+kernel,
-				must(os.Executable()), "-built", *built, "-thorough="+strconv.FormatBool(*thorough), "-test.v", "-test.run", "^TestGuest$/("+*inside+")").CombinedOutput()
-			var summary []string
-			for line := range strings.Lines(string(out)) {
-				if !strings.HasPrefix(line, "=== ") {
-					summary = append(summary, strings.ReplaceAll(line, "--- ", ""))
-				}
+			failed, ok := runInGuest(t, kernel, *inside)
+			// The emulator stalls, and now and then miscomputes (see docs/development.md). `make test` names each retry.
+			if !ok && len(failed) > 0 && len(failed) <= 2 {
+				t.Logf("RETRIED on %s: %s", kernel, strings.Join(failed, ", "))
+				_, ok = runInGuest(t, kernel, "^"+strings.Join(failed, "$|^")+"$")
 			}
-			if t.Log("\n" + strings.Join(summary, "")); err != nil || !strings.Contains(string(out), "--- PASS: TestGuest/") {
-				t.Fatalf("the guest's tests failed: %v", err)
+			if !ok {
+				t.Fatal("the guest's tests failed")
 			}
 		})
 	}
+}
+
+var failedInGuest = regexp.MustCompile(`--- FAIL: TestGuest/(\w+) `)
+
+// runInGuest returns the tests that failed, if the others all ran.
+func runInGuest(t *testing.T, kernel, tests string) (failed []string, ok bool) {
+	// The guest's home is empty, and it has no network.
+	cache := strings.TrimSpace(testenv.Output(t, "bash", "-c", `. "$0"; echo "$cache"`, filepath.Join(testenv.Root(), "lab", "common.sh")))
+	raw, err := exec.Command(filepath.Join(testenv.Root(), "lab", "boot"), kernel,
+		"env", "CI="+os.Getenv("CI"), "MRTRACE_CACHE="+cache, "KERNEL="+kernel,
+		must(os.Executable()), "-built", *built, "-thorough="+strconv.FormatBool(*thorough), "-test.v", "-test.run", "^TestGuest$/("+tests+")").CombinedOutput()
+	out := string(raw)
+	var summary []string
+	for line := range strings.Lines(out) {
+		if !strings.HasPrefix(line, "=== ") {
+			summary = append(summary, strings.ReplaceAll(line, "--- ", ""))
+		}
+	}
+	t.Log("\n" + strings.Join(summary, ""))
+	if strings.Contains(out, "\nFAIL\n") { // which a panic does not print
+		for _, match := range failedInGuest.FindAllStringSubmatch(out, -1) {
+			failed = append(failed, match[1])
+		}
+	}
+	return failed, err == nil && strings.Contains(out, "--- PASS: TestGuest/")
 }
