@@ -2,6 +2,7 @@ package trace
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"strconv"
 	"sync"
@@ -58,7 +59,7 @@ func appendField(b []byte, number protowire.Number, v reflect.Value) []byte {
 	case v.Kind() == reflect.Struct:
 		return appendBytesField(b, number, appendMessage(nil, v))
 	case v.Kind() == reflect.String:
-		return appendBytesField(b, number, []byte(v.String()))
+		return appendBytesField(b, number, []byte(v.String()[:min(v.Len(), maxTextLength)]))
 	case v.Kind() == reflect.Bool:
 		return appendVarintField(b, number, protowire.EncodeBool(v.Bool()))
 	case v.CanInt():
@@ -104,9 +105,6 @@ func cutField(b []byte) (field wireField, rest []byte, err error) {
 	return field, b[n:], nil
 }
 
-// maxListLength keeps a small block from unpacking into gigabytes of empty elements.
-const maxListLength = 1 << 16
-
 func parseMessage(b []byte, message reflect.Value) error {
 	indexes := layoutOf(message.Type()).indexes
 	for len(b) > 0 {
@@ -121,8 +119,8 @@ func parseMessage(b []byte, message reflect.Value) error {
 		}
 		v := message.Field(index)
 		if v.Kind() == reflect.Slice {
-			if v.Len() == maxListLength {
-				return errMalformed
+			if limit := listLimit(v.Type()); v.Len() == limit {
+				return fmt.Errorf("a list is longer than the limit of %d", limit)
 			}
 			v.Grow(1)
 			v.SetLen(v.Len() + 1)
@@ -145,6 +143,8 @@ func parseField(field wireField, v reflect.Value) error {
 		return errMalformed
 	case v.Kind() == reflect.Struct:
 		return parseMessage(field.bytes, v)
+	case len(field.bytes) > maxTextLength:
+		return fmt.Errorf("a text is longer than the limit of %d bytes", maxTextLength)
 	case v.Kind() == reflect.String:
 		v.SetString(string(field.bytes))
 	case v.Kind() == reflect.Bool:
