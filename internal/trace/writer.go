@@ -47,6 +47,7 @@ type Writer struct {
 	encoder *zstd.Encoder
 	block   []byte
 	batch   batchWriter
+	balance balance
 	blocks  uint32
 	size    int64
 	err     error
@@ -108,6 +109,7 @@ func (w *Writer) endBlock() {
 		return
 	}
 	out := w.encoder.EncodeAll(block, make([]byte, blockHeaderSize))
+	out = append(out, w.balance.padding(len(out)-blockHeaderSize, block)...)
 	if max(len(block), len(out)) > maxBlockSize {
 		w.err = fmt.Errorf("a block of %d bytes is beyond the format's limit", len(block))
 		return
