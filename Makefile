@@ -9,7 +9,7 @@ NFPM_VERSION := v2.48.0
 NFPM := $(MRTRACE_CACHE)/nfpm-$(NFPM_VERSION)/nfpm
 DIST := build/dist
 
-.PHONY: build dist demo test test-gpu accuracy lint generate
+.PHONY: build dist demo test test-gpu bench accuracy lint generate
 
 build:
 	@lab/install build
@@ -38,6 +38,11 @@ test-gpu:
 	@mkdir -p build/gpu
 	env go test -v -count=1 $(if $(filter 0,$(shell id -u)),,-exec "sudo env 'PATH=$(PATH)' 'MRTRACE_CACHE=$(MRTRACE_CACHE)'") \
 		./internal/e2e -run TestOnAGPU -gpu -keep $(CURDIR)/build/gpu
+
+# BENCH=REGEX picks benchmarks by name.
+bench:
+	@lab/install bench
+	@lab/benchmark '$(BENCH)'
 
 accuracy:
 	@lab/install build

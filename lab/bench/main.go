@@ -15,9 +15,11 @@ import (
 
 // bench is what a benchmark is given.
 type bench struct {
-	built   string // the folder with mrtrace and the fixtures
-	scratch string // an empty folder
-	missed  int
+	built     string // the folder with mrtrace and the fixtures
+	mpi, cuda string // conda-forge's, or ""
+	scratch   string // an empty folder
+	children  []*child
+	missed    int
 }
 
 // figure is one result. A figure with no target is for the record.
@@ -49,12 +51,32 @@ func (b *bench) run(benchmark func(*bench) error) (err error) {
 		return err
 	}
 	defer os.RemoveAll(b.scratch)
+	defer b.killChildren()
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
+		}
+	}()
 	return benchmark(b)
+}
+
+// check and must end a benchmark that has met an error.
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
 }
 
 func main() {
 	b, only := &bench{}, regexp.MustCompile("")
 	flag.StringVar(&b.built, "built", "build/fixtures", "the folder with mrtrace and the fixtures")
+	flag.StringVar(&b.mpi, "mpi", "", "Open MPI's prefix")
+	flag.StringVar(&b.cuda, "cuda", "", "the prefix of the CUDA driver's package")
 	flag.TextVar(only, "only", only, "run the benchmarks whose names match")
 	flag.Parse()
 	failed := false
