@@ -1,5 +1,6 @@
 // Package elffile reads what mrtrace needs from executables and libraries.
-// They belong to the traced user and may be damaged, so nothing here panics.
+// They belong to the traced user and may be damaged, or change while they are read.
+// So nothing here panics, maps a file, or trusts a size.
 package elffile
 
 import (
@@ -9,14 +10,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"slices"
 )
 
 // ErrForeign marks a file that is not ELF code for this architecture.
 var ErrForeign = errors.New("not a 64-bit ELF file for this architecture")
 
-// File is a parsed ELF file. It is not safe for concurrent use; Clone it.
+var errCut = errors.New("it is shorter than its headers say")
+
+// File is the headers of an ELF file. It is safe for concurrent use.
 type File struct {
-	*elf.File
+	Entry    uint64
+	Segments []elf.Prog64
+	Sections []Section
 	contents io.ReaderAt
 }
 
@@ -27,104 +34,116 @@ func Survive(err *error) {
 	}
 }
 
-// New parses the headers. The file keeps reading from contents.
-func New(contents io.ReaderAt) (_ *File, err error) {
-	defer Survive(&err)
-	var magic [len(elf.ELFMAG)]byte
-	if _, err := contents.ReadAt(magic[:], 0); err != nil && err != io.EOF {
-		return nil, err
-	} else if string(magic[:]) != elf.ELFMAG {
-		return nil, ErrForeign
-	}
-	parsed, err := elf.NewFile(contents)
-	if err != nil {
+func (f *File) readAt(offset, size uint64) ([]byte, error) {
+	if err := checkLimit("bytes to be read at once", size, maxRead); err != nil {
 		return nil, err
 	}
-	if parsed.Class != elf.ELFCLASS64 || parsed.Machine != machine {
-		return nil, ErrForeign
+	data := make([]byte, size)
+	if _, err := io.ReadFull(f.part(offset, size), data); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, errCut
+	} else if err != nil {
+		return nil, err
 	}
-	return &File{parsed, contents}, nil
+	return data, nil
 }
 
-// Clone returns a File for another goroutine.
-func (f *File) Clone() (*File, error) { return New(f.contents) }
+func (f *File) part(offset, size uint64) *io.SectionReader {
+	const beyondAnyFile = math.MaxInt64 / 2
+	return io.NewSectionReader(f.contents, int64(min(offset, beyondAnyFile)), int64(min(size, beyondAnyFile)))
+}
+
+func isLoaded(p elf.Prog64) bool { return elf.ProgType(p.Type) == elf.PT_LOAD }
 
 // Bias is what to add to the file's addresses in a mapping of its code.
 func (f *File) Bias(start, length, offset uint64) (uint64, bool) {
-	for _, p := range f.Progs {
-		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && p.Off < offset+length && offset < p.Off+p.Filesz {
+	for _, p := range f.Segments {
+		if isLoaded(p) && elf.ProgFlag(p.Flags)&elf.PF_X != 0 && p.Off < offset+length && offset < p.Off+p.Filesz {
 			return start - offset + p.Off - p.Vaddr, true
 		}
 	}
 	return 0, false
 }
 
-func (f *File) segmentAt(address uint64) *elf.Prog {
-	for _, p := range f.Progs {
-		if p.Type == elf.PT_LOAD && address-p.Vaddr < p.Filesz {
-			return p
+// locate returns where an address is stored, and how much of its segment follows.
+func (f *File) locate(address uint64) (offset, left uint64) {
+	for _, p := range f.Segments {
+		if into := address - p.Vaddr; isLoaded(p) && into < p.Filesz {
+			return p.Off + into, p.Filesz - into
+		}
+	}
+	return 0, 0
+}
+
+// Offset is where an address is stored in the file.
+func (f *File) Offset(address uint64) (uint64, bool) {
+	offset, left := f.locate(address)
+	return offset, left > 0
+}
+
+// Read returns size bytes at an address.
+func (f *File) Read(address, size uint64) ([]byte, error) {
+	offset, left := f.locate(address)
+	if left == 0 || size > left {
+		return nil, fmt.Errorf("the file has no %d bytes at %#x", size, address)
+	}
+	return f.readAt(offset, size)
+}
+
+// ReadSome returns up to size bytes at an address.
+func (f *File) ReadSome(address, size uint64) []byte {
+	offset, left := f.locate(address)
+	data, _ := f.readAt(offset, min(size, left))
+	return data
+}
+
+func (f *File) findSection(fits func(*Section) bool) *Section {
+	for i := range f.Sections {
+		if s := &f.Sections[i]; fits(s) && !s.is(elf.SHT_NOBITS) {
+			return s
 		}
 	}
 	return nil
 }
 
-// Offset is where an address is stored in the file.
-func (f *File) Offset(address uint64) (uint64, bool) {
-	if p := f.segmentAt(address); p != nil {
-		return address - p.Vaddr + p.Off, true
-	}
-	return 0, false
+// Section returns nil unless the file has the section's contents.
+func (f *File) Section(name string) *Section {
+	return f.findSection(func(s *Section) bool { return s.Name == name })
 }
 
-// MaxRead is the most that Read returns, so that a damaged size can't exhaust memory.
-const MaxRead = 256 << 20
-
-// Read returns size bytes at an address.
-func (f *File) Read(address, size uint64) ([]byte, error) {
-	p := f.segmentAt(address)
-	if p == nil || size > MaxRead || size > p.Filesz-(address-p.Vaddr) {
-		return nil, fmt.Errorf("the file has no %d bytes at %#x", size, address)
-	}
-	data := make([]byte, size)
-	_, err := p.ReadAt(data, int64(address-p.Vaddr))
-	return data, err
+func (f *File) sectionOfType(kind elf.SectionType) *Section {
+	return f.findSection(func(s *Section) bool { return s.is(kind) })
 }
 
-// ReadSome returns up to size bytes at an address.
-func (f *File) ReadSome(address, size uint64) []byte {
-	if p := f.segmentAt(address); p != nil {
-		size = min(size, p.Filesz-(address-p.Vaddr))
-	}
-	data, _ := f.Read(address, size)
-	return data
-}
-
-// SectionData returns a section's contents, or nil.
+// SectionData returns a section's contents, or nil if they are missing, damaged or beyond the limit.
 func (f *File) SectionData(name string) []byte {
-	data, _ := sectionData(f.Section(name))
-	return data
-}
-
-func sectionData(section *elf.Section) (_ []byte, err error) {
-	defer Survive(&err)
-	if section == nil || section.Size > MaxRead {
-		return nil, nil
+	contents, err := f.Open(name)
+	if err != nil || contents.Size == 0 || contents.Size > maxRead {
+		return nil
 	}
-	return section.Data()
+	data := make([]byte, contents.Size)
+	if n, _ := contents.source.ReadAt(data, 0); n < len(data) {
+		return nil
+	}
+	return data
 }
 
 // BuildID returns the GNU build ID in hexadecimal, or "".
 func (f *File) BuildID() string {
-	const largestNotes = 64 << 10
-	if id := findBuildID(f.SectionData(".note.gnu.build-id")); id != "" {
-		return id
+	const largestNotes, mostSegments = 4 << 10, 64
+	findAt := func(offset, size uint64) string {
+		notes, _ := f.readAt(offset, min(size, largestNotes))
+		return findBuildID(notes)
 	}
-	for _, p := range f.Progs {
-		if p.Type == elf.PT_NOTE {
-			notes, _ := io.ReadAll(io.LimitReader(p.Open(), largestNotes))
-			if id := findBuildID(notes); id != "" {
-				return id
-			}
+	if s := f.Section(".note.gnu.build-id"); s != nil {
+		if id := findAt(s.Off, s.Size); id != "" {
+			return id
+		}
+	}
+	for _, p := range f.Segments[:min(len(f.Segments), mostSegments)] {
+		if elf.ProgType(p.Type) != elf.PT_NOTE {
+			continue
+		} else if id := findAt(p.Off, p.Filesz); id != "" {
+			return id
 		}
 	}
 	return ""
@@ -149,12 +168,16 @@ func findBuildID(notes []byte) string {
 
 // Soname returns the name that other files link to, or "".
 func (f *File) Soname() string {
-	names, _ := func() (_ []string, err error) {
-		defer Survive(&err)
-		return f.DynString(elf.DT_SONAME)
-	}()
-	if len(names) == 0 {
+	const entrySize, mostEntries = 16, 1 << 12
+	dynamic := f.sectionOfType(elf.SHT_DYNAMIC)
+	if dynamic == nil {
 		return ""
 	}
-	return names[0]
+	entries, _ := f.readAt(dynamic.Off, min(dynamic.Size/entrySize, mostEntries)*entrySize)
+	for entry := range slices.Chunk(entries, entrySize) {
+		if elf.DynTag(binary.LittleEndian.Uint64(entry)) == elf.DT_SONAME {
+			return textAt(f.textsOf(dynamic), binary.LittleEndian.Uint32(entry[8:]))
+		}
+	}
+	return ""
 }

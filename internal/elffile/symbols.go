@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"errors"
 	"io"
 	"slices"
+	"strings"
 )
 
 // Function is a function that the file defines.
@@ -19,54 +19,70 @@ type Function struct {
 	Size     uint64
 }
 
-// Exports lists the functions in the dynamic symbol table.
-func (f *File) Exports() ([]Function, error) { return functions(f.DynamicSymbols) }
+// Exports finds the functions with some names in the dynamic symbol table.
+func (f *File) Exports(names ...string) ([]Function, error) {
+	return f.functions(f.DynamicSymbols(), names)
+}
 
-// Internals lists the functions in the full symbol table, unless it was stripped.
-func (f *File) Internals() ([]Function, error) { return functions(f.Symbols) }
+// Internals finds them in the full symbol table, unless that was stripped.
+func (f *File) Internals(names ...string) ([]Function, error) {
+	return f.functions(f.AllSymbols(), names)
+}
 
-func functions(table func() ([]elf.Symbol, error)) (list []Function, err error) {
-	defer Survive(&err)
-	symbols, err := table()
-	if errors.Is(err, elf.ErrNoSymbols) {
-		return nil, nil
+func (f *File) functions(table *SymbolTable, names []string) (list []Function, _ error) {
+	symbols, err := table.find(names)
+	if len(symbols) == 0 {
+		return nil, err
 	}
+	versions := f.versions()
 	for _, s := range symbols {
-		if elf.ST_TYPE(s.Info) == elf.STT_FUNC && s.Section != elf.SHN_UNDEF {
-			list = append(list, Function{
-				Name: s.Name, Version: s.Version, Obsolete: s.HasVersion && s.VersionIndex.IsHidden(),
-				Local: elf.ST_BIND(s.Info) == elf.STB_LOCAL, Address: s.Value, Size: s.Size,
-			})
+		function := Function{Name: table.Name(s), Obsolete: table.IsObsolete(s), Local: s.IsLocal(), Address: s.Address, Size: s.Size}
+		if name, version, found := strings.Cut(function.Name, "@"); found { // as a full table has it
+			version, isCurrent := strings.CutPrefix(version, "@")
+			function.Name, function.Version, function.Obsolete = name, version, !isCurrent
+		} else if offset, found := versions[table.version(s).Index()]; found {
+			function.Version = textAt(table.names, offset)
+		}
+		if s.IsFunction() {
+			list = append(list, function)
 		}
 	}
-	return list, err
+	return list, nil
 }
 
-// Mentions reports whether a symbol's name may contain one of the texts. It is
-// far cheaper than listing the symbols.
-func (f *File) Mentions(texts ...string) (bool, error) {
-	var tables []io.Reader
-	for _, section := range f.Sections {
-		if section.Type == elf.SHT_STRTAB {
-			tables = append(tables, section.Open())
-		}
+// versions returns where the name of each version is that the file defines.
+func (f *File) versions() map[uint16]uint32 {
+	const definitionSize, fileItself = 20, 1
+	names := map[uint16]uint32{}
+	section := f.sectionOfType(elf.SHT_GNU_VERDEF)
+	if section == nil {
+		return nil
 	}
-	if len(f.Sections) == 0 {
-		// The dynamic strings are in the first segment.
-		if i := slices.IndexFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_LOAD }); i >= 0 {
-			tables = append(tables, f.Progs[i].Open())
+	for data, _ := f.readAt(section.Off, section.Size); len(data) >= definitionSize; {
+		number, nameAt, next := binary.LittleEndian.Uint16(data[4:]), int(binary.LittleEndian.Uint32(data[12:])), int(binary.LittleEndian.Uint32(data[16:]))
+		if number > fileItself && nameAt+4 <= len(data) {
+			names[number] = binary.LittleEndian.Uint32(data[nameAt:])
 		}
+		if next < definitionSize || next > len(data) {
+			break
+		}
+		data = data[next:]
 	}
-	return contains(io.MultiReader(tables...), texts)
+	return names
 }
 
-func contains(r io.Reader, texts []string) (_ bool, err error) {
-	defer Survive(&err)
-	const overlap = 64 // longer than any text, so none is missed between two reads
-	window := make([]byte, 256<<10)
+// Mentions is for a file with no section headers. It reports whether its
+// first segment, which has the dynamic symbols' names, has one of the names.
+func (f *File) Mentions(names ...string) (bool, error) {
+	i := slices.IndexFunc(f.Segments, isLoaded)
+	if i < 0 {
+		return false, nil
+	}
+	const overlap = 64 // longer than any name, so none is missed between two reads
+	segment, window := f.part(f.Segments[i].Off, min(f.Segments[i].Filesz, maxRead)), make([]byte, overlap+streamBuffer)
 	for {
-		n, err := io.ReadFull(r, window[overlap:])
-		if slices.ContainsFunc(texts, func(text string) bool { return bytes.Contains(window[:overlap+n], []byte(text)) }) {
+		n, err := io.ReadFull(segment, window[overlap:])
+		if slices.ContainsFunc(names, func(name string) bool { return bytes.Contains(window[:overlap+n], []byte(name)) }) {
 			return true, nil
 		}
 		if err == io.EOF || err == io.ErrUnexpectedEOF {
@@ -80,14 +96,12 @@ func contains(r io.Reader, texts []string) (_ bool, err error) {
 
 // ErrnoSlot returns, for glibc, the address where the loader stores errno's
 // offset from the thread pointer. For any other file it returns 0.
-func (f *File) ErrnoSlot() (_ uint64, err error) {
-	defer Survive(&err)
+func (f *File) ErrnoSlot() (uint64, error) {
 	if f.Soname() != "libc.so.6" {
 		return 0, nil
 	}
-	symbols, err := f.DynamicSymbols()
-	index := slices.IndexFunc(symbols, func(s elf.Symbol) bool { return s.Name == "errno" })
-	if index < 0 {
+	found, err := f.DynamicSymbols().find([]string{"errno"})
+	if len(found) == 0 {
 		return 0, err
 	}
 	for relocations := bytes.NewReader(f.SectionData(".rela.dyn")); relocations.Len() > 0; {
@@ -95,8 +109,8 @@ func (f *File) ErrnoSlot() (_ uint64, err error) {
 		if err := binary.Read(relocations, binary.LittleEndian, &r); err != nil {
 			return 0, err
 		}
-		symbol := int(elf.R_SYM64(r.Info))
-		if elf.R_TYPE64(r.Info) == threadOffsetRelocation && (symbol == index+1 || symbol == 0 && uint64(r.Addend) == symbols[index].Value) {
+		symbol := elf.R_SYM64(r.Info)
+		if elf.R_TYPE64(r.Info) == threadOffsetRelocation && (symbol == found[0].Index || symbol == 0 && uint64(r.Addend) == found[0].Address) {
 			return r.Off, nil
 		}
 	}

@@ -169,7 +169,8 @@ func (s *state) store(at, v value, size int) {
 		return
 	}
 	maps.DeleteFunc(s.stack, func(offset int64, old value) bool { return offset < at.n+int64(size) && at.n < offset+int64(old.size) })
-	if v.kind == argument {
+	const mostCopies = 32 // each instruction keeps its own state
+	if v.kind == argument && len(s.stack) < mostCopies {
 		s.stack[at.n] = v
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/mrtrace/mrtrace/internal/elffile"
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -21,27 +20,16 @@ type Match struct {
 // Probe returns the match's row.
 func (m *Match) Probe() *Probe { return &Table[m.Row] }
 
-// prefixes has enough of each symbol to tell the files that need a closer look.
-var prefixes = func() (list []string) {
-	for _, probe := range Table {
-		if probe.Kind != trace.KindHeap {
-			list = append(list, probe.Symbol[:min(len(probe.Symbol), 7)])
-		}
-	}
-	slices.Sort(list)
-	return slices.Compact(list)
-}()
-
 // Resolve finds the table's functions by what a file defines, whatever its
 // name. Releases come first: probed in that order, no object seems to leak
 // while the probes go in.
 func Resolve(file *elffile.File) ([]Match, error) {
-	return resolve(file, prefixes, func(m Match) bool { return m.Probe().Kind != trace.KindHeap })
+	return resolve(file, symbolsOf(false), func(Match) bool { return false })
 }
 
 // ResolveAllocator is Resolve for malloc and its family, which that leaves out.
 func ResolveAllocator(file *elffile.File) ([]Match, error) {
-	matches, err := resolve(file, []string{"alloc\x00"}, func(m Match) bool { return m.Probe().Kind == trace.KindHeap && !m.Function.Local })
+	matches, err := resolve(file, symbolsOf(true), func(m Match) bool { return m.Function.Local })
 	// Anything can have a function called free.
 	if !slices.ContainsFunc(matches, func(m Match) bool { return m.Probe().Symbol == "malloc" }) {
 		return nil, err
@@ -49,26 +37,34 @@ func ResolveAllocator(file *elffile.File) ([]Match, error) {
 	return matches, err
 }
 
-func resolve(file *elffile.File, prefixes []string, wanted func(Match) bool) ([]Match, error) {
-	unwanted := func(m Match) bool { return !wanted(m) }
-	if mentioned, err := file.Mentions(prefixes...); !mentioned {
-		return nil, err
+func symbolsOf(allocator bool) (symbols []string) {
+	for i := range Table {
+		if (Table[i].Kind == trace.KindHeap) == allocator {
+			symbols = append(symbols, Table[i].Symbol)
+		}
 	}
+	return symbols
+}
+
+func resolve(file *elffile.File, symbols []string, unwanted func(Match) bool) ([]Match, error) {
 	if len(file.Sections) == 0 {
+		if mentioned, err := file.Mentions(symbols...); !mentioned {
+			return nil, err
+		}
 		return nil, errors.New("it has no section headers")
 	}
-	exports, err := file.Exports()
+	exports, err := file.Exports(symbols...)
 	if err != nil {
 		return nil, err
 	}
 	matches := slices.DeleteFunc(match(exports), unwanted)
 	if len(matches) == 0 {
 		// A library that was linked in statically exports nothing.
-		internals, err := file.Internals()
+		internals, err := file.Internals(symbols...)
 		if err != nil {
 			return nil, err
 		}
-		matches = slices.DeleteFunc(match(splitVersions(internals)), unwanted)
+		matches = slices.DeleteFunc(match(internals), unwanted)
 	}
 	slices.SortStableFunc(matches, func(a, b Match) int { return cmp.Compare(rank(a.Probe()), rank(b.Probe())) })
 	return matches, nil
@@ -79,17 +75,6 @@ func rank(p *Probe) int {
 		return 0
 	}
 	return 1
-}
-
-// splitVersions reads the name@VERSION and name@@VERSION of a full symbol table.
-func splitVersions(functions []elffile.Function) []elffile.Function {
-	for i, f := range functions {
-		if name, version, found := strings.Cut(f.Name, "@"); found {
-			version, current := strings.CutPrefix(version, "@")
-			functions[i].Name, functions[i].Version, functions[i].Obsolete = name, version, !current
-		}
-	}
-	return functions
 }
 
 func match(functions []elffile.Function) (matches []Match) {

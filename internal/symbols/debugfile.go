@@ -2,19 +2,22 @@ package symbols
 
 import (
 	"bytes"
-	"debug/elf"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/mrtrace/mrtrace/internal/elffile"
 )
 
-const debugFolder = "/usr/lib/debug"
+const (
+	debugFolder        = "/usr/lib/debug"
+	largestChecksummed = 16 << 30
+)
 
 type debugFile struct {
 	*elffile.File
@@ -25,12 +28,15 @@ type debugFile struct {
 func (d *debugFile) close() { _ = d.contents.Close() }
 
 func hasDebugInfo(file *elffile.File) bool {
-	for _, name := range []string{".debug_info", ".zdebug_info"} {
-		if section := file.Section(name); section != nil && section.Type != elf.SHT_NOBITS {
-			return true
-		}
+	return file.Section(".debug_info") != nil || file.Section(".zdebug_info") != nil
+}
+
+// checkPlain also refuses the files of /proc, which have no size, and some of which act when read.
+func checkPlain(info fs.FileInfo, err error) error {
+	if err == nil && (!info.Mode().IsRegular() || info.Size() == 0) {
+		return errors.New("not a plain file")
 	}
-	return false
+	return err
 }
 
 func buildIDPaths(id string) []string {
@@ -57,7 +63,7 @@ func findDebugFile(file *elffile.File, path string, roots []string) *debugFile {
 			return d.BuildID() == id && (hasDebugInfo(d.File) || d.Section(".symtab") != nil && d.path != path)
 		}
 		checksum := crc32.NewIEEE()
-		_, err := io.Copy(checksum, d.contents)
+		_, err := io.Copy(checksum, io.LimitReader(d.contents, largestChecksummed))
 		return err == nil && checksum.Sum32() == binary.LittleEndian.Uint32(link[len(link)-crc32.Size:])
 	})
 }
@@ -76,12 +82,7 @@ func findSharedDebugFile(file *elffile.File, path string, roots []string) *debug
 func search(roots, paths []string, fits func(*debugFile) bool) *debugFile {
 	for _, root := range roots {
 		for _, path := range paths {
-			// The traced user can put anything there; opening a device or a pipe could block or act.
-			full := filepath.Join(root, path)
-			if info, err := os.Stat(full); err != nil || !info.Mode().IsRegular() {
-				continue
-			}
-			contents, err := os.OpenFile(full, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+			contents, err := openPlain(filepath.Join(root, path))
 			if err != nil {
 				continue
 			}

@@ -2,7 +2,6 @@ package symbols
 
 import (
 	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/mrtrace/mrtrace/internal/elffile"
@@ -59,14 +58,10 @@ func (f *Folders) Table(buildID string) (table *Table) {
 	if table, known := f.tables[buildID]; known || f.best[buildID].path == "" {
 		return table
 	}
-	defer func() { f.tables[buildID] = table }()
-	contents, err := os.Open(f.best[buildID].path)
-	if err != nil {
-		return nil
+	// The file stays open until the table is garbage.
+	if file := search([]string{""}, []string{f.best[buildID].path}, func(*debugFile) bool { return true }); file != nil {
+		table = Open(file.File, file.path, append([]string{""}, f.roots...))
 	}
-	defer contents.Close()
-	if file, err := elffile.New(contents); err == nil {
-		table = Open(file, contents.Name(), append([]string{""}, f.roots...))
-	}
+	f.tables[buildID] = table
 	return table
 }

@@ -4,80 +4,90 @@ package symbols
 import (
 	"cmp"
 	"slices"
-	"sort"
 	"strings"
 
+	"github.com/mrtrace/mrtrace/internal/debuginfo"
 	"github.com/mrtrace/mrtrace/internal/elffile"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// Table names the addresses of one file. It is not safe for concurrent use.
+// Table names the addresses of one file. Name may be called at any time; the other methods not at once.
 type Table struct {
-	functions []elffile.Function
-	debug     *debugInfo
+	functions []functions
+	debug     *debuginfo.Data
+	opened    []*debugFile
 }
 
 // Open reads a file's symbols, and those of its separate debug file. Path is
 // where the file is, and roots are the file systems to search, such as "/".
-// What is missing or damaged is left out.
+// What is missing or damaged is left out. The file must stay open.
 func Open(file *elffile.File, path string, roots []string) *Table {
-	t := &Table{}
-	t.addFunctions(file)
+	t := &Table{functions: []functions{indexFunctions(file.DynamicSymbols()), indexFunctions(file.AllSymbols())}}
 	if !hasDebugInfo(file) {
 		separate := findDebugFile(file, path, roots)
 		if separate == nil {
-			return t.sorted()
+			return t
 		}
-		defer separate.close()
-		file, path = separate.File, separate.path
-		t.addFunctions(file)
+		file, path, t.opened = separate.File, separate.path, append(t.opened, separate)
+		t.functions = append(t.functions, indexFunctions(file.AllSymbols()))
 	}
-	t.debug, _ = loadDebugInfo(file)
+	if t.debug, _ = debuginfo.Open(file); t.debug == nil {
+		return t
+	}
 	if shared := findSharedDebugFile(file, path, roots); shared != nil {
-		defer shared.close()
-		if t.debug != nil {
-			t.debug.share(shared.File)
-		}
+		t.opened = append(t.opened, shared)
+		t.debug.Shared, _ = debuginfo.Open(shared.File)
 	}
-	return t.sorted()
-}
-
-func (t *Table) addFunctions(file *elffile.File) {
-	exports, _ := file.Exports()
-	internals, _ := file.Internals()
-	t.functions = slices.Concat(t.functions, exports, internals)
-}
-
-// sorted keeps one name for each address: of several aliases, the one a caller would write.
-func (t *Table) sorted() *Table {
-	obscurity := func(f elffile.Function) int {
-		score := len(f.Name) + 1000*(len(f.Name)-len(strings.TrimLeft(f.Name, "_")))
-		if f.Local || f.Obsolete {
-			score += 100000
-		}
-		return score
-	}
-	t.functions = slices.DeleteFunc(t.functions, func(f elffile.Function) bool { return f.Size == 0 })
-	slices.SortStableFunc(t.functions, func(a, b elffile.Function) int {
-		return cmp.Or(cmp.Compare(a.Address, b.Address), cmp.Compare(obscurity(a), obscurity(b)))
-	})
-	t.functions = slices.CompactFunc(t.functions, func(a, b elffile.Function) bool { return a.Address == b.Address })
 	return t
 }
 
-// Lookup returns the lines at an address, innermost first. It returns nothing
-// rather than the name of a function that only comes before the address.
+// Close closes the separate debug files.
+func (t *Table) Close() {
+	for _, file := range t.opened {
+		file.close()
+	}
+}
+
+// DebugSize is how much debug data Lookup may have to go through.
+func (t *Table) DebugSize() uint64 {
+	if t.debug == nil {
+		return 0
+	}
+	return t.debug.Size
+}
+
+// Rest gives back the memory that only makes the next Lookup faster.
+func (t *Table) Rest() {
+	if t.debug != nil {
+		t.debug.Rest()
+	}
+}
+
+// symbolAt returns, of several aliases, the one that a caller would write.
+func (t *Table) symbolAt(address uint64) string {
+	var aliases []alias
+	for _, f := range t.functions {
+		aliases = append(aliases, f.aliasesAt(address)...)
+	}
+	if len(aliases) == 0 {
+		return ""
+	}
+	return slices.MinFunc(aliases, func(a, b alias) int { return cmp.Compare(a.obscurity, b.obscurity) }).name
+}
+
+// Name returns the function at an address by the symbol tables alone, or "". It is always quick.
+func (t *Table) Name(address uint64) string { return Demangle(t.symbolAt(address)) }
+
+// Lookup returns the lines at an address, innermost first.
 func (t *Table) Lookup(address uint64) []trace.Line {
 	var lines []trace.Line
 	if t.debug != nil {
-		lines, _ = t.debug.lookup(address)
+		lines, _ = t.debug.Lookup(address, Demangle)
 	}
-	after := sort.Search(len(t.functions), func(i int) bool { return t.functions[i].Address > address })
-	if after == 0 || address-t.functions[after-1].Address >= t.functions[after-1].Size {
+	symbol := t.symbolAt(address)
+	if symbol == "" {
 		return lines
-	}
-	symbol := t.functions[after-1].Name
-	if len(lines) == 0 {
+	} else if len(lines) == 0 {
 		lines = []trace.Line{{}}
 	}
 	// The debug name of a static C++ function lacks its scope.

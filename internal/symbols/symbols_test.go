@@ -46,8 +46,8 @@ func library(t testing.TB, flags, script string) (root string, address uint64) {
 	shell := func(script string) { testenv.Output(t, "sh", "-ec", `cd "$0"; `+script, root) }
 	shell("gcc -O1 -g -shared -fPIC -o lib.so lib.c " + flags)
 	file := open(t, root)
-	functions, _ := file.Internals()
-	hidden := functions[slices.IndexFunc(functions, func(f elffile.Function) bool { return f.Name == "hidden" })]
+	functions, _ := file.Internals("hidden")
+	hidden := functions[0]
 	code, _ := file.Read(hidden.Address, hidden.Size)
 	shell(script)
 	const call = 0xe8
@@ -80,6 +80,9 @@ func TestWhereverTheDebugDataIs(t *testing.T) {
 	}{
 		{"inside", "", ":", whole},
 		{"inside, as compressed DWARF 4", "-gdwarf-4 -gz", ":", whole},
+		{"inside, as .zdebug sections", "-gz=zlib-gnu", ":", whole},
+		{"inside, with Zstandard", "", "objcopy --compress-debug-sections=zstd lib.so", whole},
+		{"inside, with no index", "", "objcopy -R .debug_aranges lib.so", whole},
 		{"by build ID", withID, split + "mkdir -p usr/lib/debug/.build-id/ab; mv lib.debug usr/lib/debug/.build-id/ab/cdef01.debug", whole},
 		{"by debuglink", withID, link, whole},
 		{"by debuglink and checksum", withoutID, link + "mkdir .debug; mv lib.debug .debug", whole},

@@ -42,14 +42,15 @@ func NewTable(file *elffile.File) *Table {
 	t := &Table{file: file, rules: map[uint64]lookup{}}
 	// Version 1 with 4-byte relative entries, which is what every linker writes.
 	const usualEncoding, headerSize = "\x01\x1b\x03\x3b", 12
-	for _, p := range file.Progs {
-		if p.Type != elf.PT_GNU_EH_FRAME {
+	for _, p := range file.Segments {
+		if elf.ProgType(p.Type) != elf.PT_GNU_EH_FRAME {
 			continue
 		}
 		if data, err := file.Read(p.Vaddr, p.Filesz); err == nil && len(data) >= headerSize && string(data[:4]) == usualEncoding {
 			count := min(int(binary.LittleEndian.Uint32(data[8:])), (len(data)-headerSize)/8)
 			t.index, t.indexBase = data[headerSize:][:count*8], p.Vaddr
 		}
+		break
 	}
 	return t
 }
@@ -72,6 +73,9 @@ func (t *Table) parseRule(address uint64) (_ *rule, err error) {
 	if errors.Is(err, errNoInfo) && address-t.file.Entry < entryCodeSize && t.file.Entry != 0 {
 		return &rule{}, nil // the loader's start-up code has no caller, and often no rules
 	} else if err != nil {
+		return nil, err
+	}
+	if err := checkInstructions(fde.CIE.InitialInstructions, fde.Instructions); err != nil {
 		return nil, err
 	}
 	row, err := fde.EstablishFrame(address)
@@ -121,7 +125,6 @@ func (t *Table) indexedEntry(address uint64) (*frame.FrameDescriptionEntry, erro
 }
 
 func (t *Table) readEntry(address uint64) ([]byte, error) {
-	const largestEntry = 16 << 20
 	length, err := t.file.Read(address, 4)
 	if err != nil {
 		return nil, err
@@ -138,10 +141,10 @@ func (t *Table) readEntry(address uint64) ([]byte, error) {
 func (t *Table) unindexedEntry(address uint64) (*frame.FrameDescriptionEntry, error) {
 	if !t.parsed {
 		t.parsed = true
-		entries, _ := frame.Parse(t.file.SectionData(".debug_frame"), binary.LittleEndian, 0, wordSize, 0)
+		entries := parseSection(t.file, ".debug_frame", 0)
 		var more frame.FrameDescriptionEntries
 		if section := t.file.Section(".eh_frame"); section != nil && t.index == nil {
-			more, _ = frame.Parse(t.file.SectionData(section.Name), binary.LittleEndian, 0, wordSize, section.Addr)
+			more = parseSection(t.file, section.Name, section.Addr)
 		}
 		t.unindexed = entries.Append(more) // which also sorts
 	}
@@ -150,4 +153,12 @@ func (t *Table) unindexedEntry(address uint64) (*frame.FrameDescriptionEntry, er
 		return nil, errNoInfo
 	}
 	return fde, nil
+}
+
+func parseSection(file *elffile.File, name string, address uint64) frame.FrameDescriptionEntries {
+	if contents, err := file.Open(name); err != nil || contents.Size > largestUnindexed {
+		return nil
+	}
+	entries, _ := frame.Parse(file.SectionData(name), binary.LittleEndian, 0, wordSize, address)
+	return entries
 }

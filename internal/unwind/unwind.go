@@ -149,6 +149,9 @@ func restore(number uint64, how frame.DWRule, state *registers, cfa uint64, memo
 
 func evaluate(expression []byte, state *registers, cfa uint64, memory Memory) (_ uint64, err error) {
 	defer elffile.Survive(&err)
+	if err := checkExpression(expression); err != nil {
+		return 0, err
+	}
 	values := make([]*op.DwarfRegister, RegisterCount)
 	for number := range values {
 		if value, err := state.get(uint64(number)); err == nil {
