@@ -91,6 +91,7 @@ func (c *captureFlags) fileOptions(force bool) outfile.Options {
 // start checks all that it can first, so that --force does not remove an old trace for nothing.
 // Targets has the pids to attach to, and is nil for a job.
 func (c *captureFlags) start(targets []int, progress func(recorder.Progress)) (_ session, err error) {
+	unblockStderr()
 	if c.analysis.Suppressions, err = c.suppressions.read(); err != nil {
 		return nil, err
 	}
@@ -116,7 +117,7 @@ func (c *captureFlags) start(targets []int, progress func(recorder.Progress)) (_
 	host, _ := os.Hostname()
 	name := fmt.Sprintf("mrtrace-%s-%s-%s.mrt", strings.ReplaceAll(unsafeInName.ReplaceAllString(host, "_"), "/", "_"),
 		time.Now().Format("20060102-150405"), strings.ToLower(rand.Text()[:8]))
-	if c.file, err = outfile.Create(c.output, name, c.fileOptions(c.force)); err != nil {
+	if c.file, err = outfile.Prepare(c.output, name, c.fileOptions(c.force)); err != nil {
 		return nil, err
 	}
 	s, err := c.startSession(recorder.Options{Output: c.file, MaxSize: c.maxSize.bytes, Version: version(), Launch: c.launch, Warn: warn, Progress: progress}, attached, reason)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -21,12 +22,12 @@ func (c *captureFlags) conclude(summary recorder.Summary) (r *analyzer.Report) {
 			warn(fmt.Sprintf("internal error in the analysis: %v", cause))
 		}
 	}()
-	if err := c.file.Close(); err != nil {
-		warn(fmt.Sprintf("the trace may be incomplete: %v", err))
-	}
 	var short bytes.Buffer
 	a := analyzer.New(c.analysis)
-	if summary == nil || summary(&short) != nil || a.Add(c.file.Path, &short) != nil {
+	if summary == nil {
+		return nil
+	} else if err := cmp.Or(summary(&short), a.Add(c.file.Path, &short)); err != nil {
+		warn(fmt.Sprintf("internal error in the analysis: %v", err))
 		return nil
 	}
 	r, path := a.Report(), c.file.Path
@@ -37,14 +38,14 @@ func (c *captureFlags) conclude(summary recorder.Summary) (r *analyzer.Report) {
 		verdict, sentence := report.Answer(&own)
 		host, _ := os.Hostname()
 		if say(fmt.Sprintf("task %d on %s: %s, %s", *rank, host, verdict, sentence)); c.speaksForAll() {
-			fmt.Fprintf(os.Stderr, "Next: mrtrace report %s\n", quoted(filepath.Dir(path)))
+			fmt.Fprintf(stderr, "Next: mrtrace report %s\n", quoted(filepath.Dir(path)))
 		}
 		return r
 	}
-	fmt.Fprintln(os.Stderr)
-	_ = report.Text(os.Stderr, r)
+	fmt.Fprintln(stderr)
+	_ = report.Text(stderr, r)
 	if c.file.Regular {
-		fmt.Fprintf(os.Stderr, "\nNext: mrtrace report %s\n      mrtrace pprof -o mrtrace.pb.gz %[1]s && go tool pprof -top mrtrace.pb.gz\n", quoted(path))
+		fmt.Fprintf(stderr, "\nNext: mrtrace report %s\n      mrtrace pprof -o mrtrace.pb.gz %[1]s && go tool pprof -top mrtrace.pb.gz\n", quoted(path))
 	}
 	return r
 }
@@ -58,7 +59,7 @@ var slurmStep = regexp.MustCompile(`^(\d+)\.\d+$`)
 func suggestForAllNodes(r *analyzer.Report, selected string) {
 	for _, job := range r.Jobs {
 		if id := slurmStep.FindStringSubmatch(job.ID); id != nil && report.LacksRanks(job) {
-			fmt.Fprintf(os.Stderr, "\nOne tracer sees one node. To watch all the job's nodes:\n"+
+			fmt.Fprintf(stderr, "\nOne tracer sees one node. To watch all the job's nodes:\n"+
 				"      srun --overlap --jobid=%s -N $(squeue -hj %[1]s -o %%D) --ntasks-per-node=1 mrtrace attach --job %s -o traces/\n"+
 				"      mrtrace report traces/\n", id[1], quoted(selected))
 			return
@@ -76,6 +77,6 @@ func suggestForAllRanks(r *analyzer.Report, args []string, command jobenv.Comman
 	if len(program) == 0 {
 		program = []string{"PROGRAM"}
 	}
-	fmt.Fprintf(os.Stderr, "\nThe other ranks are not this command's descendants on this node. To watch them all, start a tracer for each:\n"+
+	fmt.Fprintf(stderr, "\nThe other ranks are not this command's descendants on this node. To watch them all, start a tracer for each:\n"+
 		"      %s mrtrace run -o traces/ -- %s\n      mrtrace report traces/\n", quoted(args[:command.Program]...), quoted(program...))
 }

@@ -38,7 +38,7 @@ func action(code int, run func(args []string) error) func(*cobra.Command, []stri
 	}
 }
 
-func say(message string) { fmt.Fprintln(os.Stderr, "mrtrace:", report.Printable(message)) }
+func say(message string) { fmt.Fprintln(stderr, "mrtrace:", report.Printable(message)) }
 
 func warn(message string) { say("warning: " + message) }
 
@@ -80,19 +80,25 @@ func joinHeapFlag(args []string) []string {
 }
 
 func main() {
+	code := execute()
+	drainStderr()
+	os.Exit(code)
+}
+
+func execute() (exitCode int) {
 	root := rootCommand()
 	root.SetArgs(joinHeapFlag(os.Args[min(len(os.Args), 1):]))
 	command, err := root.ExecuteC()
 	if err == nil {
-		return
+		return 0
 	}
 	e, hasCode := errors.AsType[*exit](err)
 	if !hasCode {
-		fmt.Fprintf(os.Stderr, "mrtrace: %v\nSee '%s --help'.\n", err, command.CommandPath())
-		os.Exit(exitUsage)
+		fmt.Fprintf(stderr, "mrtrace: %v\nSee '%s --help'.\n", err, command.CommandPath())
+		return exitUsage
 	}
 	if e.err != nil {
 		say(e.err.Error())
 	}
-	os.Exit(e.code)
+	return e.code
 }

@@ -21,11 +21,24 @@ type captureProgress struct {
 	stopped bool
 }
 
-// reportSoFar returns nil if the analysis fails, which the final verdict reports.
+// analysisFailed is said once, as it would recur at every update.
+var analysisFailed sync.Once
+
+// reportSoFar returns nil if the analysis fails. Tracing goes on.
 func reportSoFar(progress recorder.Progress, options analyzer.Options) *analyzer.Report {
-	defer func() { _ = recover() }()
+	failed := func(cause any) {
+		analysisFailed.Do(func() {
+			warn(fmt.Sprintf("internal error in the analysis of the trace so far: %v; tracing goes on", cause))
+		})
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			failed(cause)
+		}
+	}()
 	a := analyzer.New(options)
-	if a.Add("the trace", progress.SoFar) != nil {
+	if err := a.Add("the trace", progress.SoFar); err != nil {
+		failed(err)
 		return nil
 	}
 	return a.Report()

@@ -28,7 +28,7 @@ func (s *statusLine) show(elapsed time.Duration, text string) {
 	switch {
 	case s.inPlace && elapsed >= patience && elapsed-s.last >= refresh:
 		s.last, s.isShown = elapsed, true
-		fmt.Fprintf(os.Stderr, "\r\x1b[Kmrtrace: %s\r", report.Printable(text))
+		fmt.Fprintf(stderr, "\r\x1b[Kmrtrace: %s\r", report.Printable(text))
 	case !s.inPlace && elapsed-s.last >= s.every:
 		s.last = elapsed
 		say(text)
@@ -38,7 +38,7 @@ func (s *statusLine) show(elapsed time.Duration, text string) {
 func (s *statusLine) clear() {
 	if s.isShown {
 		s.isShown = false
-		fmt.Fprint(os.Stderr, "\r\x1b[K")
+		fmt.Fprint(stderr, "\r\x1b[K")
 	}
 }
 

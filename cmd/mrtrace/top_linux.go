@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -52,7 +50,6 @@ func (s *screen) open(stop context.CancelFunc) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.isOpen, s.stop = true, stop; !s.isTerminal {
-		signal.Ignore(syscall.SIGPIPE) // so that the trace is finished when the reader goes
 		return
 	}
 	fmt.Print("\x1b[?1049h\x1b[?25l\x1b[?7l\x1b[Hattaching ...") // a screen of its own, with no cursor and no wrapping
@@ -81,28 +78,40 @@ func (s *screen) close() {
 	}
 }
 
+// update is never called twice at once.
 func (s *screen) update(progress recorder.Progress) {
-	options := s.flags.analysis
-	options.InUseAt = analyzer.AtEnd
-	r := reportSoFar(progress, options)
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if r == nil || !s.isOpen || progress.Time < s.next {
+	isDue := s.isOpen && progress.Time >= s.next
+	s.mu.Unlock()
+	if !isDue {
 		return
 	}
 	s.next = progress.Time + s.interval*3/4 // updates come about once a second
-	if !s.isTerminal {
+	options := s.flags.analysis
+	options.InUseAt = analyzer.AtEnd
+	r := reportSoFar(progress, options)
+	if r != nil && s.isTerminal {
+		s.draw(r, progress.Time)
+	} else if r != nil {
+		// Without the lock, so that a reader that stalls can't keep top from ending.
 		const mostLines = 1000
 		if _, err := fmt.Print(strings.Join(s.live.View(r, progress.Time, mostLines), "\n") + "\n\n"); err != nil {
 			s.stop()
 		}
+	}
+}
+
+func (s *screen) draw(r *analyzer.Report, at time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.isOpen {
 		return
 	}
 	width, height, err := term.GetSize(int(os.Stdout.Fd()))
 	if err != nil || width == 0 {
 		width, height = 80, 24
 	}
-	lines := s.live.View(r, progress.Time, height)
+	lines := s.live.View(r, at, height)
 	for i, line := range lines {
 		if runes := []rune(line); len(runes) >= width {
 			lines[i] = string(runes[:width-1])

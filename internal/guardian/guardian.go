@@ -37,6 +37,7 @@ const (
 	ThreadExiting              // Value is about to end while its process goes on
 	SawSignal                  // Value was sent to the whole process group
 	started                    // Value is 0 or an errno
+	dismissed                  // from mrtrace: its programs hold no more threads
 )
 
 // Request is a message from the guardian.
@@ -92,8 +93,10 @@ func (g *Guardian) Next() (Request, error) { return receive(g.socket) }
 // Answer lets the thread of a request go on, and those of all earlier ones.
 func (g *Guardian) Answer(r Request) { _ = send(g.socket, r) }
 
-// Stop makes the guardian let go of the job. It stays if it has a transfer to finish.
+// Stop makes the guardian let go of the job. The programs must have been told first. It stays if it has a transfer to finish.
 func (g *Guardian) Stop() {
+	_ = g.socket.SetWriteDeadline(time.Now().Add(time.Second))
+	_ = send(g.socket, Request{Topic: dismissed})
 	_ = g.socket.Close()
 	ended := make(chan struct{})
 	go func() {

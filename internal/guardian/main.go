@@ -15,6 +15,9 @@ import (
 	"github.com/mrtrace/mrtrace/internal/launch"
 )
 
+// lookInterval is how often the guardian looks whether mrtrace is still there, while that matters.
+const lookInterval = 50 * time.Millisecond
+
 // Main is the guardian process.
 func Main(args []string) error {
 	runtime.LockOSThread() // ptrace ties the job to one thread
@@ -40,6 +43,7 @@ func Main(args []string) error {
 	signal.Notify(seen, launch.Relayed...)
 	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE)
 
+	mrtrace := os.Getppid()
 	var errno syscall.Errno
 	if pid != 0 {
 		t.tracees[pid] = &tracee{pid: pid}
@@ -49,7 +53,9 @@ func Main(args []string) error {
 	if err := send(t.socket, Request{Topic: started, Value: int32(errno)}); err != nil || errno != 0 {
 		return err
 	}
-	t.serve(changes, seen)
+	if isDismissed := t.serve(mrtrace, changes, seen); !isDismissed {
+		t.outlast(mrtrace, changes)
+	}
 	t.finish()
 	for t.isTransferring() {
 		<-changes
@@ -58,7 +64,8 @@ func Main(args []string) error {
 	return nil
 }
 
-func (t *tracer) serve(changes, seen <-chan os.Signal) {
+// serve holds threads until mrtrace dismisses the guardian or starts to die.
+func (t *tracer) serve(mrtrace int, changes, seen <-chan os.Signal) (isDismissed bool) {
 	answers := make(chan Request)
 	go func() {
 		defer close(answers)
@@ -73,7 +80,7 @@ func (t *tracer) serve(changes, seen <-chan os.Signal) {
 	for {
 		var overdue <-chan time.Time
 		if len(t.held) > 0 {
-			overdue = time.After(time.Until(t.held[0].deadline))
+			overdue = time.After(min(time.Until(t.held[0].deadline), lookInterval))
 		}
 		select {
 		case <-changes:
@@ -81,14 +88,33 @@ func (t *tracer) serve(changes, seen <-chan os.Signal) {
 		case number := <-seen:
 			t.tell(Request{Topic: SawSignal, Value: int32(number.(syscall.Signal))})
 		case <-overdue:
-			t.stalled = true
-			t.release(t.serial)
+			// A dying process can take seconds to get round to closing its socket, but it gives up its memory first.
+			if statusField(mrtrace, "VmSize") == "" && statusField(mrtrace, "State") != "" {
+				return false
+			} else if time.Now().After(t.held[0].deadline) {
+				t.stalled = true
+				t.release(t.serial)
+			}
 		case answer, open := <-answers:
-			if !open {
-				return
+			if !open || answer.Topic == dismissed {
+				return open
 			}
 			t.stalled = t.stalled && answer.Serial != t.serial
 			t.release(answer.Serial)
+		}
+	}
+}
+
+// outlast stays until the kernel has closed all of a dying mrtrace's descriptors. Till then its
+// programs send signals, and a SIGSTOP that came as the guardian left would stop the job for good.
+func (t *tracer) outlast(mrtrace int, changes <-chan os.Signal) {
+	t.stalled = true
+	t.release(t.serial)
+	for len(t.tracees) > 0 && os.Getppid() == mrtrace {
+		select {
+		case <-changes:
+			t.handleStops()
+		case <-time.After(lookInterval):
 		}
 	}
 }
@@ -97,7 +123,6 @@ func (t *tracer) serve(changes, seen <-chan os.Signal) {
 func (t *tracer) finish() {
 	t.stalled = true
 	t.release(t.serial)
-	// A dying mrtrace closes its descriptors one by one, so its programs can outlast the socket.
 	const quiet, longest = 20 * time.Millisecond, 2 * time.Second
 	for start := time.Now(); len(t.tracees) > 0 && time.Since(start) < longest; time.Sleep(time.Millisecond) {
 		t.handleStops()

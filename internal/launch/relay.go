@@ -39,8 +39,6 @@ func (j *Job) Relay() *Relay {
 	r := &Relay{toGroup: map[os.Signal][]time.Time{}}
 	received := make(chan os.Signal, 64)
 	signal.Notify(received, Relayed...)
-	// A closed standard error must not kill mrtrace and so change the exit code.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {
 		for s := range received {
 			time.AfterFunc(witnessDelay, func() {

@@ -27,17 +27,28 @@ type Options struct {
 	OnlyAsOwner bool
 }
 
-// File is an output file.
+// File is an output file. It is not safe for concurrent use.
 type File struct {
-	*os.File
 	Path    string
 	Regular bool // as opposed to a pipe or a device
+
 	options Options
+	file    *os.File // nil until it is open
+	size    int64
 }
 
 // Create makes a file that only its owner can read. If path is a folder or
 // ends in a slash, the file goes in it under the given name.
 func Create(path, name string, options Options) (*File, error) {
+	f, err := Prepare(path, name, options)
+	if err != nil {
+		return nil, err
+	}
+	return f, f.Open()
+}
+
+// Prepare is the part of Create that leaves no file. Open is the rest.
+func Prepare(path, name string, options Options) (*File, error) {
 	f := &File{Path: path, options: options}
 	if info, err := os.Stat(path); strings.HasSuffix(path, "/") || err == nil && info.IsDir() {
 		f.Path = filepath.Join(path, name)
@@ -47,31 +58,61 @@ func Create(path, name string, options Options) (*File, error) {
 			}
 		}
 	}
-	if err := f.open(); err != nil {
-		return nil, explain(f.Path, err)
+	info, err := os.Lstat(f.Path)
+	switch exists := err == nil; {
+	case exists && isStream(f.Path, info) && !options.OnlyAsOwner:
+		// A pipe that has no reader yet is opened by the first Write.
+		if f.file, err = os.OpenFile(f.Path, os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK, 0); err != nil && !errors.Is(err, syscall.ENXIO) {
+			return nil, explain(f.Path, err)
+		}
+	case exists && !options.Force, exists && !info.Mode().IsRegular() && info.Mode()&fs.ModeSymlink == 0:
+		return nil, explain(f.Path, fs.ErrExist)
+	default:
+		f.Regular = true
 	}
 	return f, nil
 }
 
-func (f *File) open() (err error) {
-	info, err := os.Lstat(f.Path)
-	switch exists := err == nil; {
-	case exists && isStream(f.Path, info) && !f.options.OnlyAsOwner:
-		f.File, err = os.OpenFile(f.Path, os.O_WRONLY|os.O_APPEND, 0)
-		return err
-	case exists && !f.options.Force, exists && !info.Mode().IsRegular() && info.Mode()&fs.ModeSymlink == 0:
-		return fs.ErrExist
+// Open creates the file that was prepared.
+func (f *File) Open() error {
+	if !f.Regular {
+		return nil
 	}
-	f.Regular = true
-	return f.options.asOwner(f.Path, func() (err error) {
+	err := f.options.asOwner(f.Path, func() (err error) {
 		if f.options.Force {
 			if err := os.Remove(f.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
 		}
-		f.File, err = os.OpenFile(f.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		f.file, err = os.OpenFile(f.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o600)
 		return err
 	})
+	if err != nil {
+		return explain(f.Path, err)
+	}
+	return nil
+}
+
+// Write adds all of data to a regular file, or none of it.
+func (f *File) Write(data []byte) (n int, err error) {
+	if f.file == nil && !f.Regular {
+		if f.file, err = os.OpenFile(f.Path, os.O_WRONLY|os.O_APPEND, 0); err != nil {
+			return 0, err
+		}
+	}
+	if n, err = f.file.Write(data); err != nil && f.Regular && f.file.Truncate(f.size) == nil {
+		n = 0
+	}
+	f.size += int64(n)
+	return n, err
+}
+
+// Close can be the first to learn that a write to a network file system failed.
+func (f *File) Close() error {
+	if f.file == nil {
+		return nil
+	}
+	return f.file.Close()
 }
 
 // isStream accepts pipes and character devices, and the system's links to open descriptors.
@@ -108,14 +149,16 @@ func explain(path string, err error) error {
 	return fmt.Errorf("can't write %s: %w; choose a writable place with -o", path, err)
 }
 
-// Replace puts a new file in this one's place once fill has written its start.
-// If that fails, this one stays.
-func (f *File) Replace(fill func(*os.File) error) error {
+// Replace puts a new file with the given start in this one's place. If that fails, this one stays.
+func (f *File) Replace(start []byte) error {
 	next, err := Create(f.Path+"."+rand.Text()[:8]+".tmp", "", Options{Owner: f.options.Owner, OnlyAsOwner: f.options.OnlyAsOwner})
 	if err != nil {
 		return err
 	}
-	if err = fill(next.File); err == nil {
+	if _, err = next.Write(start); err == nil {
+		err = next.file.Sync() // a network file system would refuse the data only after the old file is gone
+	}
+	if err == nil {
 		err = f.options.asOwner(f.Path, func() error { return os.Rename(next.Path, f.Path) })
 	}
 	if err != nil {
@@ -123,7 +166,7 @@ func (f *File) Replace(fill func(*os.File) error) error {
 		return err
 	}
 	_ = f.Close()
-	f.File = next.File
+	f.file, f.size = next.file, next.size
 	return nil
 }
 
@@ -142,10 +185,10 @@ func (f *File) SizeInMemory() func() int64 {
 	}
 }
 
-// Discard closes the file and removes it.
+// Discard closes the file, and removes it if Open made it.
 func (f *File) Discard() {
 	_ = f.Close()
-	if !f.Regular {
+	if !f.Regular || f.file == nil {
 		return
 	}
 	remove := func() error { return os.Remove(f.Path) }

@@ -5,7 +5,6 @@ package recorder
 import (
 	"bytes"
 	"crypto/rand"
-	"fmt"
 	"io"
 	"os"
 	"runtime"
@@ -23,12 +22,12 @@ import (
 
 // Options are the settings of a recording.
 type Options struct {
-	Output  *outfile.File
-	MaxSize int64 // of the trace; 0 for no limit
+	Output  *outfile.File // prepared, and not yet open
+	MaxSize int64         // of the trace; 0 for no limit
 	Version string
 	// Launch is what is known of the job before it starts.
 	Launch trace.Launch
-	Warn   func(message string)
+	Warn   func(message string) // must not block
 	// Progress, if set, is called now and then, on another goroutine.
 	Progress func(Progress)
 }
@@ -48,14 +47,14 @@ type Summary func(io.Writer) error
 type Recorder struct {
 	Ledger *ledger.Ledger
 
-	options        Options
-	writer         *trace.Writer
-	events         int64
-	checkpointSize int64
-	warned         map[string]bool
-	devices        map[string]trace.ID
-	noNvidiaSMI    bool
-	askedLimits    bool
+	options     Options
+	log         *log
+	events      int64
+	ended       endedProcesses
+	warned      map[string]bool
+	devices     map[string]trace.ID
+	noNvidiaSMI bool
+	askedLimits bool
 }
 
 // Uptime reads the clock that a trace's start is given by.
@@ -67,6 +66,10 @@ func Uptime() time.Duration {
 
 // New starts a trace. It fills in what the header says of the machine.
 func New(options Options, header trace.Header) (*Recorder, error) {
+	return newRecorder(options, options.Output, header)
+}
+
+func newRecorder(options Options, out output, header trace.Header) (*Recorder, error) {
 	var name unix.Utsname
 	_ = unix.Uname(&name)
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
@@ -75,26 +78,27 @@ func New(options Options, header trace.Header) (*Recorder, error) {
 	header.BootID, header.StartUnix, header.PageSize = strings.TrimSpace(string(bootID)), time.Now().UnixNano(), uint64(os.Getpagesize())
 	header.Launch = options.Launch
 
-	r := &Recorder{
-		Ledger: ledger.New(), options: options, writer: trace.NewWriter(options.Output.File),
-		warned: map[string]bool{}, devices: map[string]trace.ID{"": 0},
+	r := &Recorder{Ledger: ledger.New(), options: options, warned: map[string]bool{}, devices: map[string]trace.ID{"": 0}}
+	if err := r.Ledger.Apply(&header); err != nil {
+		return nil, err
 	}
-	r.Write(&header)
-	if err := r.writer.Flush(); err != nil {
-		return nil, fmt.Errorf("can't write the trace: %w; choose a place with free space with -o", err)
-	}
-	return r, nil
+	return r, r.startLog(out)
 }
 
 // Write adds a record to the ledger and the trace.
 func (r *Recorder) Write(record trace.Record) {
-	if err := r.Ledger.Apply(record); err != nil {
+	if r.isForgotten(record) {
+		return
+	} else if err := r.Ledger.Apply(record); err != nil {
 		panic(err) // the trace would be unreadable from here on
 	}
-	if _, isEvent := record.(*trace.Event); isEvent {
+	switch record := record.(type) {
+	case *trace.Event:
 		r.events++
+	case *trace.Exit:
+		r.ended.recent = append(r.ended.recent, record.Process)
 	}
-	r.writer.Write(record)
+	r.log.write(record)
 }
 
 // WriteSample leaves out what has not changed, and the last gasp of a process that has ended.
@@ -140,52 +144,32 @@ func Describe(task target.Task, name string, parent trace.ID) trace.Process {
 // Flush writes out all that has happened up to a time.
 func (r *Recorder) Flush(clock *trace.Clock) {
 	r.Write(clock)
-	if err := r.writer.Flush(); err != nil {
-		r.WarnOnce(fmt.Sprintf("can't write the trace (%v); the job runs on, and the file holds what came before", err))
-		return
+	if len(r.ended.recent) > mostEnded {
+		r.forgetEnded(mostEnded * 3 / 4)
 	}
-	// A live set that alone exceeds the limit must not be rewritten at every flush.
-	if limit := r.options.MaxSize; limit > 0 && r.options.Output.Regular && r.writer.Size() > max(limit, 2*r.checkpointSize) {
-		r.discardEvents(clock)
-	}
+	r.flushLog(clock)
 }
 
-func (r *Recorder) discardEvents(clock *trace.Clock) {
-	var next *trace.Writer
-	err := r.options.Output.Replace(func(file *os.File) error {
-		next = trace.NewWriter(file)
-		r.Ledger.Checkpoint(next.Write)
-		next.Write(clock)
-		return next.Flush()
-	})
-	if err != nil {
-		r.checkpointSize = r.writer.Size()
-		r.WarnOnce(fmt.Sprintf("can't keep the trace within --max-size: %v", err))
-		return
-	}
-	r.writer, r.checkpointSize = next, next.Size()
-	if 2*r.checkpointSize > r.options.MaxSize {
-		r.WarnOnce("what is live takes over half of --max-size, so the trace will exceed it")
-	}
-}
-
-// Summary may be called once nothing more is written.
+// Summary ends the recording. It waits for the output as long as that makes progress.
 func (r *Recorder) Summary(orderly bool) Summary {
-	return func(out io.Writer) error {
-		w := trace.NewWriter(out)
-		r.Ledger.Brief(w.Write)
-		w.Write(&trace.Clock{Time: r.Ledger.Now, Final: orderly})
-		return w.Flush()
-	}
+	r.closeLog(&trace.Clock{Time: r.Ledger.Now, Final: orderly})
+	return func(out io.Writer) error { return r.writeBrief(out, orderly) }
+}
+
+func (r *Recorder) writeBrief(out io.Writer, orderly bool) error {
+	w := trace.NewWriter(out)
+	r.writeState(r.Ledger.Brief, w)
+	w.Write(&trace.Clock{Time: r.Ledger.Now, Final: orderly})
+	return w.Flush()
 }
 
 // ShareProgress returns nil, or a function that hands out what is known so far. Any goroutine may call that.
 func (r *Recorder) ShareProgress() func() {
 	var soFar bytes.Buffer
-	if r.options.Progress == nil || r.Summary(true)(&soFar) != nil {
+	if r.options.Progress == nil || r.writeBrief(&soFar, true) != nil {
 		return nil
 	}
-	progress := Progress{&soFar, r.Ledger.Now, r.events, r.writer.Size()}
+	progress := Progress{&soFar, r.Ledger.Now, r.events, r.log.writer.Size()}
 	return func() { r.options.Progress(progress) }
 }
 

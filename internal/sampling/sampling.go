@@ -34,11 +34,11 @@ type Session struct {
 // New starts the trace.
 func New(options recorder.Options, attached bool) (*Session, error) {
 	s := &Session{start: recorder.Uptime(), processes: map[int]*process{}, oomKills: totals.OOMKills(), tasks: make(chan func()), stopped: make(chan struct{})}
-	s.totals.OwnShared = options.Output.SizeInMemory()
 	var err error
 	s.Recorder, err = recorder.New(options, trace.Header{
 		StartUptime: int64(s.start), Attached: attached, Sampled: true, Probed: []trace.Kind{trace.KindMR, trace.KindHost},
 	})
+	s.totals.OwnShared = options.Output.SizeInMemory()
 	return s, err
 }
 
@@ -102,6 +102,7 @@ func (s *Session) finish(orderly bool) recorder.Summary {
 func (s *Session) Attach(ctx context.Context, a *selector.Attachment) (recorder.Summary, error) {
 	s.selector = a.Selector
 	if s.findProcesses()()(s.now()); len(s.processes) == 0 && a.Wait == 0 {
+		s.finish(false)
 		return nil, a.NothingFound()
 	}
 	defer context.AfterFunc(ctx, func() { s.post(func() { s.done = true }) })()
@@ -114,12 +115,13 @@ func (s *Session) Attach(ctx context.Context, a *selector.Attachment) (recorder.
 		s.done = s.done || isReady && a.IsOver(s.now(), s.living(func(*process) bool { return true }), s.Ledger.Processes)
 		return err
 	})
+	summary := s.finish(err == nil)
 	if err == nil && len(s.Ledger.Processes) == 1 {
 		return nil, a.NothingFound()
 	} else if err != nil && !isReady {
 		return nil, err
 	}
-	return s.finish(err == nil), err
+	return summary, err
 }
 
 // Run starts a job, samples it until its first process ends, and returns that process's exit code.
