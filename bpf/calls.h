@@ -8,6 +8,7 @@
 // The loader replaces this constant. With uprobe_multi it becomes a call that
 // gets the probe's cookie. Older kernels get a copy of the program for each value.
 #define COOKIE_PLACEHOLDER 0x524f575f524f575f
+#define STRUCT_WINDOW (2 * WINDOW_LEAD)
 
 static __always_inline __u32 cookie(struct registers *regs)
 {
@@ -34,51 +35,48 @@ static __always_inline struct probe_spec *spec_of(__u32 row)
 	return bpf_map_lookup_elem(&rows, &row);
 }
 
-static __always_inline bool follow(const struct source *source, const struct open_call *call, __u64 result,
-				   void *into, __u32 size)
+static __always_inline __u64 base_of(const struct source *source, const struct open_call *call, __u64 result)
 {
-	__u64 value = source->base == BASE_RESULT ? result : call->args[clamped(source->base, BASE_STACK_ARGUMENTS)];
-	for (int hop = 0; hop < MAX_HOPS && hop < source->hops; hop++) {
-		void *address = (void *)(value + source->offsets[hop]);
-		if (hop + 1 == source->hops)
-			return !bpf_probe_read_user(into, size, address);
-		if (bpf_probe_read_user(&value, sizeof(value), address))
-			return false;
-	}
-	*(__u64 *)into = size == sizeof(__u32) ? (__u32)value : value;
-	return true;
+	return source->base == BASE_RESULT ? result : call->args[clamped(source->base, BASE_STACK_ARGUMENTS)];
 }
 
-// Reads field number index of the innermost open call, or its blob after the last field.
-__noinline int read_value(__u64 index, __u64 at_entry, __u64 result)
+// Follows a source up to its last load, and returns the address of that. It is 0 if the way there can't be read.
+static __always_inline __u64 last_hop(struct thread *thread, const struct source *source, __u64 value)
+{
+	for (int hop = 0; hop < MAX_HOPS; hop++) {
+		__u64 address = value + source->offsets[hop];
+		if (hop + 1 >= source->hops)
+			return address;
+		if (!read_word(thread, address, sizeof(value), STRUCT_WINDOW, &value))
+			break;
+	}
+	return 0;
+}
+
+// Reads values of the innermost open call. Wanted has a bit for each field, then one for the blob.
+__noinline int read_values(__u64 wanted, __u64 result)
 {
 	struct thread *thread = current_thread();
 	struct open_call *call = thread ? open_call_at(thread, thread->depth - 1) : NULL;
 	struct probe_spec *spec = call ? spec_of(call->values.row) : NULL;
-	if (!spec || index > FIELD_COUNT)
+	if (!spec)
 		return 0;
 
 	struct values *values = &call->values;
-	struct source *source = index < FIELD_COUNT ? &spec->fields[clamped(index, FIELD_COUNT - 1)] : &spec->blob;
-	if (source->base == BASE_NONE || source->at_entry != at_entry)
-		return 0;
-	bool readable;
-	if (index >= FIELD_COUNT) {
-		readable = follow(source, call, result, values->blob, BLOB_SIZE);
-	} else {
-		__u64 value = 0;
-		readable = follow(source, call, result, &value, source->width == sizeof(__u32) ? sizeof(__u32) : sizeof(__u64));
-		values->fields[clamped(index, FIELD_COUNT - 1)] = value;
+	close_window(thread);
+	for (int i = 0; i < FIELD_COUNT; i++) {
+		if (!(wanted >> i & 1))
+			continue;
+		struct source *source = &spec->fields[i];
+		__u64 value = base_of(source, call, result);
+		if (source->hops && !read_word(thread, last_hop(thread, source, value), source->width, STRUCT_WINDOW, &value))
+			values->unreadable |= 1 << i;
+		values->fields[i] = source->width == sizeof(__u32) ? (__u32)value : value;
 	}
-	if (!readable)
-		values->unreadable |= 1 << index;
+	if (wanted >> FIELD_COUNT &&
+	    bpf_probe_read_user(values->blob, BLOB_SIZE, (void *)last_hop(thread, &spec->blob, base_of(&spec->blob, call, result))))
+		values->unreadable |= 1 << FIELD_COUNT;
 	return 0;
-}
-
-static __always_inline void read_values(bool at_entry, __u64 result)
-{
-	for (int index = 0; index <= FIELD_COUNT; index++)
-		read_value(index, at_entry, result);
 }
 
 static __always_inline __u32 read_errno(__u32 pid)
@@ -88,14 +86,7 @@ static __always_inline __u32 read_errno(__u32 pid)
 	return offset ? user_word(thread_pointer() + offset) : 0;
 }
 
-static __always_inline bool return_is_hijacked(__u64 sp)
-{
-	struct task_struct *task = current_task();
-	return user_word(sp) == BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
-}
-
-// Forgets the open calls below sp, which longjmp or cancellation has left.
-__noinline int drop_abandoned_calls(__u64 sp)
+__noinline int drop_calls_below(__u64 sp)
 {
 	struct thread *thread = current_thread();
 	struct task_struct *task = current_task();
@@ -108,6 +99,14 @@ __noinline int drop_abandoned_calls(__u64 sp)
 		thread->depth--;
 	}
 	return 0;
+}
+
+// Forgets the open calls that longjmp or cancellation has left.
+static __always_inline void drop_abandoned_calls(struct thread *thread, __u64 sp)
+{
+	struct open_call *call = open_call_at(thread, thread->depth - 1);
+	if (call && call->sp < sp)
+		drop_calls_below(sp);
 }
 
 static __always_inline __u64 value_at(struct thread *thread, struct place place, __u64 sp)
@@ -124,7 +123,7 @@ static __always_inline bool belongs_to_open_call(struct thread *thread, const st
 	struct probe_spec *outer = spec_of(open->values.row);
 	if (open->sp != sp)
 		return spec->is_opaque && outer && outer->is_opaque;
-	if (return_is_hijacked(sp))
+	if (user_word(sp) == trampoline())
 		return true; // a tail call
 	thread->depth--;
 	return false;
@@ -134,26 +133,25 @@ SEC("uprobe")
 int on_entry(struct registers *regs)
 {
 	keep_stack_on_task(regs);
-	__u32 pid = process_id(current_task()), site_number = cookie(regs);
+	struct thread *thread = current_thread();
+	__u32 pid = thread ? thread->pid : current_pid(), site_number = cookie(regs);
 	struct process *process = bpf_map_lookup_elem(&processes, &pid);
 	struct site *site = bpf_map_lookup_elem(&sites, &site_number);
 	struct probe_spec *spec = site ? spec_of(site->row) : NULL;
 	if (!process || !spec)
 		return 0;
-	struct thread *thread = enter_thread();
-	if (!thread) {
+	if (!thread && !(thread = add_thread(pid))) {
 		lose_call(process);
 		return 0;
 	}
 
 	save_registers(regs, thread->registers);
 	if (site->guard_register < REGISTER_COUNT && (__u32)value_at(thread, (struct place){ site->guard_register }, 0) != site->guard_value) {
-		if (!thread->depth)
-			forget_thread(thread_key());
+		leave_thread(thread, KEPT_FOR_CALLS);
 		return 0;
 	}
 	__u64 sp = regs->sp + site->depth;
-	drop_abandoned_calls(sp);
+	drop_abandoned_calls(thread, sp);
 	if (belongs_to_open_call(thread, spec, sp))
 		return 0;
 	struct open_call *call = open_call_at(thread, thread->depth);
@@ -169,7 +167,7 @@ int on_entry(struct registers *regs)
 	for (int i = 0; i < ARGUMENT_REGISTERS; i++)
 		call->args[i] = value_at(thread, site->arguments[i], regs->sp);
 	call->args[BASE_STACK_ARGUMENTS] = sp + RETURN_ADDRESS_SIZE;
-	read_values(true, 0);
+	read_values(spec->read_at_entry, 0);
 	call->started = bpf_ktime_get_ns();
 	return 0;
 }
@@ -206,20 +204,19 @@ int on_return(struct registers *regs)
 		sp = regs->sp;
 		caller = user_word(sp);
 	}
-	drop_abandoned_calls(sp);
+	drop_abandoned_calls(thread, sp);
 	struct open_call *call = open_call_at(thread, thread->depth - 1);
 	if (!call || call->sp != sp)
 		return 0;
 
-	__u32 pid = process_id(current_task());
+	__u32 pid = thread->pid;
 	struct process *process = bpf_map_lookup_elem(&processes, &pid);
 	struct probe_spec *spec = spec_of(call->values.row);
 	if (process && spec) {
-		struct call_record *record = &thread->record;
-		fill_header(&record->header, RECORD_CALL, pid);
+		struct call_record *record = begin_record(thread, RECORD_CALL);
 		record->failed = has_failed(spec->result, regs->ax);
-		if (!record->failed || spec->result != RESULT_POINTER)
-			read_values(false, regs->ax);
+		if (spec->read_at_return && (!record->failed || spec->result != RESULT_POINTER))
+			read_values(spec->read_at_return, regs->ax);
 		if (spec->is_allocator || !repeats_inner_call(thread, call, spec->family, record->failed)) {
 			record->started = call->started;
 			record->layout = process->layout;
@@ -233,19 +230,18 @@ int on_return(struct registers *regs)
 			record->file = 0;
 			if (spec->descriptor && !record->failed)
 				record->file = follow_descriptor(process, pid, call->values.fields[clamped(spec->descriptor - 1, FIELD_COUNT - 1)]);
-			record->stack_form = STACK_NONE;
-			record->frame_words = 0;
 			thread->pages_left = MAX_STACK_COPY;
+			thread->pages_share = spec->is_allocator ? SYSCALL_PAGES_SHARE : CALL_PAGES_SHARE;
 			if (spec->wants_stack || record->failed)
 				capture_stack(thread, regs, sp + RETURN_ADDRESS_SIZE, caller);
 			bool is_sample = spec->is_allocator && call->started > heap_window_end;
-			if (is_sample && !send_record(thread, PAGES_SHARE))
+			if (is_sample && !send_record(thread, SAMPLES_SHARE))
 				__sync_fetch_and_add(&process->lost.sampled, 1);
 			else if (!is_sample && !send_record(thread, CALLS_SHARE))
 				lose_call(process);
 		}
 	}
-	if (!--thread->depth)
-		forget_thread(thread_key());
+	thread->depth--;
+	leave_thread(thread, KEPT_FOR_CALLS);
 	return 0;
 }

@@ -49,17 +49,17 @@ int on_fork(struct bpf_raw_tracepoint_args *context)
 SEC("raw_tracepoint/sched_process_exec")
 int on_exec(struct bpf_raw_tracepoint_args *context)
 {
-	__u32 pid = process_id(current_task());
+	forget_thread(context->args[1]); // the id that the thread had before
+	__u32 pid = current_pid();
 	struct process *process = bpf_map_lookup_elem(&processes, &pid);
 	if (!process) {
 		struct process_record stranger = {};
 		describe(&stranger, RECORD_STRANGER_EXEC, pid);
 		// One that is dropped is found by the next search.
-		if (reports_strangers && pid && ring_has_room(PAGES_SHARE))
+		if (reports_strangers && pid && ring_has_room(SAMPLES_SHARE))
 			bpf_ringbuf_output(&ring, &stranger, sizeof(stranger), BPF_RB_FORCE_WAKEUP);
 		return 0;
 	}
-	forget_thread(context->args[1]); // the id that the thread had before
 	bpf_map_delete_elem(&facts, &pid);
 
 	struct process_record record = { .lost = process->lost };
@@ -77,12 +77,12 @@ int on_exec(struct bpf_raw_tracepoint_args *context)
 SEC("raw_tracepoint/sched_process_exit")
 int on_exit(struct bpf_raw_tracepoint_args *context)
 {
+	forget_thread(thread_key());
 	struct task_struct *task = current_task();
-	__u32 pid = process_id(task);
+	__u32 pid = current_pid();
 	struct process *process = bpf_map_lookup_elem(&processes, &pid);
 	if (!process)
 		return 0;
-	forget_thread(thread_key());
 
 	struct process_record record = { .lost = process->lost };
 	describe(&record, RECORD_EXIT, pid);
@@ -150,7 +150,7 @@ int on_syscall_exit(struct bpf_raw_tracepoint_args *context)
 	__u64 syscall = kernel_word(&regs->syscall);
 	if (!is_of_interest(syscall))
 		return 0;
-	__u32 pid = process_id(current_task());
+	__u32 pid = current_pid();
 	struct process *process = bpf_map_lookup_elem(&processes, &pid);
 	if (!process || (__u16)kernel_word(&regs->cs) != CODE_SEGMENT_64BIT)
 		return 0;

@@ -51,6 +51,7 @@ static __always_inline void capture_stack_within_budget(struct thread *thread, s
 	saved = saved > PAGES_IN_RESERVE ? PAGES_IN_RESERVE : saved;
 	__u64 allowed = saved > PAGES_AT_ONCE ? PAGES_AT_ONCE : saved < PAGES_AT_LEAST ? PAGES_AT_LEAST : saved;
 	thread->pages_left = allowed;
+	thread->pages_share = SYSCALL_PAGES_SHARE;
 	capture_stack(thread, &thread->at_syscall, thread->at_syscall.sp, thread->at_syscall.ip);
 	__u64 spent = allowed - thread->pages_left;
 	if (spent)
@@ -67,16 +68,15 @@ static __always_inline void after_memory_call(struct process *process, __u32 pid
 		return;
 	if (syscall == SYS_FALLOCATE && backing_of(MAP_SHARED, kernel_word(&kernel_regs->di)) == BACKING_OTHER)
 		return;
-	struct thread *thread = enter_thread();
-	if (!thread) {
+	struct thread *thread = current_thread();
+	if (!thread && !(thread = add_thread(pid))) {
 		lose_syscall(process);
 		return;
 	}
 
 	struct registers *regs = &thread->at_syscall;
-	struct call_record *record = &thread->record;
+	struct call_record *record = begin_record(thread, RECORD_SYSCALL);
 	bpf_probe_read_kernel(regs, sizeof(*regs), kernel_regs);
-	fill_header(&record->header, RECORD_SYSCALL, pid);
 	record->layout = process->layout;
 	record->result = result;
 	record->failed = failed;
@@ -96,12 +96,9 @@ static __always_inline void after_memory_call(struct process *process, __u32 pid
 	} else if (syscall == SYS_MPROTECT || syscall == SYS_MREMAP || syscall == SYS_SHMAT) {
 		wants_stack = true;
 	}
-	record->stack_form = STACK_NONE;
-	record->frame_words = 0;
 	if (wants_stack && syscall != SYS_SHMGET && syscall != SYS_FALLOCATE)
 		capture_stack_within_budget(thread, process);
 	if (!send_record(thread, SYSCALLS_SHARE))
 		lose_syscall(process);
-	if (!thread->depth)
-		forget_thread(thread_key());
+	leave_thread(thread, KEPT_FOR_SYSCALLS);
 }

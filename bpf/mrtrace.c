@@ -12,3 +12,4 @@ const struct descriptor_record *keep_descriptor_record;
 const enum source_base *keep_source_base;
 const enum counter *keep_counter;
 const enum backing *keep_backing;
+const enum frame_base *keep_frame_base;

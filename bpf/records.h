@@ -36,7 +36,6 @@ struct header {
 enum source_base {
 	BASE_STACK_ARGUMENTS = ARGUMENT_REGISTERS, // their address
 	BASE_RESULT,
-	BASE_NONE = 15,
 };
 
 // A source is a base value, then for each hop: add the offset and load.
@@ -44,9 +43,8 @@ struct source {
 	__u8 base;
 	__u8 hops;
 	__u8 width; // of the last load
-	__u8 at_entry;
+	__u8 pad;
 	__s16 offsets[MAX_HOPS];
-	__u16 pad;
 };
 
 enum result_style {
@@ -60,6 +58,7 @@ struct probe_spec {
 	struct source fields[FIELD_COUNT]; // the first is the object's handle
 	struct source blob; // the last hop loads BLOB_SIZE bytes
 	enum result_style result;
+	__u16 read_at_entry, read_at_return; // a bit for each field, then one for the blob
 	__u16 family; // rows of one family may be wrappers of each other
 	__u8 wants_stack;
 	__u8 is_opaque; // what it calls of its own library is its own business
@@ -213,9 +212,9 @@ struct rule_key {
 };
 
 struct unwind_rule {
-	enum frame_base base;
 	__s32 offset;
-	__s32 saved_bp; // from the frame's base; 0 if bp is unchanged
+	__s16 saved_bp; // from the frame's base; 0 if bp is unchanged
+	__u16 base; // an enum frame_base
 };
 
 enum counter {

@@ -5,7 +5,7 @@
 // The loops are nests of global functions, which the verifier checks once each.
 #pragma once
 
-#include "state.h"
+#include "window.h"
 
 #define FRAMES_PER_ROUND 16
 #define PAGES_PER_ROUND 64
@@ -14,21 +14,71 @@
 
 enum progress { GO_ON, DONE, GAVE_UP };
 
+static __always_inline struct recent_rule *recent_rule(struct thread *thread, __u64 pc)
+{
+	__u32 slot = (__u32)pc * 0x9e3779b1 >> (32 - RECENT_RULE_BITS);
+	return &thread->recent[clamped(slot, (1 << RECENT_RULE_BITS) - 1)];
+}
+
+// Copies a rule to the thread, where it is found without hashing.
+static __always_inline bool fetch_rule(struct thread *thread, __u64 pc)
+{
+	struct rule_key key = { .layout = thread->record.layout, .pid = thread->pid, .pc = pc };
+	struct unwind_rule *rule = bpf_map_lookup_elem(&rules, &key);
+	if (!rule)
+		return false;
+	*recent_rule(thread, pc) = (struct recent_rule){ pc, *rule };
+	return true;
+}
+
+// The return address that a return probe puts in the place of the real one.
+static __always_inline __u64 trampoline(void)
+{
+	struct task_struct *task = current_task();
+	return BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
+}
+
+// The kernel's list covers other tracers' return probes as well as ours.
+static __always_inline struct return_instance *innermost_return_probe(void)
+{
+	struct task_struct *task = current_task();
+	return BPF_CORE_READ(task, utask, return_instances);
+}
+
+// Finds the rule for a frame that the thread has none for, and the frame's address if that was replaced.
+__noinline int resolve_frame(void)
+{
+	struct thread *thread = current_thread();
+	if (!thread)
+		return false;
+	if (fetch_rule(thread, thread->walk_pc))
+		return true;
+	if (thread->walk_pc != trampoline())
+		return false;
+	struct return_instance *instance = innermost_return_probe();
+	for (int i = 0; instance && i < MAX_HIJACKED_RETURNS; i++, instance = BPF_CORE_READ(instance, next)) {
+		if (BPF_CORE_READ(instance, stack) == thread->walk_sp - RETURN_ADDRESS_SIZE) {
+			thread->walk_pc = BPF_CORE_READ(instance, orig_ret_vaddr);
+			return fetch_rule(thread, thread->walk_pc);
+		}
+	}
+	return false;
+}
+
 __noinline int walk_some_frames(void)
 {
 	struct thread *thread = current_thread();
 	if (!thread)
 		return GAVE_UP;
 
-	struct rule_key key = { .layout = thread->record.layout, .pid = thread->record.header.pid };
 	for (int i = 0; i < FRAMES_PER_ROUND; i++) {
-		__u64 depth = thread->record.frame_words;
-		key.pc = thread->walk_pc;
-		struct unwind_rule *rule = bpf_map_lookup_elem(&rules, &key);
-		if (!rule || depth >= MAX_WALKED_FRAMES)
+		// A failed read gives 0, which is also what an empty slot has.
+		__u64 depth = thread->record.frame_words, pc = thread->walk_pc;
+		if (!pc || depth >= MAX_WALKED_FRAMES || (recent_rule(thread, pc)->pc != pc && !resolve_frame()))
 			return GAVE_UP;
-		thread->frames[depth] = key.pc;
+		thread->frames[clamped(depth, MAX_WALKED_FRAMES - 1)] = thread->walk_pc;
 		thread->record.frame_words = depth + 1;
+		struct unwind_rule *rule = &recent_rule(thread, thread->walk_pc)->rule;
 		if (rule->base == FRAME_OUTERMOST)
 			return DONE;
 
@@ -37,10 +87,9 @@ __noinline int walk_some_frames(void)
 			base = user_word(base);
 			thread->walk_bp = user_word(thread->walk_bp);
 		} else if (rule->saved_bp) {
-			thread->walk_bp = user_word(base + rule->saved_bp);
+			thread->walk_bp = stack_word(thread, base + rule->saved_bp);
 		}
-		// A failed read gives 0, for which there is never a rule.
-		thread->walk_pc = user_word(base - RETURN_ADDRESS_SIZE);
+		thread->walk_pc = stack_word(thread, base - RETURN_ADDRESS_SIZE);
 		thread->walk_sp = base;
 	}
 	return GO_ON;
@@ -48,6 +97,13 @@ __noinline int walk_some_frames(void)
 
 static __always_inline bool walk_stack(struct thread *thread, __u64 sp, __u64 bp, __u64 pc)
 {
+	if (thread->recent_layout != thread->record.layout) {
+		thread->recent_layout = thread->record.layout;
+#pragma unroll
+		for (int i = 0; i < 1 << RECENT_RULE_BITS; i++)
+			thread->recent[i].pc = 0;
+	}
+	close_window(thread);
 	thread->walk_sp = sp;
 	thread->walk_bp = bp;
 	thread->walk_pc = pc;
@@ -70,7 +126,7 @@ __noinline int copy_page(__u64 address, __u64 top_is_known)
 	thread->pages_left--;
 	if (bpf_probe_read_user(&first, sizeof(first), (void *)address))
 		return top_is_known ? GO_ON : DONE;
-	if (!ring_has_room(PAGES_SHARE))
+	if (!ring_has_room(thread->pages_share))
 		return GAVE_UP;
 	struct page_record *page = bpf_ringbuf_reserve(&ring, sizeof(*page), 0);
 	if (!page)
@@ -150,11 +206,9 @@ __noinline int copy_stack(__u64 sp)
 	return sp ? copy_thread_stack(sp) : DONE;
 }
 
-// The kernel's list covers other tracers' return probes as well as ours.
 static __always_inline void save_hijacked_returns(struct hijacked_return *hijacked)
 {
-	struct task_struct *task = current_task();
-	struct return_instance *instance = BPF_CORE_READ(task, utask, return_instances);
+	struct return_instance *instance = innermost_return_probe();
 	for (int i = 0; i < MAX_HIJACKED_RETURNS; i++) {
 		hijacked[i].slot = BPF_CORE_READ(instance, stack);
 		hijacked[i].original = BPF_CORE_READ(instance, orig_ret_vaddr);

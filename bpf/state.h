@@ -4,16 +4,21 @@
 
 #include "records.h"
 
-#define MAX_PROCESSES 32768
 #define MAX_NESTED_CALLS 6
 #define MAX_PID_LEVELS 8
+#define WINDOW_SIZE 640
+#define RECENT_RULE_BITS 7
+#define WAKEUP_INTERVAL 1000000
 
 volatile const __u32 pid_namespace; // the tracer's; all ids are numbered in it
 volatile const __u64 ring_size;
+volatile const __u64 most_threads;
 volatile __u32 guardian_pid; // 0 unless threads may be held
 volatile __u64 heap_window_end;
 volatile __u32 reports_strangers; // the execs of processes that are not followed
 volatile __u32 shuns_privileged; // the tracer acts for a user who is not root
+__u64 kept_threads;
+__u64 last_wakeup;
 
 struct open_call {
 	__u64 sp;
@@ -30,16 +35,27 @@ struct inner_call {
 	__u32 failed;
 };
 
-// A thread that is inside a probed call. Records are built here, as uprobe
-// programs can be preempted and so cannot share a buffer for each CPU.
+struct recent_rule {
+	__u64 pc;
+	struct unwind_rule rule;
+};
+
+// A thread that is inside a probed call, or is kept for its next one. Records are built
+// here, as uprobe programs can be preempted and so cannot share a buffer for each CPU.
 struct thread {
+	__u32 pid, tid;
+	__u64 is_kept;
 	__u64 depth;
 	struct open_call calls[MAX_NESTED_CALLS];
 	struct inner_call inner;
 	__u64 registers[REGISTER_COUNT];
 	struct registers at_syscall;
 	__u64 walk_sp, walk_bp, walk_pc;
-	__u64 pages_left; // to copy
+	__u64 pages_left, pages_share; // to copy, and of the ring
+	__u64 window_start, window_end;
+	__u8 window[WINDOW_SIZE + sizeof(__u64)];
+	__u64 recent_layout;
+	struct recent_rule recent[1 << RECENT_RULE_BITS];
 	struct call_record record;
 	union {
 		__u64 frames[MAX_WALKED_FRAMES];
@@ -55,14 +71,16 @@ struct thread {
 		__type(value, value_type);             \
 	} name SEC(".maps")
 
-MAP(processes, BPF_MAP_TYPE_HASH, MAX_PROCESSES, __u32, struct process);
-MAP(facts, BPF_MAP_TYPE_HASH, MAX_PROCESSES, __u32, struct process_facts);
-MAP(threads, BPF_MAP_TYPE_HASH, 2048, __u32, struct thread);
+#define SIZED_BY_LOADER 1
+
+MAP(processes, BPF_MAP_TYPE_HASH, SIZED_BY_LOADER, __u32, struct process);
+MAP(facts, BPF_MAP_TYPE_HASH, SIZED_BY_LOADER, __u32, struct process_facts);
+MAP(threads, BPF_MAP_TYPE_HASH, SIZED_BY_LOADER, __u32, struct thread);
 MAP(blank_thread, BPF_MAP_TYPE_ARRAY, 1, __u32, struct thread);
 MAP(rows, BPF_MAP_TYPE_ARRAY, 256, __u32, struct probe_spec);
 MAP(sites, BPF_MAP_TYPE_ARRAY, 2048, __u32, struct site);
-MAP(descriptors, BPF_MAP_TYPE_LRU_HASH, 131072, __u64, __u8);
-MAP(rules, BPF_MAP_TYPE_LRU_HASH, 65536, struct rule_key, struct unwind_rule);
+MAP(descriptors, BPF_MAP_TYPE_LRU_HASH, SIZED_BY_LOADER, __u64, __u8);
+MAP(rules, BPF_MAP_TYPE_LRU_HASH, SIZED_BY_LOADER, struct rule_key, struct unwind_rule);
 MAP(holds, BPF_MAP_TYPE_HASH, 4096, __u32, struct hold);
 MAP(counters, BPF_MAP_TYPE_ARRAY, COUNTER_COUNT, __u32, __u64);
 MAP(no_programs, BPF_MAP_TYPE_PROG_ARRAY, 1, __u32, __u32);
@@ -88,10 +106,11 @@ static __always_inline void count(__u32 counter)
 		__sync_fetch_and_add(value, 1);
 }
 
-// The ring is rationed in eighths, so that stacks are dropped before system
-// calls, those before probed calls, and those before forks and exits.
+// The ring is rationed in eighths. What has the smallest share is dropped first, and forks and exits last.
 #define QUIET_SHARE 1
-#define PAGES_SHARE 4
+#define SYSCALL_PAGES_SHARE 3
+#define SAMPLES_SHARE 4
+#define CALL_PAGES_SHARE 5
 #define SYSCALLS_SHARE 6
 #define CALLS_SHARE 7
 
@@ -133,23 +152,51 @@ static __always_inline __u32 thread_key(void)
 	return bpf_get_current_pid_tgid();
 }
 
+static __always_inline __u32 current_pid(void)
+{
+	return pid_namespace == ROOT_PID_NAMESPACE ? bpf_get_current_pid_tgid() >> 32 : process_id(current_task());
+}
+
 static __always_inline struct thread *current_thread(void)
 {
 	__u32 key = thread_key();
 	return bpf_map_lookup_elem(&threads, &key);
 }
 
-static __always_inline struct thread *enter_thread(void)
+static __always_inline struct thread *add_thread(__u32 pid)
 {
 	__u32 key = thread_key(), zero = 0;
-	struct thread *blank = bpf_map_lookup_elem(&blank_thread, &zero);
-	if (blank)
-		bpf_map_update_elem(&threads, &key, blank, BPF_NOEXIST);
-	return current_thread();
+	struct thread *thread = bpf_map_lookup_elem(&blank_thread, &zero);
+	if (!thread || bpf_map_update_elem(&threads, &key, thread, BPF_NOEXIST) || !(thread = current_thread()))
+		return NULL;
+	thread->pid = pid;
+	thread->tid = thread_id(current_task());
+	return thread;
+}
+
+// Threads are kept until they exit, in up to this many eighths of the map. The rest is for calls in progress.
+#define KEPT_FOR_SYSCALLS 2
+#define KEPT_FOR_CALLS 4
+
+static __always_inline void leave_thread(struct thread *thread, __u64 eighths)
+{
+	__u32 key = thread_key();
+	if (thread->is_kept || thread->depth)
+		return;
+	thread->is_kept = kept_threads < most_threads / 8 * eighths;
+	if (thread->is_kept)
+		__sync_fetch_and_add(&kept_threads, 1);
+	else
+		bpf_map_delete_elem(&threads, &key);
 }
 
 static __always_inline void forget_thread(__u32 key)
 {
+	struct thread *thread = bpf_map_lookup_elem(&threads, &key);
+	if (!thread)
+		return;
+	if (thread->is_kept)
+		__sync_fetch_and_add(&kept_threads, -1);
 	bpf_map_delete_elem(&threads, &key);
 }
 
@@ -159,6 +206,14 @@ static __always_inline void fill_header(struct header *header, enum record_type 
 	header->pid = pid;
 	header->tid = thread_id(current_task());
 	header->time = bpf_ktime_get_ns();
+}
+
+static __always_inline struct call_record *begin_record(struct thread *thread, enum record_type type)
+{
+	thread->record.header = (struct header){ .type = type, .pid = thread->pid, .tid = thread->tid, .time = bpf_ktime_get_ns() };
+	thread->record.stack_form = STACK_NONE;
+	thread->record.frame_words = 0;
+	return &thread->record;
 }
 
 static __always_inline void lose_call(struct process *process)
@@ -207,10 +262,13 @@ static __always_inline void read_limits(struct limits *limits)
 // Sends the record that a thread has built, if the ring is emptier than its share.
 static __always_inline bool send_record(struct thread *thread, __u64 share)
 {
+	__u64 used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA), now = thread->record.header.time, flags = BPF_RB_NO_WAKEUP;
 	// Waking the reader costs more than all the rest, and it looks in often anyway.
-	bool can_wait = thread->record.stack_form <= STACK_WALKED && ring_has_room(QUIET_SHARE);
-	__u64 flags = can_wait ? BPF_RB_NO_WAKEUP : BPF_RB_FORCE_WAKEUP;
+	if (thread->record.stack_form > STACK_WALKED || (used >= ring_size / 8 * QUIET_SHARE && now > last_wakeup + WAKEUP_INTERVAL)) {
+		flags = BPF_RB_FORCE_WAKEUP;
+		last_wakeup = now;
+	}
 	__u64 words = thread->record.frame_words;
-	return words <= MAX_WALKED_FRAMES && ring_has_room(share) &&
+	return words <= MAX_WALKED_FRAMES && used < ring_size / 8 * share &&
 	       !bpf_ringbuf_output(&ring, &thread->record, sizeof(thread->record) + words * sizeof(__u64), flags);
 }

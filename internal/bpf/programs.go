@@ -37,9 +37,21 @@ type Programs struct {
 	pages  map[uint32][]genPageRecord // by thread, until its call arrives
 }
 
-// Load raises this process's memlock limit on kernels before 5.11, so a job
-// must be forked first. The ring's size is a power of two.
-func Load(ringSize uint32) (_ *Programs, err error) {
+// Size is what the maps have room for. The kernel allocates all of it at once.
+type Size struct {
+	Ring       uint32 // a power of two
+	ForOneRank bool
+}
+
+func (s Size) entries() map[string]uint32 {
+	if s.ForOneRank {
+		return map[string]uint32{genMapRing: s.Ring, genMapProcesses: 4096, genMapFacts: 4096, genMapThreads: 320, genMapDescriptors: 16384, genMapRules: 16384}
+	}
+	return map[string]uint32{genMapRing: s.Ring, genMapProcesses: 32768, genMapFacts: 32768, genMapThreads: 2048, genMapDescriptors: 131072, genMapRules: 65536}
+}
+
+// Load raises this process's memlock limit on kernels before 5.11, so a job must be forked first.
+func Load(size Size) (_ *Programs, err error) {
 	p := &Programs{types: btf.NewCache(), variants: map[variant]*ebpf.Collection{}, sites: map[genSite]uint32{}, pages: map[uint32][]genPageRecord{}}
 	defer func() {
 		if err != nil {
@@ -55,9 +67,12 @@ func Load(ringSize uint32) (_ *Programs, err error) {
 	if p.spec, err = loadGen(); err != nil {
 		return nil, err
 	}
-	p.spec.Maps[genMapRing].MaxEntries = ringSize
+	for name, entries := range size.entries() {
+		p.spec.Maps[name].MaxEntries = entries
+	}
 	if err := errors.Join(
-		p.spec.Variables[genVarRingSize].Set(uint64(ringSize)),
+		p.spec.Variables[genVarRingSize].Set(uint64(size.Ring)),
+		p.spec.Variables[genVarMostThreads].Set(uint64(p.spec.Maps[genMapThreads].MaxEntries)),
 		p.spec.Variables[genVarPidNamespace].Set(uint32(namespace.Sys().(*syscall.Stat_t).Ino)),
 	); err != nil {
 		return nil, err
@@ -176,10 +191,10 @@ var frameBases = map[unwind.Base]genFrameBase{
 // Publish lets the programs step over a frame until the process maps more code.
 // If it fails, they go on copying the stack.
 func (p *Programs) Publish(pid int, layout uint64, frame unwind.Frame) {
-	if base, simple := frameBases[frame.Step.Base]; simple {
+	if base, simple := frameBases[frame.Step.Base]; simple && int32(int16(frame.Step.SavedBP)) == frame.Step.SavedBP {
 		_ = p.collection.Maps[genMapRules].Put(
 			genRuleKey{Pid: uint64(pid), Layout: layout, Pc: frame.PC},
-			genUnwindRule{Base: base, Offset: frame.Step.Offset, SavedBp: frame.Step.SavedBP})
+			genUnwindRule{Base: uint16(base), Offset: frame.Step.Offset, SavedBp: int16(frame.Step.SavedBP)})
 	}
 }
 

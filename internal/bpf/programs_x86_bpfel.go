@@ -126,16 +126,19 @@ type genPlace struct {
 }
 
 type genProbeSpec struct {
-	_           structs.HostLayout
-	Fields      [12]genSource
-	Blob        genSource
-	Result      genResultStyle
-	Family      uint16
-	WantsStack  uint8
-	IsOpaque    uint8
-	Descriptor  uint8
-	IsAllocator uint8
-	Pad         [2]uint8
+	_            structs.HostLayout
+	Fields       [12]genSource
+	Blob         genSource
+	_            [2]byte
+	Result       genResultStyle
+	ReadAtEntry  uint16
+	ReadAtReturn uint16
+	Family       uint16
+	WantsStack   uint8
+	IsOpaque     uint8
+	Descriptor   uint8
+	IsAllocator  uint8
+	Pad          [2]uint8
 }
 
 type genProcess struct {
@@ -212,9 +215,8 @@ type genSource struct {
 	Base    uint8
 	Hops    uint8
 	Width   uint8
-	AtEntry uint8
+	Pad     uint8
 	Offsets [3]int16
-	Pad     uint16
 }
 
 type genSourceBase uint32
@@ -222,7 +224,6 @@ type genSourceBase uint32
 const (
 	genSourceBaseBASE_STACK_ARGUMENTS genSourceBase = 6
 	genSourceBaseBASE_RESULT          genSourceBase = 7
-	genSourceBaseBASE_NONE            genSourceBase = 15
 )
 
 type genStackContext struct {
@@ -245,9 +246,12 @@ const (
 )
 
 type genThread struct {
-	_     structs.HostLayout
-	Depth uint64
-	Calls [6]struct {
+	_      structs.HostLayout
+	Pid    uint32
+	Tid    uint32
+	IsKept uint64
+	Depth  uint64
+	Calls  [6]struct {
 		_       structs.HostLayout
 		Sp      uint64
 		Started uint64
@@ -286,19 +290,29 @@ type genThread struct {
 		Sp      uint64
 		Ss      uint64
 	}
-	WalkSp    uint64
-	WalkBp    uint64
-	WalkPc    uint64
-	PagesLeft uint64
-	Record    genCallRecord
-	Frames    [256]uint64
+	WalkSp       uint64
+	WalkBp       uint64
+	WalkPc       uint64
+	PagesLeft    uint64
+	PagesShare   uint64
+	WindowStart  uint64
+	WindowEnd    uint64
+	Window       [648]uint8
+	RecentLayout uint64
+	Recent       [128]struct {
+		_    structs.HostLayout
+		Pc   uint64
+		Rule genUnwindRule
+	}
+	Record genCallRecord
+	Frames [256]uint64
 }
 
 type genUnwindRule struct {
 	_       structs.HostLayout
-	Base    genFrameBase
 	Offset  int32
-	SavedBp int32
+	SavedBp int16
+	Base    uint16
 }
 
 type genValues struct {
@@ -336,10 +350,14 @@ const (
 	genVarKeepBacking          = "keep_backing"
 	genVarKeepCounter          = "keep_counter"
 	genVarKeepDescriptorRecord = "keep_descriptor_record"
+	genVarKeepFrameBase        = "keep_frame_base"
 	genVarKeepMappingRecord    = "keep_mapping_record"
 	genVarKeepPageRecord       = "keep_page_record"
 	genVarKeepProcessRecord    = "keep_process_record"
 	genVarKeepSourceBase       = "keep_source_base"
+	genVarKeptThreads          = "kept_threads"
+	genVarLastWakeup           = "last_wakeup"
+	genVarMostThreads          = "most_threads"
 	genVarPidNamespace         = "pid_namespace"
 	genVarReportsStrangers     = "reports_strangers"
 	genVarRingSize             = "ring_size"
@@ -423,10 +441,14 @@ type genVariableSpecs struct {
 	KeepBacking          *ebpf.VariableSpec `ebpf:"keep_backing"`
 	KeepCounter          *ebpf.VariableSpec `ebpf:"keep_counter"`
 	KeepDescriptorRecord *ebpf.VariableSpec `ebpf:"keep_descriptor_record"`
+	KeepFrameBase        *ebpf.VariableSpec `ebpf:"keep_frame_base"`
 	KeepMappingRecord    *ebpf.VariableSpec `ebpf:"keep_mapping_record"`
 	KeepPageRecord       *ebpf.VariableSpec `ebpf:"keep_page_record"`
 	KeepProcessRecord    *ebpf.VariableSpec `ebpf:"keep_process_record"`
 	KeepSourceBase       *ebpf.VariableSpec `ebpf:"keep_source_base"`
+	KeptThreads          *ebpf.VariableSpec `ebpf:"kept_threads"`
+	LastWakeup           *ebpf.VariableSpec `ebpf:"last_wakeup"`
+	MostThreads          *ebpf.VariableSpec `ebpf:"most_threads"`
 	PidNamespace         *ebpf.VariableSpec `ebpf:"pid_namespace"`
 	ReportsStrangers     *ebpf.VariableSpec `ebpf:"reports_strangers"`
 	RingSize             *ebpf.VariableSpec `ebpf:"ring_size"`
@@ -493,10 +515,14 @@ type genVariables struct {
 	KeepBacking          *ebpf.Variable `ebpf:"keep_backing"`
 	KeepCounter          *ebpf.Variable `ebpf:"keep_counter"`
 	KeepDescriptorRecord *ebpf.Variable `ebpf:"keep_descriptor_record"`
+	KeepFrameBase        *ebpf.Variable `ebpf:"keep_frame_base"`
 	KeepMappingRecord    *ebpf.Variable `ebpf:"keep_mapping_record"`
 	KeepPageRecord       *ebpf.Variable `ebpf:"keep_page_record"`
 	KeepProcessRecord    *ebpf.Variable `ebpf:"keep_process_record"`
 	KeepSourceBase       *ebpf.Variable `ebpf:"keep_source_base"`
+	KeptThreads          *ebpf.Variable `ebpf:"kept_threads"`
+	LastWakeup           *ebpf.Variable `ebpf:"last_wakeup"`
+	MostThreads          *ebpf.Variable `ebpf:"most_threads"`
 	PidNamespace         *ebpf.Variable `ebpf:"pid_namespace"`
 	ReportsStrangers     *ebpf.Variable `ebpf:"reports_strangers"`
 	RingSize             *ebpf.Variable `ebpf:"ring_size"`

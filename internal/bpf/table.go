@@ -17,6 +17,13 @@ func specOf(probe *probes.Probe) genProbeSpec {
 	for i, field := range probe.Fields {
 		spec.Fields[i] = sourceOf(field)
 	}
+	for i, source := range append(probe.Fields[:], probe.Blob) {
+		if source.Set && source.AtReturn {
+			spec.ReadAtReturn |= 1 << i
+		} else if source.Set {
+			spec.ReadAtEntry |= 1 << i
+		}
+	}
 	if probe.WantsStack() {
 		spec.WantsStack = 1
 	}
@@ -33,10 +40,7 @@ func specOf(probe *probes.Probe) genProbeSpec {
 }
 
 func sourceOf(s probes.Source) genSource {
-	if !s.Set {
-		return genSource{Base: uint8(genSourceBaseBASE_NONE)}
-	}
-	source := genSource{Base: uint8(s.Argument), Hops: uint8(len(s.Loads)), Width: 8, AtEntry: 1}
+	source := genSource{Base: uint8(s.Argument), Hops: uint8(len(s.Loads)), Width: 8}
 	for hop, offset := range s.Loads {
 		source.Offsets[hop] = int16(offset)
 	}
@@ -48,9 +52,6 @@ func sourceOf(s probes.Source) genSource {
 	}
 	if s.Narrow {
 		source.Width = 4
-	}
-	if s.AtReturn {
-		source.AtEntry = 0
 	}
 	return source
 }

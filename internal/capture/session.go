@@ -56,6 +56,7 @@ type Session struct {
 	totals            totals.Sampler
 	reported          bpf.Losses
 	avoidReturnProbes bool
+	holdState
 	reconciler
 	heapProbes
 	mallocSampler
@@ -64,7 +65,7 @@ type Session struct {
 
 // New loads the programs and starts the trace. If the error is a bpf.ErrNoPrivilege, nothing has been written.
 func New(options Options, attached bool) (*Session, error) {
-	programs, err := bpf.Load(options.RingSize)
+	programs, err := bpf.Load(bpf.Size{Ring: options.RingSize, ForOneRank: options.Launch.IsPart && !attached})
 	if err != nil {
 		return nil, err
 	}

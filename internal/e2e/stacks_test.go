@@ -66,13 +66,13 @@ func TestStacksAgreeWithLibgcc(t *testing.T) {
 
 // Copying 3 MB for each call would overflow the ring, so this shows that BPF walks.
 func TestKnownStacksAreWalkedInTheKernel(t *testing.T) {
-	job := traced(t, fixture("stacks"), "flood")
+	job := traced(t, "--heap=0", "--", fixture("stacks"), "flood")
 	job.run(0)
-	if r := job.report(); r.CutStacks != 0 || r.LostEvents != 0 || r.Processes[0].Kinds["mr"].Acquired != 20001 {
-		t.Errorf("got %+v", r)
+	if r := job.report(); r.CutStacks != 0 || r.LostEvents != 0 || r.Processes[0].Kinds["mr"].Acquired != 20002 {
+		t.Errorf("%d stacks cut, %d events lost, of %d", r.CutStacks, r.LostEvents, r.Processes[0].Kinds["mr"].Acquired)
 	}
-	if sites := job.sites(); len(sites) != 1 {
-		t.Errorf("the copied and the walked stack differ: %+v", sites)
+	if sites := job.sites(); len(sites) != 2 {
+		t.Errorf("the copied and the walked stacks differ: there are %d", len(sites))
 	}
 }
 
