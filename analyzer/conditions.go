@@ -98,7 +98,7 @@ func (h *holding) judgeCondition(sites origin, rule conditionRule, found []obser
 func (h *holding) lasting(sites origin) (shares map[*ledger.Site]trace.Amount, since time.Duration) {
 	shares, since = map[*ledger.Site]trace.Amount{}, h.end
 	for _, site := range sites {
-		amount, began := h.Lasting(site, h.end)
+		amount, began := site.LastingBy(h.end)
 		if shares[site] = amount; amount.Count > 0 {
 			since = min(since, began)
 		} else if site.Live.Count > 0 {

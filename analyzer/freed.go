@@ -18,7 +18,7 @@ func freedWhileRegistered(h *holding, found []observation) []observation {
 			advice: "Deregister before the free. Until then the pages stay held, and can't be handed out again.",
 		}
 		if slices.ContainsFunc(sites, func(site *ledger.Site) bool {
-			lasting, _ := h.Lasting(site, h.end)
+			lasting, _ := site.LastingBy(h.end)
 			return site.Condition == trace.AddressReused && (lasting.Count > 0 || site.Live.Count > 0)
 		}) {
 			rule = conditionRule{

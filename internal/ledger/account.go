@@ -15,65 +15,39 @@ type Account struct {
 	trace.Totals
 	process *Process
 	sites   map[siteKey]*Site
-	objects map[uint64]*Object // by handle
-	adopted map[Key]*Object    // older than the probes, so the handle is not known
-	views   map[uint64]*Object
-	peaks   uint64 // how often a new peak was reached
+	objects table[*Object]          // by handle
+	adopted table[*Object]          // by key
+	views   map[uint64]*trace.Event // by handle
+	peaks   uint64                  // how often a new peak was reached
 
-	sorted   []*Site
-	lateEnds []lateEnd
-	onGPU    map[trace.ID]*coverage // by adapter, and 0 for all
-	copies   map[uint64]int32       // by rangeKey
+	sorted    []*Site
+	lateEnds  []lateEnd
+	onGPU     map[trace.ID]*coverage // by adapter, and 0 for all
+	inContext map[uint64]*members
+	undoubted int // see isUndoubted
+	copies    copies
 	failureState
 }
 
-// Key is how the kernel knows a region.
-type Key struct {
-	Device trace.ID
-	LKey   uint32
-}
-
-// Object is a live object: the event that acquired it, kept up to date.
-type Object struct {
-	trace.Event
-	account   *Account
-	site      *Site
-	ties      *ties // nil for most
-	slot      int32 // see registrations
-	isCounted bool  // among its range's copies
-}
-
-// Key returns the object's key.
-func (o *Object) Key() Key { return keyOf(&o.Event) }
-
-func oldestFirst(a, b *Object) int {
-	return cmp.Or(cmp.Compare(a.Time, b.Time), cmp.Compare(a.Handle, b.Handle))
-}
-
-func keyOf(e *trace.Event) Key { return Key{e.Device, e.LKey} }
-
-func (o *Object) amount() trace.Amount { return trace.Amount{Count: 1, Bytes: o.Bytes()} }
-
 type siteKey struct {
 	stack, device, other trace.ID
-	condition            trace.Condition
 	flags                trace.Flags
+	condition            uint32 // as a byte it would leave padding, which slows hashing
 }
 
 // Site is what one stack acquired on one device.
 type Site struct {
 	trace.SiteTotals
-	peaks uint64 // the account's count when AtPeak was set
+	peaks    uint64     // the account's count when AtPeak was set
+	families [3]*family // the latest of its objects'
+	onsets   *onsets    // of a troubled site's objects
 }
 
 func (p *Process) account(kind trace.Kind) *Account {
 	a := p.Accounts[kind]
 	if a == nil {
-		a = &Account{
-			Totals: trace.Totals{Process: p.ID, Kind: kind}, process: p,
-			sites: map[siteKey]*Site{}, objects: map[uint64]*Object{}, adopted: map[Key]*Object{}, views: map[uint64]*Object{},
-		}
-		p.Accounts[kind] = a
+		a = &Account{Totals: trace.Totals{Process: p.ID, Kind: kind}, process: p}
+		put(&p.Accounts, kind, a)
 	}
 	return a
 }
@@ -82,9 +56,10 @@ func (a *Account) site(key siteKey) *Site {
 	site := a.sites[key]
 	if site == nil {
 		site = &Site{peaks: a.peaks, SiteTotals: trace.SiteTotals{
-			Process: a.Process, Kind: a.Kind, Stack: key.stack, Device: key.device, Condition: key.condition, Other: key.other, Flags: key.flags,
+			Process: a.Process, Kind: a.Kind, Stack: key.stack, Device: key.device, Condition: trace.Condition(key.condition), Other: key.other, Flags: key.flags,
 		}}
-		a.sites[key], a.sorted = site, nil
+		put(&a.sites, key, site)
+		a.sorted = nil
 	}
 	return site
 }
@@ -124,12 +99,12 @@ func (a *Account) TroubledSites() []*Site {
 // Objects yields the live objects in no order.
 func (a *Account) Objects() iter.Seq[*Object] {
 	return func(yield func(*Object) bool) {
-		for _, object := range a.objects {
+		for object := range a.objects.all {
 			if !yield(object) {
 				return
 			}
 		}
-		for _, object := range a.adopted {
+		for object := range a.adopted.all {
 			if !yield(object) {
 				return
 			}
@@ -162,12 +137,30 @@ func (a *Account) move(site *Site, at time.Duration, by trace.Amount) {
 	}
 }
 
+func (o *Object) table() *table[*Object] {
+	if o.isAdopted {
+		return &o.account.adopted
+	}
+	return &o.account.objects
+}
+
+// list enters an object in the indexes that go by its handle or key.
+func (o *Object) list() {
+	o.table().add(o)
+	o.account.joinContext(o)
+	o.account.process.ledger.addKey(o)
+}
+
+func (o *Object) unlist() {
+	o.table().remove(o.tableKey())
+	o.account.leaveContext(o)
+	o.account.process.ledger.removeKey(o)
+}
+
 func (a *Account) insert(e *trace.Event) *Object {
-	object := &Object{Event: *e, account: a, site: a.site(siteKey{stack: e.Stack, device: e.Device})}
-	if e.Op == trace.OpAdopt {
-		a.adopted[object.Key()] = object
-	} else {
-		a.objects[e.Handle] = object
+	object := a.newObject(e)
+	if object.list(); object.isUndoubted() {
+		a.undoubted++
 	}
 	a.move(object.site, e.Time, object.amount())
 	a.countInDomain(object, 1)
@@ -178,10 +171,8 @@ func (a *Account) insert(e *trace.Event) *Object {
 // remove ends an object. By is the event that ended it.
 func (o *Object) remove(by *trace.Event) {
 	a := o.account
-	if o.Op == trace.OpAdopt {
-		delete(a.adopted, o.Key())
-	} else {
-		delete(a.objects, o.Handle)
+	if o.unlist(); o.isUndoubted() {
+		a.undoubted--
 	}
 	if o.Has(trace.FlagDoubtful) {
 		a.PossiblyReleased--
@@ -203,15 +194,15 @@ func (o *Object) removeImplicitly(by *trace.Event) {
 func (a *Account) find(e *trace.Event) *Object {
 	// One thread's release can free a handle that another thread acquires
 	// again, and reports, before that release has returned.
-	if object := a.objects[e.Handle]; object != nil && object.Time <= e.Time-e.Duration {
+	if object := a.objects.get(e.Handle); object != nil && object.Time <= e.Time-e.Duration {
 		return object
 	}
-	return a.adopted[keyOf(e)]
+	return a.adopted.get(keyOf(e).number())
 }
 
-// selected returns live objects oldest first, so that one trace always gives one history.
-func (a *Account) selected(wanted func(*Object) bool) (objects []*Object) {
-	for object := range a.Objects() {
+// selected returns objects oldest first, so that one trace always gives one history.
+func selected(from iter.Seq[*Object], wanted func(*Object) bool) (objects []*Object) {
+	for object := range from {
 		if wanted(object) {
 			objects = append(objects, object)
 		}

@@ -9,31 +9,56 @@ import (
 )
 
 // Checkpoint writes the start of a new trace that rebuilds this ledger
-// without the events that led to it.
-func (l *Ledger) Checkpoint(write func(trace.Record)) { l.checkpoint(write, false) }
-
-// Brief is a Checkpoint that gives the same report and can't be continued. It
-// leaves out the objects that a report only counts, which are nearly all.
-func (l *Ledger) Brief(write func(trace.Record)) { l.checkpoint(write, true) }
-
-func (l *Ledger) checkpoint(write func(trace.Record), brief bool) {
-	write(l.Header)
-	l.writeDefinitions(write)
-
-	var calls []trace.Event
+// without the events that led to it. Write must not keep an Event.
+func (l *Ledger) Checkpoint(write func(trace.Record)) {
+	l.writeStart(write)
+	// Sorting is much faster within a process, and only imports and their exports need one order across them.
+	var peers []*Process
 	for _, p := range l.Processes[1:] {
-		p.writeLifecycle(write)
-		calls = p.appendCallsInForce(calls, brief)
-	}
-	for _, p := range l.Processes[1:] {
-		if !brief {
-			p.writeHostMemory(write)
+		if p.writeHostMemory(write); p.Accounts[trace.KindCUDAIPC] != nil || p.Accounts[trace.KindCUDAVMM] != nil {
+			peers = append(peers, p)
+		} else {
+			writeCallsInForce([]*Process{p}, write)
 		}
 	}
-	slices.SortStableFunc(calls, func(a, b trace.Event) int { return cmp.Compare(a.Time, b.Time) })
-	for i := range calls {
-		write(&calls[i])
+	writeCallsInForce(peers, write)
+	l.writeEnd(write, func(_ *Process, site *Site) *trace.SiteTotals { return &site.SiteTotals })
+}
+
+// Brief is a Checkpoint that gives the same report and can't be continued.
+// It has the sums that a report needs in place of the objects, but for imports.
+func (l *Ledger) Brief(write func(trace.Record)) {
+	l.writeStart(write)
+	for _, p := range l.Processes[1:] {
+		for _, a := range p.sortedAccounts() {
+			if a.writeCoverage(write); a.Kind != trace.KindCUDAIPC && a.Kind != trace.KindCUDAVMM {
+				continue
+			}
+			for _, o := range selected(a.Objects(), func(o *Object) bool { return o.Has(trace.FlagImported) }) {
+				write(&trace.Event{
+					Op: trace.OpAcquire, Process: p.ID, Kind: o.Kind, Flags: trace.FlagImported, Stack: o.Stack, Device: o.Device, Handle: o.Handle, Length: o.Length,
+				})
+			}
+		}
 	}
+	l.writeEnd(write, func(p *Process, site *Site) *trace.SiteTotals {
+		totals := site.SiteTotals
+		if site.onsets != nil {
+			totals.Lasting, totals.LastingSince = site.LastingBy(l.End(p))
+		}
+		return &totals
+	})
+}
+
+func (l *Ledger) writeStart(write func(trace.Record)) {
+	write(l.Header)
+	l.writeDefinitions(write)
+	for _, p := range l.Processes[1:] {
+		p.writeLifecycle(write)
+	}
+}
+
+func (l *Ledger) writeEnd(write func(trace.Record), totalsOf func(*Process, *Site) *trace.SiteTotals) {
 	write(new(l.UnplacedLoss()))
 	if l.GPU != nil {
 		write(l.GPU)
@@ -45,41 +70,83 @@ func (l *Ledger) checkpoint(write func(trace.Record), brief bool) {
 	}
 	write(&trace.Checkpoint{Time: l.Now})
 	for _, p := range l.Processes[1:] {
-		p.writeTotals(write)
+		for _, a := range p.sortedAccounts() {
+			write(&a.Totals)
+			for _, site := range a.allSites() {
+				write(totalsOf(p, site))
+			}
+		}
+		p.Samples.write(trace.SampleHistory{Process: p.ID}, write)
 	}
 	l.writeSamples(write)
 }
 
-// appendCallsInForce adds the events that make what is live again.
-func (p *Process) appendCallsInForce(calls []trace.Event, brief bool) []trace.Event {
-	for _, context := range p.contexts {
-		calls = append(calls, *context)
-	}
-	for _, a := range p.Accounts {
-		for _, view := range a.views {
-			calls = append(calls, view.Event)
+// writeCallsInForce writes the events that make what is live again.
+// It makes each object's as it goes, as all at once would be large.
+func writeCallsInForce(processes []*Process, write func(trace.Record)) {
+	var objects []*Object
+	for _, p := range processes {
+		for _, context := range slices.SortedFunc(maps.Values(p.contexts), func(a, b *trace.Event) int {
+			return cmp.Or(cmp.Compare(a.Handle, b.Handle), cmp.Compare(a.Flags, b.Flags))
+		}) {
+			write(context)
 		}
-		for o := range a.Objects() {
-			if brief && o.ties == nil && o.Condition == trace.Sound && !o.Has(trace.FlagImported|trace.FlagOnGPU) && !o.hasCopies() {
-				continue
+		for _, a := range p.sortedAccounts() {
+			for _, handle := range slices.Sorted(maps.Keys(a.views)) {
+				write(a.views[handle])
 			}
-			if calls = append(calls, o.Event); o.ties == nil {
-				continue
-			}
-			calls = append(calls, o.ties.mappings...)
-			for _, export := range o.ties.exports {
-				export.Flags &^= trace.FlagDescriptor
-				calls = append(calls, export)
-			}
+			objects = slices.AppendSeq(slices.Grow(objects, a.objects.count+a.adopted.count), a.Objects())
 		}
 	}
-	for fd, o := range p.descriptors {
+	slices.SortFunc(objects, func(a, b *Object) int {
+		if x, y := a.round(), b.round(); x != y {
+			return x - y
+		}
+		return oldestFirst(a, b)
+	})
+	var e trace.Event
+	for _, o := range objects {
+		e = o.event()
+		if write(&e); o.ties != nil {
+			o.writeUses(write)
+		}
+	}
+}
+
+// round orders the objects of a checkpoint, so that each finds what it had found.
+func (o *Object) round() int {
+	const onHost, allocation, imported, buffer, dependent, duplicate = 0, 1, 2, 3, 4, 5
+	switch {
+	case o.Condition == trace.Duplicate:
+		return duplicate
+	case o.Has(trace.FlagImported):
+		return imported
+	case o.Kind == trace.KindDMABuf:
+		return buffer
+	case !o.usesAddresses():
+		return allocation
+	case o.ties != nil:
+		return dependent
+	}
+	return onHost
+}
+
+// writeUses writes the calls on an object that are still in force.
+func (o *Object) writeUses(write func(trace.Record)) {
+	s := o.readSharing()
+	for _, fd := range slices.Sorted(slices.Values(s.descriptors)) {
 		// An export with no token only holds the object open.
-		calls = append(calls, trace.Event{
-			Op: trace.OpExport, Flags: trace.FlagDescriptor, Time: o.Time, Process: p.ID, Kind: o.Kind, Handle: o.Handle, Descriptor: int32(fd),
+		write(&trace.Event{
+			Op: trace.OpExport, Flags: trace.FlagDescriptor, Time: o.Time, Process: o.account.Process, Kind: o.Kind, Handle: o.Handle, Descriptor: int32(fd),
 		})
 	}
-	return calls
+	for _, mapping := range s.mappings {
+		write(&mapping)
+	}
+	for _, export := range s.exports {
+		export.Flags &^= trace.FlagDescriptor
+		write(&export)
+	}
 }
 
 func (l *Ledger) writeDefinitions(write func(trace.Record)) {
@@ -122,16 +189,6 @@ func (p *Process) writeLifecycle(write func(trace.Record)) {
 	}
 }
 
-func (p *Process) writeTotals(write func(trace.Record)) {
-	for _, kind := range slices.Sorted(maps.Keys(p.Accounts)) {
-		write(&p.Accounts[kind].Totals)
-		for _, site := range p.Accounts[kind].allSites() {
-			write(&site.SiteTotals)
-		}
-	}
-	p.Samples.write(trace.SampleHistory{Process: p.ID}, write)
-}
-
 func (l *Ledger) restore(record trace.Record) error {
 	switch r := record.(type) {
 	case *trace.Checkpoint:
@@ -155,7 +212,8 @@ func (l *Ledger) restore(record trace.Record) error {
 		}
 		return l.update(r.Process, 0, func(p *Process) {
 			a := p.account(r.Kind)
-			*a.site(siteKey{r.Stack, r.Device, r.Other, r.Condition, r.Flags}) = Site{*r, a.peaks}
+			site := a.site(siteKey{r.Stack, r.Device, r.Other, r.Flags, uint32(r.Condition)})
+			site.SiteTotals, site.peaks = *r, a.peaks
 		})
 	case *trace.SampleHistory:
 		if !l.inOrder(r.History) {

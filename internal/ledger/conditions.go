@@ -1,7 +1,7 @@
 package ledger
 
 import (
-	"slices"
+	"math"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -18,38 +18,62 @@ type lateEnd struct {
 	at     time.Duration
 }
 
-func (o *Object) troubledSite() *Site {
-	return o.account.site(siteKey{stack: o.Stack, device: o.Device, other: o.Other, condition: o.Condition})
+// onsets says when the conditions of a troubled site's live objects began.
+type onsets struct {
+	byTime tree[trace.Amount]
+	total  trace.Amount
 }
 
-func (o *Object) enter(condition trace.Condition, other trace.ID, at time.Duration) {
-	if o.Condition != trace.Sound {
-		o.account.move(o.troubledSite(), at, trace.Amount{}.Minus(o.amount()))
+func (o *Object) troubledSite() *Site {
+	return o.account.site(siteKey{stack: o.Stack, device: o.Device, other: o.ties.other, condition: uint32(o.Condition)})
+}
+
+// countTrouble adds an object to its troubled site with 1, and takes it out with -1.
+func (o *Object) countTrouble(at time.Duration, sign int64) *Site {
+	site, by, since := o.troubledSite(), trace.Amount{Count: sign, Bytes: sign * o.Bytes()}, uint64(o.ties.since)
+	if o.account.move(site, at, by); site.onsets == nil {
+		site.onsets = &onsets{}
 	}
-	o.Condition, o.Other, o.Since = condition, other, at
-	site := o.troubledSite()
+	site.onsets.total = site.onsets.total.Plus(by)
+	if amount := site.onsets.byTime.get(since).Plus(by); amount.Count > 0 {
+		site.onsets.byTime.set(since, amount)
+	} else {
+		site.onsets.byTime.remove(since)
+	}
+	return site
+}
+
+func (o *Object) enter(condition trace.Condition, other trace.ID, at time.Duration) *Site {
+	if o.Condition != trace.Sound {
+		o.countTrouble(at, -1)
+	}
+	t := o.tied()
+	o.Condition, t.other, t.since = condition, other, at
+	site := o.countTrouble(at, 1)
 	site.Acquired = site.Acquired.Plus(o.amount())
-	o.account.move(site, at, o.amount())
+	return site
 }
 
 func (o *Object) recover(at time.Duration) {
 	if o.Condition == trace.Sound {
 		return
 	}
-	a, site := o.account, o.troubledSite()
-	a.move(site, at, trace.Amount{}.Minus(o.amount()))
+	a, site, since := o.account, o.countTrouble(at, -1), o.ties.since
 	// The first acquire after it began, if that was just now.
-	justAcquired := at-a.LastAcquire <= Grace && a.LastAcquire >= o.Since && a.EarlierAcquire <= o.Since
-	if at-o.Since > Grace && !justAcquired {
+	justAcquired := at-a.LastAcquire <= Grace && a.LastAcquire >= since && a.EarlierAcquire <= since
+	if at-since > Grace && !justAcquired {
 		if site.Lasting.Count == 0 {
-			site.LastingSince = o.Since
+			site.LastingSince = since
 		}
 		site.Lasting = site.Lasting.Plus(o.amount())
-		if a.LastAcquire < o.Since {
-			a.lateEnds = append(slices.DeleteFunc(a.lateEnds, func(end lateEnd) bool { return at-end.at > Grace }), lateEnd{site, o.amount(), at})
+		if a.LastAcquire < since {
+			for len(a.lateEnds) > 0 && at-a.lateEnds[0].at > Grace {
+				a.lateEnds = a.lateEnds[1:]
+			}
+			a.lateEnds = append(a.lateEnds, lateEnd{site, o.amount(), at})
 		}
 	}
-	o.Condition, o.Other, o.Since = trace.Sound, 0, 0
+	o.Condition, o.ties.other, o.ties.since = trace.Sound, 0, 0
 }
 
 // noteAcquire takes acquires within the grace period of each other as one.
@@ -68,20 +92,24 @@ func (a *Account) noteAcquire(at time.Duration) {
 	a.LastAcquire = at
 }
 
-// Lasting returns a troubled site's objects whose condition outlasted the grace
+// LastingBy returns a troubled site's objects whose condition outlasted the grace
 // period, or has done so by now, and when the first of them began.
-func (a *Account) Lasting(site *Site, now time.Duration) (amount trace.Amount, since time.Duration) {
+func (site *Site) LastingBy(now time.Duration) (amount trace.Amount, since time.Duration) {
 	amount, since = site.Lasting, now
 	if amount.Count > 0 {
 		since = site.LastingSince
 	}
-	if site.Live.Count == 0 {
+	live := site.onsets
+	if live == nil || live.byTime.isEmpty() || now-time.Duration(live.byTime.lowest()) <= Grace {
 		return amount, since
 	}
-	for object := range a.Objects() {
-		if object.Condition != trace.Sound && object.troubledSite() == site && now-object.Since > Grace {
-			amount, since = amount.Plus(object.amount()), min(since, object.Since)
+	amount = amount.Plus(live.total)
+	live.byTime.descend(math.MaxUint64, func(began uint64, recent trace.Amount) bool {
+		if now-time.Duration(began) > Grace {
+			return false
 		}
-	}
-	return amount, since
+		amount = amount.Minus(recent)
+		return true
+	})
+	return amount, min(since, time.Duration(live.byTime.lowest()))
 }

@@ -26,15 +26,15 @@ func (p *Process) openContext(e *trace.Event) {
 	if known := p.contexts[contextKeyOf(e)]; known != nil && e.Has(trace.FlagPrimary) {
 		known.References++
 	} else {
-		p.contexts[contextKeyOf(e)] = new(*e)
+		put(&p.contexts, contextKeyOf(e), new(*e))
 	}
 }
 
 func (p *Process) noteUnseenContext(e *trace.Event) {
 	if len(p.contexts) == 0 {
-		p.contexts[unseenContext] = &trace.Event{
+		put(&p.contexts, unseenContext, &trace.Event{
 			Op: trace.OpOpenContext, Kind: trace.KindCUDADevice, Process: e.Process, Handle: unseenContext.handle, Flags: trace.FlagPrimary,
-		}
+		})
 	}
 }
 
@@ -67,6 +67,9 @@ func (p *Process) closeContext(e *trace.Event) {
 	p.endContext(e, known, others == 0)
 }
 
+// isUndoubted reports whether the end of one of several contexts would be news to an object.
+func (o *Object) isUndoubted() bool { return !o.Has(trace.FlagOutlivesContext | trace.FlagDoubtful) }
+
 func (p *Process) endContext(e, opened *trace.Event, wasAlone bool) {
 	var since time.Duration
 	if opened != nil && !wasAlone {
@@ -74,17 +77,18 @@ func (p *Process) endContext(e, opened *trace.Event, wasAlone bool) {
 	}
 	for _, kind := range contextKinds {
 		a := p.Accounts[kind]
-		if a == nil {
+		if a == nil || !wasAlone && (a.undoubted == 0 || a.LastAcquire < since) {
 			continue
 		}
-		for _, o := range a.selected(func(o *Object) bool {
-			return !o.Has(trace.FlagOutlivesContext) && since <= o.Time && o.Time <= e.Time-e.Duration
+		for _, o := range selected(a.Objects(), func(o *Object) bool {
+			return (o.isUndoubted() || wasAlone && !o.Has(trace.FlagOutlivesContext)) && since <= o.Time && o.Time <= e.Time-e.Duration
 		}) {
 			if wasAlone {
 				o.removeImplicitly(e)
-			} else if !o.Has(trace.FlagDoubtful) {
+			} else {
 				o.Flags |= trace.FlagDoubtful
 				a.PossiblyReleased++
+				a.undoubted--
 			}
 		}
 	}

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -47,11 +46,14 @@ func (a *Account) applyToObjects(e *trace.Event) (known bool) {
 			old.remove(e)
 		}
 		acquire := *e
-		acquire.Op = trace.OpAcquire
+		acquire.Op, acquire.Context = trace.OpAcquire, 0
 		a.acquire(&acquire)
 	case trace.OpImport:
-		a.Imported++
-		a.views[e.Handle] = &Object{Event: *e}
+		if a.Imported++; e.Has(trace.FlagOnGPU) { // see writeCoverage
+			a.coverageOf(e.Device).bytes = e.Bytes()
+		} else {
+			put(&a.views, e.Handle, new(*e))
+		}
 	case trace.OpUnimport:
 		delete(a.views, e.Handle)
 	case trace.OpExport:
@@ -100,22 +102,24 @@ func (p *Process) applyToProcess(e *trace.Event) (known bool) {
 
 func (a *Account) acquire(e *trace.Event) {
 	// A handle that is given out again was released, though we have not heard yet.
-	switch old := a.objects[e.Handle]; {
+	switch old := a.objects.get(e.Handle); {
 	case old == nil:
-	case e.Has(trace.FlagImported) && old.Token == e.Token:
-		old.References++
+	case e.Has(trace.FlagImported) && old.readSharing().token == e.Token:
+		old.shared().references++
 		return
 	case old.Has(trace.FlagDoubtful):
 		old.removeImplicitly(e)
 	case e.Has(trace.FlagDescriptor):
-		a.process.closeDescriptor(e.Handle, e)
-		a.process.closesAhead[e.Handle]++
+		a.process.closeAhead(e.Handle, e)
+		if a.objects.get(e.Handle) == old { // its descriptor was never seen
+			old.remove(e)
+		}
 	default:
 		old.remove(e)
 		a.Superseded++
 	}
 	// The kernel can list a region before the call that makes it has returned.
-	if listed := a.adopted[keyOf(e)]; listed != nil {
+	if listed := a.adopted.get(keyOf(e).number()); listed != nil {
 		listed.remove(e)
 		a.BeforeAttach--
 	}
@@ -135,11 +139,11 @@ func (a *Account) acquire(e *trace.Event) {
 	a.noteAcquire(e.Time)
 	object := a.insert(e)
 	object.site.Acquired = object.site.Acquired.Plus(object.amount())
-	object.tie(owner)
+	object.tie(owner, e)
 }
 
 func (a *Account) adopt(e *trace.Event) {
-	if a.adopted[keyOf(e)] != nil {
+	if a.adopted.get(keyOf(e).number()) != nil {
 		return
 	}
 	a.BeforeAttach++
@@ -209,22 +213,8 @@ func (a *Account) findElsewhere(e *trace.Event) *Object {
 	}
 	for child := a.process; child.Parent != 0 && l.Processes[child.Parent].PID != child.PID; child = l.Processes[child.Parent] {
 		if owner := l.Processes[child.Parent].Accounts[e.Kind]; owner != nil {
-			if object := owner.find(e); object != nil && object.Key() == keyOf(e) && (object.Time <= child.Time || object.Op == trace.OpAdopt) {
+			if object := owner.find(e); object != nil && object.Key() == keyOf(e) && (object.Time <= child.Time || object.isAdopted) {
 				return object
-			}
-		}
-	}
-	return nil
-}
-
-func (l *Ledger) findByKey(key Key) *Object {
-	// Newest first, as the keys of a process that has ended are given out again.
-	for _, p := range slices.Backward(l.Processes[1:]) {
-		if owner := p.Accounts[trace.KindMR]; owner != nil {
-			for object := range owner.Objects() {
-				if object.Key() == key {
-					return object
-				}
 			}
 		}
 	}
@@ -236,49 +226,29 @@ func (a *Account) change(e *trace.Event) {
 	if object == nil {
 		return
 	}
-	before := object.amount()
-	a.countInDomain(object, -1)
-	defer a.countInDomain(object, 1)
-	if e.Has(trace.FlagNewRange | trace.FlagNewAccess | trace.FlagNewDomain) {
+	before, isRetied := object.amount(), e.Has(trace.FlagNewRange|trace.FlagNewAccess|trace.FlagNewDomain)
+	if a.countInDomain(object, -1); isRetied {
 		object.untie(e)
-		object.ties, object.Flags = nil, object.Flags&^trace.FlagOnGPU
-		defer object.tie(nil)
+		object.Flags &^= trace.FlagOnGPU
 	}
+	traits := object.traits
 	if e.Has(trace.FlagNewRange) {
 		object.Address, object.Length = e.Address, e.Length
 	}
 	if e.Has(trace.FlagNewDomain) {
-		object.Domain = e.Domain
+		traits.Domain = e.Domain
 	}
 	if e.Has(trace.FlagNewAccess) {
-		object.Access = e.Access
+		traits.Access = e.Access
 		object.Flags = object.Flags&^trace.FlagOnDemand | e.Flags&trace.FlagOnDemand
 	}
-	if object.Op != trace.OpAdopt {
-		object.LKey, object.RKey = e.LKey, e.RKey
+	if object.family = a.familyOf(object.site, traits); !object.isAdopted {
+		a.process.ledger.removeKey(object)
+		object.LKey = e.LKey
+		a.process.ledger.addKey(object)
 	}
-	a.move(object.site, e.Time, object.amount().Minus(before))
-}
-
-func (a *Account) closeDevice(e *trace.Event) {
-	for _, object := range a.selected(func(o *Object) bool {
-		return o.Op != trace.OpAdopt && o.Context == e.Context && o.Time <= e.Time-e.Duration
-	}) {
-		object.removeImplicitly(e)
+	if a.move(object.site, e.Time, object.amount().Minus(before)); isRetied {
+		object.tie(nil, new(object.event()))
 	}
-	maps.DeleteFunc(a.views, func(_ uint64, view *Object) bool { return view.Context == e.Context })
-}
-
-// end leaves what the process held in its accounts, as that is what is reported.
-func (p *Process) end(exit *trace.Exit) {
-	p.Exit, p.host = exit, hostMemory{}
-	for _, kind := range slices.Sorted(maps.Keys(p.Accounts)) {
-		for _, object := range p.Accounts[kind].selected(func(o *Object) bool { return o.ties != nil }) {
-			object.abandonImports(&trace.Event{Time: exit.Time})
-			if backing := object.ties.backing; backing != nil && backing.account.process != p {
-				delete(backing.ties.dependents, object)
-				object.ties.backing = nil
-			}
-		}
-	}
+	a.countInDomain(object, 1)
 }

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -30,11 +31,11 @@ func (l *Ledger) endExport(owner *Object, token uint64, at time.Duration) {
 	}
 }
 
-// AllExports returns them in no order.
+// AllExports returns those that have ended first.
 func (l *Ledger) AllExports() []Export {
 	all := slices.Clone(l.endedExports)
-	for token, owner := range l.exports {
-		all = append(all, l.exportOf(owner, token))
+	for _, token := range slices.Sorted(maps.Keys(l.exports)) {
+		all = append(all, l.exportOf(l.exports[token], token))
 	}
 	return all
 }
@@ -47,7 +48,7 @@ func (l *Ledger) OwnerLetGo(imported *trace.Event, owner trace.ID, at time.Durat
 	if !defined(l.Processes, imported.Process) || imported.Process == 0 || l.Processes[imported.Process].Exit != nil {
 		return
 	}
-	if o := l.Processes[imported.Process].account(imported.Kind).objects[imported.Handle]; o != nil && o.Token == imported.Token && o.Condition == trace.Sound {
+	if o := l.Processes[imported.Process].account(imported.Kind).objects.get(imported.Handle); o != nil && o.readSharing().token == imported.Token && o.Condition == trace.Sound {
 		o.enter(trace.MemoryFreed, owner, at)
 	}
 }

@@ -11,6 +11,7 @@ import (
 const (
 	maxFailures = 256 // distinct ones; Failed still counts all
 	maxOpen     = 16
+	maxReleases = 32
 	// RetryTime is how soon a failed acquire has to succeed, to count as retried.
 	RetryTime = 10 * time.Second
 )
@@ -18,11 +19,13 @@ const (
 // failureState is what it takes to explain a failure beyond the Totals.
 type failureState struct {
 	inDomain map[uint64]map[trace.ID]trace.Amount // by stack; kept from the first busy domain on
-	released [32]struct {
-		handle uint64
-		stack  trace.ID
-	}
+	released []pastRelease                        // the latest, as a ring
 	releases int
+}
+
+type pastRelease struct {
+	handle uint64
+	stack  trace.ID
 }
 
 func releases(op trace.Op) bool {
@@ -104,8 +107,8 @@ func (a *Account) explainRelease(f *trace.Failure, e *trace.Event) {
 		f.Bytes, f.Other = f.Bytes+object.Bytes(), object.Stack
 		return
 	}
-	for i := 1; i <= min(a.releases, len(a.released)); i++ {
-		if earlier := a.released[(a.releases-i)%len(a.released)]; earlier.handle == e.Handle {
+	for i := 1; i <= len(a.released); i++ {
+		if earlier := a.released[(a.releases-i)%maxReleases]; earlier.handle == e.Handle {
 			f.Other, f.Open[len(f.Open)-1].WasReleased = earlier.stack, true
 			return
 		}
@@ -114,8 +117,11 @@ func (a *Account) explainRelease(f *trace.Failure, e *trace.Event) {
 
 func (a *Account) noteRelease(o *Object, by *trace.Event) {
 	if by.Op == trace.OpRelease && by.Stack != 0 {
-		entry := &a.released[a.releases%len(a.released)]
-		entry.handle, entry.stack = o.Handle, by.Stack
+		if release := (pastRelease{o.Handle, by.Stack}); len(a.released) < maxReleases {
+			a.released = append(a.released, release)
+		} else {
+			a.released[a.releases%maxReleases] = release
+		}
 		a.releases++
 	}
 }

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/btree"
-
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -16,14 +14,14 @@ import (
 // Mapping is host memory that one call made, or what is left of it.
 type Mapping struct {
 	Start, End uint64
-	Site       *Site // nil if it is only reserved
+	Site       *Site
 }
 
 type hostMemory struct {
-	mapped, reserved mappings
+	mapped, reserved ranges[*Site] // what is only reserved has none
 	heapEnd          uint64
 	ahead            []earlyUnmap
-	registered       registrations
+	registered       overlaps // the objects that pin host memory
 }
 
 // earlyUnmap is a range that was mapped anew while the ledger still had it:
@@ -41,66 +39,21 @@ const (
 
 func pageUp(address uint64) uint64 { return (address + basePage - 1) &^ (basePage - 1) }
 
-// mappings are ranges that don't overlap. The zero value is empty.
-type mappings struct{ tree *btree.BTreeG[Mapping] }
-
-func (ms *mappings) add(m Mapping) {
-	if ms.tree == nil {
-		ms.tree = btree.NewG(treeDegree, func(a, b Mapping) bool { return a.Start < b.Start })
-	}
-	ms.tree.ReplaceOrInsert(m)
-}
-
-// overlapping returns the highest first.
-func (ms *mappings) overlapping(start, end uint64) (found []Mapping) {
-	if ms.tree != nil && start < end {
-		ms.tree.DescendLessOrEqual(Mapping{Start: end - 1}, func(m Mapping) bool {
-			if m.End > start {
-				found = append(found, m)
-			}
-			return m.Start > start
-		})
-	}
-	return found
-}
-
-// cut takes a range out, and tells of each part taken and of how many pieces its mapping is left in.
-func (ms *mappings) cut(start, end uint64, taken func(part Mapping, pieces int64)) {
-	for _, m := range ms.overlapping(start, end) {
-		var pieces int64
-		if m.Start < start {
-			ms.add(Mapping{m.Start, start, m.Site})
-			pieces++
-		} else {
-			ms.tree.Delete(m)
-		}
-		if m.End > end {
-			ms.add(Mapping{end, m.End, m.Site})
-			pieces++
-		}
-		taken(Mapping{max(m.Start, start), min(m.End, end), m.Site}, pieces)
-	}
-}
-
-func (ms *mappings) all(yield func(Mapping) bool) {
-	if ms.tree != nil {
-		ms.tree.Ascend(yield)
-	}
-}
-
 // inherit takes what a forked child needs to tell its own growth. What its parent had is not that.
 func (h *hostMemory) inherit(parent *hostMemory) {
-	if h.heapEnd = parent.heapEnd; parent.reserved.tree != nil {
-		h.reserved.tree = parent.reserved.tree.Clone()
-	}
+	h.heapEnd, h.reserved.byStart = parent.heapEnd, parent.reserved.byStart.clone()
 }
 
 // Mappings yields a living process's host memory by address.
-func (p *Process) Mappings() iter.Seq[Mapping] { return p.host.mapped.all }
+func (p *Process) Mappings() iter.Seq[Mapping] {
+	return func(yield func(Mapping) bool) {
+		p.host.mapped.all(func(s span, site *Site) bool { return yield(Mapping{s.start, s.end, site}) })
+	}
+}
 
 // HasReserved reports whether making a range writable would add to the process's memory.
 func (p *Process) HasReserved(address, length uint64) bool {
-	return len(p.host.reserved.overlapping(address, pageUp(address+length))) > 0
+	return p.host.reserved.overlaps(span{address, pageUp(address + length)})
 }
 
 func (a *Account) applyToHost(e *trace.Event) (known bool) {
@@ -111,23 +64,23 @@ func (a *Account) applyToHost(e *trace.Event) (known bool) {
 		a.addMapping(start, end, e.Flags, e)
 	case trace.OpMap:
 		a.clearFor(start, end, e)
-		a.process.reuse(span{start: start, end: end}, e)
+		a.process.reuse(span{start, end}, e)
 	case trace.OpReserve:
 		if a.clearFor(start, end, e); start < end {
-			host.reserved.add(Mapping{Start: start, End: end})
+			host.reserved.add(span{start, end}, nil)
 		}
 	case trace.OpCommit:
-		host.reserved.cut(start, end, func(part Mapping, _ int64) { a.addMapping(part.Start, part.End, trace.FlagHeap, e) })
+		host.reserved.cut(span{start, end}, func(part span, _ *Site, _ int64) { a.addMapping(part.start, part.end, trace.FlagHeap, e) })
 	case trace.OpUnmap:
 		a.unmapHost(start, end, e)
 	case trace.OpRelease:
-		if found := host.mapped.overlapping(start, start+1); len(found) > 0 {
-			a.unmapHost(start, found[0].End, e)
+		if s, _, found := host.mapped.last(spanOf(start, 1)); found {
+			a.unmapHost(start, s.end, e)
 		}
 	case trace.OpDiscard:
-		for _, m := range host.mapped.overlapping(start, end) {
-			if m.Site.Flags&trace.FlagShared == 0 { // shared pages stay where they are
-				a.process.freeHost(max(m.Start, start), min(m.End, end), e)
+		for s, site := range host.mapped.overlapping(span{start, end}) {
+			if site.Flags&trace.FlagShared == 0 { // shared pages stay where they are
+				a.process.freeHost(max(s.start, start), min(s.end, end), e)
 			}
 		}
 	case trace.OpBreak:
@@ -148,18 +101,18 @@ func (a *Account) addMapping(start, end uint64, flags trace.Flags, by *trace.Eve
 	a.Acquired++
 	site.Acquired = site.Acquired.Plus(amount)
 	a.move(site, by.Time, amount)
-	a.process.host.mapped.add(Mapping{start, end, site})
-	a.process.reuse(span{start: start, end: end}, by)
+	a.process.host.mapped.add(span{start, end}, site)
+	a.process.reuse(span{start, end}, by)
 }
 
 func (a *Account) dropMappings(start, end uint64, at time.Duration) {
 	host := &a.process.host
-	host.reserved.cut(start, end, func(Mapping, int64) {})
-	host.mapped.cut(start, end, func(part Mapping, pieces int64) {
+	host.reserved.cut(span{start, end}, func(span, *Site, int64) {})
+	host.mapped.cut(span{start, end}, func(part span, site *Site, pieces int64) {
 		if pieces == 0 {
 			a.Released++
 		}
-		a.move(part.Site, at, trace.Amount{Count: pieces - 1, Bytes: -int64(part.End - part.Start)})
+		a.move(site, at, trace.Amount{Count: pieces - 1, Bytes: -int64(part.size())})
 	})
 }
 
@@ -167,11 +120,12 @@ func (a *Account) dropMappings(start, end uint64, at time.Duration) {
 func (a *Account) clearFor(start, end uint64, by *trace.Event) {
 	const mostAhead = 64
 	host := &a.process.host
-	if !by.Has(trace.FlagReplaces) && len(host.mapped.overlapping(start, end))+len(host.reserved.overlapping(start, end)) > 0 {
-		host.ahead = append(host.ahead[max(len(host.ahead)-mostAhead, 0):], earlyUnmap{start, end, by.Thread, by.Time})
-	}
-	if a.dropMappings(start, end, by.Time); by.Has(trace.FlagReplaces) {
+	if by.Has(trace.FlagReplaces) {
+		a.dropMappings(start, end, by.Time)
 		a.process.freeHost(start, end, by)
+	} else if s := (span{start, end}); host.mapped.overlaps(s) || host.reserved.overlaps(s) {
+		host.ahead = append(host.ahead[max(len(host.ahead)-mostAhead, 0):], earlyUnmap{start, end, by.Thread, by.Time})
+		a.dropMappings(start, end, by.Time)
 	}
 }
 
@@ -209,10 +163,10 @@ func (a *Account) moveBreak(to uint64, by *trace.Event) {
 func (a *Account) resize(end uint64, e *trace.Event) {
 	host, start := &a.process.host, e.Address
 	oldStart, oldEnd := e.Offset, max(pageUp(e.Offset+e.Context), e.Offset)
-	old := host.mapped.overlapping(oldStart, oldEnd)
+	var old []Mapping
 	charged := max(end-start, oldEnd-oldStart) - (oldEnd - oldStart)
-	for _, m := range old {
-		charged += min(m.End, oldEnd) - max(m.Start, oldStart)
+	for s, site := range host.mapped.overlapping(span{oldStart, oldEnd}) {
+		old, charged = append(old, Mapping{s.start, s.end, site}), charged+s.overlap(span{oldStart, oldEnd})
 	}
 	charged = min(charged, end-start)
 	if start != oldStart {
@@ -228,12 +182,12 @@ func (a *Account) resize(end uint64, e *trace.Event) {
 	if len(old) == 1 && old[0].Site.Stack == e.Stack && oldStart <= old[0].Start && old[0].End <= oldEnd && charged > 0 {
 		// In one step, since a fall to nothing and back would hide a steady rise.
 		site, growth := old[0].Site, int64(charged)-int64(old[0].End-old[0].Start)
-		host.mapped.tree.Delete(old[0])
+		host.mapped.remove(span{old[0].Start, old[0].End})
 		a.dropMappings(start, end, e.Time)
-		host.mapped.add(Mapping{end - charged, end, site})
+		host.mapped.add(span{end - charged, end}, site)
 		site.Acquired.Bytes += max(growth, 0)
 		a.move(site, e.Time, trace.Amount{Bytes: growth})
-		a.process.reuse(span{start: start, end: end}, e)
+		a.process.reuse(span{start, end}, e)
 		return
 	}
 	a.dropMappings(oldStart, oldEnd, e.Time)
@@ -246,14 +200,14 @@ func (a *Account) resize(end uint64, e *trace.Event) {
 func (p *Process) writeHostMemory(write func(trace.Record)) {
 	e := trace.Event{Process: p.ID, Kind: trace.KindHost, Op: trace.OpBreak, Address: p.host.heapEnd}
 	if e.Address != 0 {
-		write(new(e))
+		write(&e)
 	}
-	for m := range p.host.reserved.all {
-		e.Op, e.Address, e.Length = trace.OpReserve, m.Start, m.End-m.Start
-		write(new(e))
+	for s := range p.host.reserved.all {
+		e.Op, e.Address, e.Length = trace.OpReserve, s.start, s.size()
+		write(&e)
 	}
-	for m := range p.host.mapped.all {
+	for m := range p.Mappings() {
 		e.Op, e.Address, e.Length, e.Stack, e.Flags = trace.OpAcquire, m.Start, m.End-m.Start, m.Site.Stack, m.Site.Flags
-		write(new(e))
+		write(&e)
 	}
 }

@@ -64,7 +64,7 @@ func TestHostMemoryAgainstAMapOfPages(t *testing.T) {
 }
 
 func conditionOf(l *Ledger, handle uint64) trace.Condition {
-	return l.Processes[1].Accounts[trace.KindMR].objects[handle].Condition
+	return l.Processes[1].Accounts[trace.KindMR].objects.get(handle).Condition
 }
 
 func region(handle, firstPage, pages uint64) *trace.Event {

@@ -33,6 +33,7 @@ type Ledger struct {
 
 	samples      map[scope]Samples  // of all but processes
 	exports      map[uint64]*Object // by token
+	byKey        map[Key]*Object    // see findByKey
 	endedExports []Export           // nil unless they are wanted
 }
 
@@ -56,8 +57,8 @@ type Process struct {
 	Samples       Samples
 
 	ledger         *Ledger
-	allocations    spans // CUDA memory, by address
-	orphans        spans // what stands on memory that was freed
+	allocations    ranges[*Object] // CUDA memory, by address
+	orphans        overlaps        // what stands on memory that was freed
 	host           hostMemory
 	descriptors    map[uint64]*Object
 	closesAhead    map[uint64]int
@@ -84,6 +85,14 @@ var (
 const longestTrace = 10 * 365 * 24 * time.Hour
 
 func defined[T any](table []T, id trace.ID) bool { return int(id) < len(table) }
+
+// put makes a map on first use, as most processes need few of theirs.
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
+}
 
 // Apply adds a record. It keeps any record but an Event.
 func (l *Ledger) Apply(record trace.Record) error {
@@ -160,10 +169,7 @@ func (l *Ledger) addProcess(r *trace.Process) error {
 	if !defined(l.Processes, r.Parent) {
 		return errReference
 	}
-	p := &Process{
-		Process: *r, ID: trace.ID(len(l.Processes)), Accounts: map[trace.Kind]*Account{}, Samples: Samples{}, ledger: l,
-		descriptors: map[uint64]*Object{}, closesAhead: map[uint64]int{}, contexts: map[contextKey]*trace.Event{},
-	}
+	p := &Process{Process: *r, ID: trace.ID(len(l.Processes)), Samples: Samples{}, ledger: l}
 	if r.Forked && r.Parent != 0 {
 		p.host.inherit(&l.Processes[r.Parent].host)
 	}

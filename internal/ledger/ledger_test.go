@@ -81,12 +81,20 @@ func (m *model) step(random *rand.Rand, at time.Duration) *trace.Event {
 	return e
 }
 
-func restored(t *testing.T, l *Ledger) *Ledger {
+func written(t *testing.T, write func(func(trace.Record))) []byte {
 	var file bytes.Buffer
 	w := trace.NewWriter(&file)
-	l.Checkpoint(w.Write)
-	flushErr := w.Flush()
-	r, err := trace.NewReader(&file)
+	write(w.Write)
+	if err := w.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	return file.Bytes()
+}
+
+func restored(t *testing.T, l *Ledger) *Ledger { return replayed(t, written(t, l.Checkpoint)) }
+
+func replayed(t *testing.T, file []byte) *Ledger {
+	r, err := trace.NewReader(bytes.NewReader(file))
 	next := New()
 	for err == nil {
 		var record trace.Record
@@ -94,8 +102,8 @@ func restored(t *testing.T, l *Ledger) *Ledger {
 			apply(t, next, record)
 		}
 	}
-	if flushErr != nil || !errors.Is(err, io.EOF) {
-		t.Fatal(flushErr, err)
+	if !errors.Is(err, io.EOF) {
+		t.Fatal(err)
 	}
 	return next
 }

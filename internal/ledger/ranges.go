@@ -1,21 +1,13 @@
 package ledger
 
-import (
-	"cmp"
-	"math/bits"
+import "iter"
 
-	"github.com/google/btree"
-)
+// span is some addresses.
+type span struct{ start, end uint64 }
 
-// span is an object at some addresses.
-type span struct {
-	start, end uint64
-	object     *Object
-}
+func spanOf(address, length uint64) span { return span{address, max(address+length, address)} }
 
-func spanOf(address, length uint64, o *Object) span {
-	return span{address, max(address+length, address), o}
-}
+func (s span) size() uint64 { return s.end - s.start }
 
 func (s span) overlap(other span) uint64 {
 	if start, end := max(s.start, other.start), min(s.end, other.end); start < end {
@@ -24,106 +16,65 @@ func (s span) overlap(other span) uint64 {
 	return 0
 }
 
-// spans finds objects by address. Its zero value is empty. Spans of a size are
-// kept together, so that a huge one does not widen the search for all.
-type spans struct {
-	classes []sizeClass
+// ranges are spans that don't overlap, each with an owner. The zero value is empty.
+type ranges[T any] struct{ byStart tree[extent[T]] }
+
+type extent[T any] struct {
+	end   uint64
+	owner T
 }
 
-type sizeClass struct {
-	tree    *btree.BTreeG[span]
-	longest uint64 // 0 if no two overlap
-}
+func (rs *ranges[T]) add(s span, owner T) { rs.byStart.set(s.start, extent[T]{s.end, owner}) }
 
-const treeDegree = 16
+func (rs *ranges[T]) remove(s span) { rs.byStart.remove(s.start) }
 
-func classOf(s span) int { return bits.Len64(s.end-s.start) / 4 }
-
-func byAddress(a, b span) bool {
-	if a.start != b.start || a.object == nil || b.object == nil {
-		return a.start < b.start || a.start == b.start && a.object == nil && b.object != nil
-	}
-	return cmp.Or(cmp.Compare(a.object.Handle, b.object.Handle), cmp.Compare(a.object.Kind, b.object.Kind)) < 0
-}
-
-func (ss *spans) add(s span, mayOverlap bool) {
-	for len(ss.classes) <= classOf(s) {
-		ss.classes = append(ss.classes, sizeClass{})
-	}
-	class := &ss.classes[classOf(s)]
-	if class.tree == nil {
-		class.tree = btree.NewG(treeDegree, byAddress)
-	}
-	if mayOverlap {
-		class.longest = max(class.longest, s.end-s.start)
-	}
-	class.tree.ReplaceOrInsert(s)
-}
-
-func (ss *spans) remove(s span) {
-	if i := classOf(s); i < len(ss.classes) && ss.classes[i].tree != nil {
-		ss.classes[i].tree.Delete(s)
-	}
-}
-
-func (ss *spans) overlapping(with span) (found []span) {
-	for _, class := range ss.classes {
-		if class.tree == nil || class.tree.Len() == 0 {
-			continue
+// last returns the highest range that overlaps a span.
+func (rs *ranges[T]) last(with span) (s span, owner T, found bool) {
+	if with.start < with.end {
+		if start, e, found := rs.byStart.floor(with.end - 1); found && e.end > with.start {
+			return span{start, e.end}, e.owner, true
 		}
-		class.tree.DescendLessOrEqual(span{start: with.end}, func(s span) bool {
-			if s.overlap(with) > 0 {
-				found = append(found, s)
-			}
-			return s.start+class.longest > with.start
-		})
 	}
+	return s, owner, false
+}
+
+func (rs *ranges[T]) overlaps(with span) bool {
+	_, _, found := rs.last(with)
 	return found
 }
 
-// coverage counts the bytes that any of some ranges covers.
-type coverage struct {
-	depths *btree.BTreeG[edge]
-	bytes  int64
-}
-
-// edge is where the number of ranges changes.
-type edge struct {
-	at    uint64
-	depth int
-}
-
-func newCoverage() *coverage {
-	return &coverage{depths: btree.NewG(treeDegree, func(a, b edge) bool { return a.at < b.at })}
-}
-
-func (c *coverage) depthAt(at uint64) (depth int) {
-	c.depths.DescendLessOrEqual(edge{at: at}, func(e edge) bool {
-		depth = e.depth
-		return false
-	})
-	return depth
-}
-
-// change adds a range with 1, and takes it out with -1.
-func (c *coverage) change(s span, by int) {
-	last := edge{s.end, c.depthAt(s.end)}
-	c.depths.ReplaceOrInsert(edge{s.start, c.depthAt(s.start)})
-	var edges []edge
-	c.depths.AscendRange(edge{at: s.start}, last, func(e edge) bool {
-		edges = append(edges, e)
-		return true
-	})
-	edges = append(edges, last)
-	for i, e := range edges {
-		if e.at < s.end {
-			if size := int64(edges[i+1].at - e.at); e.depth == 0 || e.depth+by == 0 {
-				c.bytes += int64(by) * size
+// overlapping yields the highest first. A range may be changed once it has been yielded.
+func (rs *ranges[T]) overlapping(with span) iter.Seq2[span, T] {
+	return func(yield func(span, T) bool) {
+		for rest := with; ; {
+			s, owner, found := rs.last(rest)
+			if !found || !yield(s, owner) {
+				return
 			}
-			e.depth += by
-		}
-		if c.depths.Delete(e); e.depth != c.depthAt(e.at) {
-			c.depths.ReplaceOrInsert(e)
+			rest.end = s.start
 		}
 	}
+}
+
+// cut takes a span out, and tells of each part taken and of how many pieces its range is left in.
+func (rs *ranges[T]) cut(out span, taken func(part span, owner T, pieces int64)) {
+	for s, owner := range rs.overlapping(out) {
+		var pieces int64
+		if s.start < out.start {
+			rs.add(span{s.start, out.start}, owner)
+			pieces++
+		} else {
+			rs.remove(s)
+		}
+		if s.end > out.end {
+			rs.add(span{out.end, s.end}, owner)
+			pieces++
+		}
+		taken(span{max(s.start, out.start), min(s.end, out.end)}, owner, pieces)
+	}
+}
+
+// all yields the lowest first.
+func (rs *ranges[T]) all(yield func(span, T) bool) {
+	rs.byStart.ascend(func(start uint64, e extent[T]) bool { return yield(span{start, e.end}, e.owner) })
 }

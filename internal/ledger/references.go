@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -13,79 +12,77 @@ import (
 
 // settle ends an object that nothing holds, and marks one that only seems to be gone.
 func (o *Object) settle(by *trace.Event) {
-	t := o.tied()
-	switch hasHandle := o.References >= 0 && o.Kind != trace.KindDMABuf; {
-	case !hasHandle && len(t.mappings) == 0 && t.descriptors == 0:
+	t := o.shared()
+	switch hasHandle := t.references >= 0 && o.Kind != trace.KindDMABuf; {
+	case !hasHandle && len(t.mappings) == 0 && len(t.descriptors) == 0:
 		o.account.Released++
 		o.remove(by)
 	case o.Kind != trace.KindCUDAVMM:
 	case o.Has(trace.FlagLetGo) && len(t.mappings) == 0 && o.Condition == trace.Sound:
 		o.enter(trace.HiddenReference, o.holder(), by.Time)
 	case len(t.mappings) > 0 && o.Condition == trace.HiddenReference:
-		holder := o.Other
+		holder := o.ties.other
 		o.recover(by.Time)
-		o.Other = holder
+		o.ties.other = holder
 	}
 }
 
 // holder is the stack that took the reference that is left.
 func (o *Object) holder() trace.ID {
-	if exports := o.ties.exports; o.References < 0 && len(exports) > 0 {
-		return exports[len(exports)-1].Stack
+	if s := o.ties.sharing; s.references < 0 && len(s.exports) > 0 {
+		return s.exports[len(s.exports)-1].Stack
 	}
-	return o.Other
+	return o.ties.other
 }
 
 func (o *Object) dropReference(by *trace.Event) {
-	o.References = max(o.References-1, -1)
+	o.shared().references = max(o.shared().references-1, -1)
 	o.Flags |= trace.FlagLetGo
 	o.settle(by)
 }
 
 func (p *Process) allocationAt(address uint64) *Object {
-	if found := p.allocations.overlapping(spanOf(address, 1, nil)); len(found) > 0 {
-		return found[0].object
-	}
-	return nil
+	_, o, _ := p.allocations.last(spanOf(address, 1))
+	return o
 }
 
 func (a *Account) retain(e *trace.Event) {
-	o := a.objects[e.Handle]
+	o := a.objects.get(e.Handle)
 	if o == nil {
 		// An older allocation, whose matching release is then no sign that memory went.
 		a.process.unknownRetains++
 		return
 	}
-	if o.References++; o.Condition == trace.Sound {
-		o.Other = e.Stack
+	if o.shared().references++; o.Condition == trace.Sound {
+		o.ties.other = e.Stack
 	}
 }
 
 func (a *Account) mapObject(e *trace.Event) {
-	if o := a.objects[e.Handle]; o != nil {
-		o.tied().mappings = append(o.tied().mappings, *e)
-		a.process.allocate(spanOf(e.Address, e.Length, o), e)
+	if o := a.objects.get(e.Handle); o != nil {
+		o.shared().mappings = append(o.shared().mappings, *e)
+		a.process.allocate(spanOf(e.Address, e.Length), o, e)
 		o.settle(e)
 	}
 }
 
 func (a *Account) unmap(e *trace.Event) {
-	for _, mapped := range a.process.allocations.overlapping(spanOf(e.Address, e.Length, nil)) {
-		o := mapped.object
+	for mapped, o := range a.process.allocations.overlapping(spanOf(e.Address, e.Length)) {
 		if o.Kind != trace.KindCUDAVMM {
 			continue
 		}
-		before := len(o.ties.mappings)
-		o.ties.mappings = slices.DeleteFunc(o.ties.mappings, func(m trace.Event) bool { return m.Address == mapped.start && m.Time <= e.Time-e.Duration })
-		if len(o.ties.mappings) < before {
-			a.process.free(mapped, e)
+		s := o.shared()
+		before := len(s.mappings)
+		s.mappings = slices.DeleteFunc(s.mappings, func(m trace.Event) bool { return m.Address == mapped.start && m.Time <= e.Time-e.Duration })
+		if len(s.mappings) < before {
+			a.process.free(mapped, o, e)
 			o.settle(e)
 		}
 	}
 }
 
 func (a *Account) export(e *trace.Event) {
-	o := a.objects[e.Handle]
+	o := a.objects.get(e.Handle)
 	if e.Kind == trace.KindCUDAIPC {
 		o = a.process.allocationAt(e.Address)
 	}
@@ -95,11 +92,12 @@ func (a *Account) export(e *trace.Event) {
 	if exports := a.process.ledger.exports; e.Token != 0 && exports[e.Token] != o {
 		// In case a driver makes a new handle for every export of one buffer.
 		const mostRemembered = 64
-		if t := o.tied(); len(t.exports) == mostRemembered {
+		t := o.shared()
+		if len(t.exports) == mostRemembered {
 			delete(exports, t.exports[0].Token)
 			t.exports = slices.Delete(t.exports, 0, 1)
 		}
-		exports[e.Token], o.ties.exports = o, append(o.ties.exports, *e)
+		exports[e.Token], t.exports = o, append(t.exports, *e)
 	}
 	if e.Has(trace.FlagDescriptor) {
 		a.process.openDescriptor(uint64(e.Descriptor), o, e)
@@ -116,24 +114,37 @@ func (p *Process) KindOfDescriptors(first, last uint64) trace.Kind {
 		}
 		return 0
 	}
-	for fd, o := range p.descriptors {
-		if first <= fd && fd <= last {
-			return o.Kind
-		}
+	if open := p.descriptorsIn(first, last); len(open) > 0 {
+		return p.descriptors[open[0]].Kind
 	}
 	return 0
 }
 
-func (p *Process) openDescriptor(fd uint64, o *Object, by *trace.Event) {
-	// Another thread's close has freed the number, and its record is yet to come.
-	if old := p.descriptors[fd]; old != nil && old != o {
-		p.closeDescriptor(fd, by)
-		p.closesAhead[fd]++
-	} else if old == o {
-		return
+// descriptorsIn returns the lowest first.
+func (p *Process) descriptorsIn(first, last uint64) (open []uint64) {
+	for fd := range p.descriptors {
+		if first <= fd && fd <= last {
+			open = append(open, fd)
+		}
 	}
-	p.descriptors[fd] = o
-	o.tied().descriptors++
+	slices.Sort(open)
+	return open
+}
+
+func (p *Process) openDescriptor(fd uint64, o *Object, by *trace.Event) {
+	if old := p.descriptors[fd]; old == o {
+		return
+	} else if old != nil {
+		p.closeAhead(fd, by)
+	}
+	put(&p.descriptors, fd, o)
+	o.shared().descriptors = append(o.shared().descriptors, fd)
+}
+
+// closeAhead is for a number that another thread's close has freed, whose record is yet to come.
+func (p *Process) closeAhead(fd uint64, by *trace.Event) {
+	p.closeDescriptor(fd, by)
+	put(&p.closesAhead, fd, p.closesAhead[fd]+1)
 }
 
 func (p *Process) closeDescriptor(fd uint64, by *trace.Event) {
@@ -142,26 +153,17 @@ func (p *Process) closeDescriptor(fd uint64, by *trace.Event) {
 		return
 	}
 	delete(p.descriptors, fd)
+	s := o.shared()
+	s.descriptors = slices.DeleteFunc(s.descriptors, func(open uint64) bool { return open == fd })
 	// A dma-buf goes by the number of a descriptor, which can now be given out again.
-	if o.ties.descriptors--; o.Kind == trace.KindDMABuf && o.Handle == fd && o.ties.descriptors > 0 {
-		for _, other := range slices.Sorted(maps.Keys(p.descriptors)) {
-			if p.descriptors[other] == o {
-				o.rename(other)
-				break
-			}
+	if o.Kind == trace.KindDMABuf && o.Handle == fd && len(s.descriptors) > 0 {
+		if other := slices.Min(s.descriptors); o.account.objects.get(other) == nil {
+			o.unlist()
+			o.Handle, s.descriptor = other, int32(other)
+			o.list()
 		}
 	}
 	o.settle(by)
-}
-
-func (o *Object) rename(fd uint64) {
-	p, orphaned := o.account.process, o.Condition == trace.MemoryFreed
-	delete(o.account.objects, o.Handle)
-	p.orphans.remove(o.span())
-	o.Handle, o.Descriptor = fd, int32(fd)
-	if o.account.objects[fd] = o; orphaned {
-		p.orphans.add(o.span(), true)
-	}
 }
 
 func (p *Process) closeDescriptors(e *trace.Event) {
@@ -170,11 +172,9 @@ func (p *Process) closeDescriptors(e *trace.Event) {
 		p.closesAhead[e.Handle]--
 	case e.Length == 1:
 		p.closeDescriptor(e.Handle, e)
-	default:
-		for _, fd := range slices.Sorted(maps.Keys(p.descriptors)) {
-			if fd-e.Handle < e.Length {
-				p.closeDescriptor(fd, e)
-			}
+	case e.Length > 1:
+		for _, fd := range p.descriptorsIn(e.Handle, e.Handle+min(e.Length-1, ^e.Handle)) {
+			p.closeDescriptor(fd, e)
 		}
 	}
 }
@@ -182,7 +182,7 @@ func (p *Process) closeDescriptors(e *trace.Event) {
 func (p *Process) copyDescriptor(e *trace.Event) {
 	o := p.descriptors[e.Handle]
 	if to := uint64(e.Descriptor); to != e.Handle {
-		if p.closeDescriptor(to, e); o != nil {
+		if p.closeDescriptor(to, e); o != nil && p.descriptors[e.Handle] == o {
 			p.openDescriptor(to, o, e)
 		}
 	}

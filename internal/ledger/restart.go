@@ -40,10 +40,10 @@ func (a *Account) restart(at time.Duration) {
 	}
 	before := a.sites
 	a.sites, a.sorted, a.lateEnds = map[siteKey]*Site{}, nil, nil
-	for o := range a.Objects() {
-		o.site = a.site(siteKey{device: o.Device})
+	for _, o := range slices.SortedFunc(a.Objects(), oldestFirst) {
+		o.site = a.site(siteKey{device: o.Device}) // and so for all its family
 		if a.move(o.site, at, o.amount()); o.Condition != trace.Sound {
-			a.move(o.troubledSite(), at, o.amount())
+			o.countTrouble(at, 1)
 		}
 	}
 	for key, site := range a.sites {
@@ -54,7 +54,7 @@ func (a *Account) restart(at time.Duration) {
 	if a.Kind == trace.KindHost {
 		for _, m := range slices.Collect(a.process.Mappings()) {
 			m.Site = a.site(siteKey{flags: m.Site.Flags})
-			a.process.host.mapped.add(m)
+			a.process.host.mapped.add(span{m.Start, m.End}, m.Site)
 			a.move(m.Site, at, trace.Amount{Count: 1, Bytes: int64(m.End - m.Start)})
 		}
 	}

@@ -2,18 +2,30 @@ package ledger
 
 import (
 	"slices"
+	"time"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// ties are how an object hangs together with others. An allocation's dependents
-// are what goes wrong if it is freed: registrations, dma-bufs and imports.
+// ties are how an object hangs together with others.
 type ties struct {
-	backing    *Object
-	dependents map[*Object]bool
+	backing *Object
+	sharing *sharing
+	since   time.Duration // when its condition began
+	other   trace.ID      // the stack of the second party to that
+	place   int32         // among its backing's dependents
+}
+
+// sharing is what only an object has that others can refer to, or that refers to another's memory.
+type sharing struct {
+	// dependents are what goes wrong if it is freed: registrations, dma-bufs and imports.
+	dependents []*Object
 	// These are the calls that are still in force.
 	mappings, exports []trace.Event
-	descriptors       int
+	descriptors       []uint64
+	// These are as in trace.Event.
+	token                  uint64
+	descriptor, references int32
 }
 
 func (o *Object) tied() *ties {
@@ -23,13 +35,36 @@ func (o *Object) tied() *ties {
 	return o.ties
 }
 
-func (o *Object) span() span { return spanOf(o.Address, uint64(o.Bytes()), o) }
+func (o *Object) shared() *sharing {
+	if o.tied().sharing == nil {
+		o.ties.sharing = &sharing{}
+	}
+	return o.ties.sharing
+}
+
+// readSharing returns a copy, and so makes none for an object that has none.
+func (o *Object) readSharing() sharing {
+	if o.ties == nil || o.ties.sharing == nil {
+		return sharing{}
+	}
+	return *o.ties.sharing
+}
+
+func (o *Object) backing() *Object {
+	if o.ties == nil {
+		return nil
+	}
+	return o.ties.backing
+}
 
 func (o *Object) dependOn(backing *Object) {
-	if backing.tied().dependents == nil {
-		backing.ties.dependents = map[*Object]bool{}
-	}
-	o.tied().backing, backing.ties.dependents[o] = backing, true
+	t, s := o.tied(), backing.shared()
+	t.backing, t.place, s.dependents = backing, int32(len(s.dependents)), append(s.dependents, o)
+}
+
+func (o *Object) leaveBacking() {
+	takeOut(&o.ties.backing.ties.sharing.dependents, o.ties.place).ties.place = o.ties.place
+	o.ties.backing = nil
 }
 
 func (o *Object) isAllocation() bool {
@@ -41,29 +76,27 @@ func (o *Object) usesAddresses() bool {
 }
 
 // tie joins a new object to what it stands on. An object from a checkpoint brings its condition.
-func (o *Object) tie(owner *Object) {
+func (o *Object) tie(owner *Object, e *trace.Event) {
 	p := o.account.process
 	if o.Has(trace.FlagDescriptor) {
-		p.openDescriptor(uint64(o.Descriptor), o, &o.Event)
+		p.openDescriptor(uint64(e.Descriptor), o, e)
 	}
 	if o.isAllocation() {
-		p.allocate(o.span(), &o.Event)
+		p.allocate(o.span(), o, e)
 	}
-	if o.Condition == trace.Duplicate {
-		o.Condition = trace.Sound // it is found again below
-	}
-	switch condition := o.Condition; {
-	case condition != trace.Sound:
-		o.Condition = trace.Sound
-		o.enter(condition, o.Other, o.Since)
-		if condition == trace.MemoryFreed && o.usesAddresses() {
-			p.orphans.add(o.span(), true)
+	switch {
+	case e.Condition != trace.Sound && e.Condition != trace.Duplicate:
+		if o.enter(e.Condition, e.Other, e.Since); e.Condition == trace.MemoryFreed && o.usesAddresses() {
+			o.orphan()
 		}
 	case owner != nil:
 		o.dependOn(owner)
 	case o.usesAddresses():
-		o.findBacking()
-		o.countCopy()
+		o.findBacking(e)
+		if copies := o.countCopy(); copies > 1 || e.Condition == trace.Duplicate {
+			site := o.enter(trace.Duplicate, 0, max(o.Time, e.Since))
+			site.MostCopies = max(site.MostCopies, copies)
+		}
 	}
 	if o.Has(trace.FlagOnGPU) {
 		o.account.cover(o, 1)
@@ -72,95 +105,86 @@ func (o *Object) tie(owner *Object) {
 
 // findBacking takes the allocation that it overlaps most. A range that was
 // rounded to pages touches its neighbours, and their frees do no harm.
-func (o *Object) findBacking() {
+func (o *Object) findBacking(e *trace.Event) {
 	p := o.account.process
 	// The address of a dma-buf registration is only what the adapter will be told.
-	if buffer := p.descriptors[uint64(o.Descriptor)]; o.Has(trace.FlagDMABuf) && buffer != nil && buffer.Kind == trace.KindDMABuf && !o.Has(trace.FlagOnGPU) {
-		o.Address = buffer.Address + o.Offset
-	}
-	var best span
-	for _, candidate := range p.allocations.overlapping(o.span()) {
-		if candidate.overlap(o.span()) > best.overlap(o.span()) {
-			best = candidate
+	if o.Has(trace.FlagDMABuf) {
+		if buffer := p.descriptors[uint64(e.Descriptor)]; buffer != nil && buffer.Kind == trace.KindDMABuf {
+			o.Address = buffer.Address + e.Offset
 		}
 	}
-	if best.object == nil {
+	var best *Object
+	var most uint64
+	for s, candidate := range p.allocations.overlapping(o.span()) {
+		if overlap := s.overlap(o.span()); overlap > most {
+			best, most = candidate, overlap
+		}
+	}
+	if best == nil {
 		p.host.register(o)
 		return
 	}
-	o.dependOn(best.object)
-	if o.Kind != trace.KindDMABuf && best.object.Kind != trace.KindCUDAPinned && !best.object.Has(trace.FlagHost) {
+	o.dependOn(best)
+	if o.Kind != trace.KindDMABuf && best.Kind != trace.KindCUDAPinned && !best.Has(trace.FlagHost) {
 		o.Flags |= trace.FlagOnGPU
 	}
 }
 
 // allocate gives addresses to an object.
-func (p *Process) allocate(s span, by *trace.Event) {
-	for _, old := range p.allocations.overlapping(s) {
+func (p *Process) allocate(s span, o *Object, by *trace.Event) {
+	for old := range p.allocations.overlapping(s) {
 		p.allocations.remove(old) // its release has not returned yet, or was lost
 	}
-	if s.end > s.start {
-		p.allocations.add(s, false)
+	if s.size() > 0 {
+		p.allocations.add(s, o)
 	}
 	p.reuse(s, by)
 }
 
 // reuse marks what still stands on the last owner of some addresses.
 func (p *Process) reuse(s span, by *trace.Event) {
-	for _, orphan := range p.orphans.overlapping(s) {
-		o := orphan.object
+	for _, o := range p.orphans.overlapping(s) {
 		if by.Kind == trace.KindHost && o.Has(trace.FlagOnGPU) {
 			continue // the driver's own doing
 		}
-		if o.Kind != trace.KindDMABuf && o.Since <= by.Time && orphan.overlap(s) >= min(orphan.end-orphan.start, s.end-s.start)/2 {
-			p.orphans.remove(orphan)
-			o.enter(trace.AddressReused, o.Other, by.Time)
+		if o.Kind != trace.KindDMABuf && o.ties.since <= by.Time && o.span().overlap(s) >= min(o.span().size(), s.size())/2 {
+			o.unplace()
+			o.enter(trace.AddressReused, o.ties.other, by.Time)
 		}
 	}
 }
 
 // free takes addresses away from an object.
-func (p *Process) free(s span, by *trace.Event) {
-	if slices.Contains(p.allocations.overlapping(s), s) {
+func (p *Process) free(s span, owner *Object, by *trace.Event) {
+	if found, o, _ := p.allocations.last(s); found == s && o == owner {
 		p.allocations.remove(s)
 	}
-	for _, o := range s.object.dependents() {
-		if o.usesAddresses() && o.span().overlap(s) > 0 {
-			o.loseBacking(by.Stack, by)
-			p.orphans.add(o.span(), true)
-		}
+	for _, o := range owner.dependents(func(o *Object) bool { return o.usesAddresses() && o.span().overlap(s) > 0 }) {
+		o.loseBacking(by.Stack, by)
+		o.orphan()
 	}
 }
 
-func (o *Object) dependents() (list []*Object) {
-	if o.ties != nil {
-		for dependent := range o.ties.dependents {
-			list = append(list, dependent)
-		}
-		slices.SortFunc(list, oldestFirst)
+func (o *Object) dependents(wanted func(*Object) bool) []*Object {
+	if o.ties == nil {
+		return nil
 	}
-	return list
+	return selected(slices.Values(o.readSharing().dependents), wanted)
 }
 
 func (o *Object) loseBacking(other trace.ID, by *trace.Event) {
-	delete(o.ties.backing.ties.dependents, o)
-	o.ties.backing = nil
+	o.leaveBacking()
 	o.uncountCopy()
 	o.enter(trace.MemoryFreed, other, by.Time)
 }
 
 // abandonImports is for an owner that lets go, or ends.
 func (o *Object) abandonImports(by *trace.Event) {
-	for _, dependent := range o.dependents() {
-		if dependent.Has(trace.FlagImported) {
-			dependent.loseBacking(o.Stack, by)
-		}
-	}
-	if o.ties == nil {
-		return
+	for _, dependent := range o.dependents(func(o *Object) bool { return o.Has(trace.FlagImported) }) {
+		dependent.loseBacking(o.Stack, by)
 	}
 	l := o.account.process.ledger
-	for _, export := range o.ties.exports {
+	for _, export := range o.readSharing().exports {
 		if l.exports[export.Token] == o {
 			l.endExport(o, export.Token, by.Time)
 		}
@@ -171,73 +195,26 @@ func (o *Object) abandonImports(by *trace.Event) {
 func (o *Object) untie(by *trace.Event) {
 	p := o.account.process
 	if o.isAllocation() {
-		p.free(o.span(), by)
+		p.free(o.span(), o, by)
 	}
 	if o.Has(trace.FlagOnGPU) {
 		o.account.cover(o, -1)
 	}
-	if o.Condition == trace.MemoryFreed && o.usesAddresses() {
-		p.orphans.remove(o.span())
-	}
-	p.host.registered.remove(o)
+	o.unplace()
 	o.uncountCopy()
-	o.recover(by.Time)
-	if o.ties == nil {
+	if o.recover(by.Time); o.backing() != nil {
+		o.leaveBacking()
+	}
+	if o.ties == nil || o.ties.sharing == nil {
 		return
 	}
-	for _, mapping := range o.ties.mappings {
-		p.free(spanOf(mapping.Address, mapping.Length, o), by)
+	s := o.ties.sharing
+	for _, mapping := range s.mappings {
+		p.free(spanOf(mapping.Address, mapping.Length), o, by)
 	}
 	o.abandonImports(by)
-	if o.ties.backing != nil {
-		delete(o.ties.backing.ties.dependents, o)
+	for _, fd := range s.descriptors {
+		delete(p.descriptors, fd)
 	}
-	for fd, holder := range p.descriptors {
-		if o.ties.descriptors == 0 {
-			break
-		} else if holder == o {
-			delete(p.descriptors, fd)
-			o.ties.descriptors--
-		}
-	}
-}
-
-func (a *Account) cover(o *Object, by int) {
-	if a.onGPU == nil {
-		a.onGPU = map[trace.ID]*coverage{}
-	}
-	for _, device := range slices.Compact([]trace.ID{0, o.Device}) {
-		if a.onGPU[device] == nil {
-			a.onGPU[device] = newCoverage()
-		}
-		a.onGPU[device].change(o.span(), by)
-		i := slices.IndexFunc(a.GPUPeaks, func(peak trace.GPUPeak) bool { return peak.Device == device })
-		if i < 0 {
-			i, a.GPUPeaks = len(a.GPUPeaks), append(a.GPUPeaks, trace.GPUPeak{Device: device})
-		}
-		a.GPUPeaks[i].Bytes = max(a.GPUPeaks[i].Bytes, a.onGPU[device].bytes)
-	}
-}
-
-// OnGPU is the GPU memory that is registered with an adapter, or with any for 0. Each byte counts once.
-func (a *Account) OnGPU(device trace.ID) int64 {
-	if c := a.onGPU[device]; c != nil {
-		return c.bytes
-	}
-	return 0
-}
-
-// OwnGPUBytes is the GPU memory that the process itself has allocated.
-func (p *Process) OwnGPUBytes() (total int64) {
-	if device := p.Accounts[trace.KindCUDADevice]; device != nil {
-		total = device.Live.Bytes
-	}
-	if vmm := p.Accounts[trace.KindCUDAVMM]; vmm != nil {
-		for object := range vmm.Objects() {
-			if !object.Has(trace.FlagHost | trace.FlagImported) {
-				total += object.Bytes()
-			}
-		}
-	}
-	return total
+	s.mappings, s.exports, s.descriptors = nil, nil, nil
 }

@@ -180,11 +180,14 @@ type Event struct {
 func (e *Event) Has(flags Flags) bool { return e.Flags&flags != 0 }
 
 // Bytes is the memory that the object holds, as requested.
-func (e *Event) Bytes() int64 {
+func (e *Event) Bytes() int64 { return BytesHeld(e.Length, e.Flags) }
+
+// BytesHeld is the memory that an object with a length and flags holds.
+func BytesHeld(length uint64, flags Flags) int64 {
 	// No real object is this large; the bound keeps sums from overflowing.
 	const largest = 1 << 52
-	if e.Has(FlagOnDemand) || e.Length >= largest {
+	if flags&FlagOnDemand != 0 || length >= largest {
 		return 0
 	}
-	return int64(e.Length)
+	return int64(length)
 }

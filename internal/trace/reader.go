@@ -16,6 +16,8 @@ import (
 // ErrNotTrace means that a file does not start as a trace does.
 var ErrNotTrace = errors.New("not an mrtrace trace; give a .mrt file that `mrtrace run` or `mrtrace attach` wrote")
 
+var errEmpty = errors.New("the file is empty: mrtrace was killed, or the disk was full, before it wrote anything")
+
 var decoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 	return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxBlockSize))
 })
@@ -30,13 +32,16 @@ type Reader struct {
 	unpacked []byte
 	rest     []byte
 	batch    batchReader
+	balance  balance
 }
 
 // NewReader checks the start of a trace.
 func NewReader(in io.Reader) (*Reader, error) {
 	start := make([]byte, len(magic)+4)
 	_, err := io.ReadFull(in, start)
-	if isCut(err) || err == nil && string(start[:len(magic)]) != magic {
+	if errors.Is(err, io.EOF) {
+		return nil, errEmpty
+	} else if isCut(err) || err == nil && string(start[:len(magic)]) != magic {
 		return nil, ErrNotTrace
 	} else if err != nil {
 		return nil, err
@@ -115,6 +120,9 @@ func (r *Reader) readBlock() error {
 	}
 	if r.unpacked, err = zstdReader.DecodeAll(r.stored, r.unpacked[:0]); err != nil || len(r.unpacked) != unpacked {
 		return errors.New("it does not unpack")
+	}
+	if err := r.balance.admit(stored, r.unpacked); err != nil {
+		return err
 	}
 	r.rest = r.unpacked
 	r.next += int64(blockHeaderSize + stored)

@@ -153,10 +153,13 @@ func TestAdditionsOfLaterReleasesAreSkipped(t *testing.T) {
 }
 
 func TestOtherFilesAreNamedAsSuch(t *testing.T) {
-	for _, file := range []string{"", "hello", "#!/bin/sh\necho this is long enough\n"} {
+	for _, file := range []string{"hello", "#!/bin/sh\necho this is long enough\n"} {
 		if _, err := readAll([]byte(file)); !errors.Is(err, ErrNotTrace) {
 			t.Errorf("%q: %v", file, err)
 		}
+	}
+	if _, err := readAll(nil); !errors.Is(err, errEmpty) {
+		t.Errorf("an empty file: %v", err)
 	}
 	if _, err := readAll([]byte(magic + "\x02\x00\x00\x00")); err == nil || !strings.Contains(err.Error(), "use a newer mrtrace") {
 		t.Errorf("version 2: %v", err)

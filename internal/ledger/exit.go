@@ -1,0 +1,43 @@
+package ledger
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// end leaves what the process held in its accounts, as that is what is reported.
+// A job can start tens of thousands of processes, so the rest is let go.
+func (p *Process) end(exit *trace.Exit) {
+	p.Exit, p.host, p.orphans, p.closesAhead = exit, hostMemory{}, overlaps{}, nil
+	for _, a := range p.sortedAccounts() {
+		a.copies, a.failureState = copies{}, failureState{}
+		for o := range a.Objects() {
+			o.slot, o.isCounted = noSlot, false
+			if backing := o.backing(); backing != nil && backing.account.process != p {
+				o.leaveBacking()
+			}
+		}
+		for _, o := range selected(a.Objects(), func(o *Object) bool { return o.ties != nil && o.ties.sharing != nil }) {
+			o.abandonImports(&trace.Event{Time: exit.Time})
+		}
+		if a.objects.count == 0 {
+			a.objects, a.inContext = table[*Object]{}, nil
+		}
+		a.HeapHistory = slices.Clone(a.HeapHistory)
+		for _, site := range a.sites {
+			site.History, site.families = slices.Clone(site.History), [len(site.families)]*family{}
+		}
+	}
+	for metric, history := range p.Samples {
+		p.Samples[metric] = slices.Clone(history)
+	}
+}
+
+func (p *Process) sortedAccounts() (accounts []*Account) {
+	for _, kind := range slices.Sorted(maps.Keys(p.Accounts)) {
+		accounts = append(accounts, p.Accounts[kind])
+	}
+	return accounts
+}
