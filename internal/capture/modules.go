@@ -2,11 +2,16 @@ package capture
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/mrtrace/mrtrace/internal/elffile"
 	"github.com/mrtrace/mrtrace/internal/entry"
@@ -18,12 +23,13 @@ import (
 	"github.com/mrtrace/mrtrace/internal/unwind"
 )
 
-// module is a file of code. It stays open, as its processes may be gone by
-// the time that its symbols are needed.
+// module is a file of code. It stays open for a while after its processes
+// have gone, as its symbols may yet be needed, and the next may come soon.
 type module struct {
 	path        string
 	name        string
-	contents    *os.File
+	contents    *os.File // nil, with all that was read from it, once it is closed
+	inode       uint64   // as mappings have it
 	elf         *elffile.File
 	matches     []probes.Match
 	plans       map[entry.ReturnProbes][]probes.Plan
@@ -32,8 +38,9 @@ type module struct {
 	allocator   *module // see allocatorOf
 	isAllocator bool
 
-	id    trace.ID // 0 until the trace needs it
-	table *unwind.Table
+	id       trace.ID // 0 until the trace needs it
+	table    *unwind.Table
+	lastUsed uint64 // by modules.clock
 }
 
 func (m *module) unwindTable() *unwind.Table {
@@ -62,13 +69,16 @@ type fileVersion struct {
 
 // modules reads each file once, however many processes map it.
 type modules struct {
-	byFile  map[fileVersion]*module
-	byInode map[uint64]*module
-	vdso    *module
+	byFile    map[fileVersion]*module
+	byInode   map[uint64]*module
+	vdso      *module
+	open      map[*module]fileVersion
+	clock     uint64
+	nextSweep int // by the number that are open
 }
 
 func newModules() *modules {
-	return &modules{byFile: map[fileVersion]*module{}, byInode: map[uint64]*module{}, vdso: ownVDSO()}
+	return &modules{byFile: map[fileVersion]*module{}, byInode: map[uint64]*module{}, open: map[*module]fileVersion{}, vdso: ownVDSO()}
 }
 
 const vdsoPath = "[vdso]"
@@ -110,28 +120,73 @@ func (ms *modules) of(task target.Task, mapping target.Mapping) (*module, error)
 	}
 	stat := info.Sys().(*syscall.Stat_t)
 	version := fileVersion{stat.Dev, stat.Ino, stat.Size, stat.Mtim}
-	if known := ms.byFile[version]; known != nil {
-		return known, contents.Close()
+	ms.clock++
+	m := ms.byFile[version]
+	if m != nil && m.contents != nil {
+		m.lastUsed = ms.clock
+		return m, contents.Close()
 	}
 
-	m := &module{path: mapping.Path, name: filepath.Base(mapping.Path), contents: contents}
-	if m.elf, err = elffile.New(contents); errors.Is(err, elffile.ErrForeign) {
+	file, err := elffile.New(contents)
+	if errors.Is(err, elffile.ErrForeign) {
 		return nil, contents.Close()
 	} else if err != nil {
 		return nil, errors.Join(err, contents.Close())
+	} else if m == nil {
+		m = &module{path: mapping.Path, name: filepath.Base(mapping.Path)}
 	}
+	m.contents, m.elf, m.inode, m.lastUsed = contents, file, mapping.Inode, ms.clock
 	// People know libmpi.so.40.40.7 as libmpi.so.40.
 	if soname := m.elf.Soname(); soname != "" && strings.HasPrefix(m.name, soname) {
 		m.name = soname
 	}
 	m.matches, m.problem = probes.Resolve(m.elf)
 	m.errnoSlot, _ = m.elf.ErrnoSlot()
-	ms.byFile[version], ms.byInode[mapping.Inode] = m, m
+	ms.byFile[version], ms.byInode[m.inode], ms.open[m] = m, m, version
 	return m, nil
 }
 
+// mostIdle is how many files stay open that no process maps.
+const mostIdle = 64
+
+// closeIdle closes the files that are not in use, but for the latest. A deleted one
+// goes at once, as it would keep its space. Release says whether one may go now.
+func (ms *modules) closeIdle(inUse map[*module]bool, release func(*module) bool) {
+	idle := slices.DeleteFunc(slices.Collect(maps.Keys(ms.open)), func(m *module) bool { return inUse[m] })
+	slices.SortFunc(idle, func(a, b *module) int { return cmp.Compare(b.lastUsed, a.lastUsed) })
+	for age, m := range idle {
+		if (age >= mostIdle || m.isDeleted()) && release(m) {
+			ms.closeOne(m)
+		}
+	}
+	ms.nextSweep = len(ms.open) + mostIdle
+}
+
+func (m *module) isDeleted() bool {
+	info, err := m.contents.Stat()
+	return err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0
+}
+
+func (m *module) isOnOverlay() bool {
+	var system unix.Statfs_t
+	return m.contents != nil && unix.Fstatfs(int(m.contents.Fd()), &system) == nil && system.Type == unix.OVERLAYFS_SUPER_MAGIC
+}
+
+// closeOne remembers a module that the trace has, so that it is not defined again when it comes back.
+func (ms *modules) closeOne(m *module) {
+	if m.id == 0 || m.isDeleted() {
+		delete(ms.byFile, ms.open[m])
+	}
+	if ms.byInode[m.inode] == m {
+		delete(ms.byInode, m.inode)
+	}
+	delete(ms.open, m)
+	_ = m.contents.Close()
+	*m = module{path: m.path, name: m.name, id: m.id}
+}
+
 func (ms *modules) close() {
-	for _, m := range ms.byFile {
+	for m := range ms.open {
 		_ = m.contents.Close()
 	}
 }

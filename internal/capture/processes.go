@@ -22,6 +22,9 @@ type process struct {
 	borrows bool          // it shares its parent's memory
 
 	space        addressSpace
+	missed       addressSpace // with no modules: code that was gone before it could be read
+	unmapped     addressSpace // see dropUnmapped
+	tidySegments int
 	placements   map[*module]*placement
 	errnoSlot    uint64
 	returnProbes entry.ReturnProbes
@@ -69,6 +72,7 @@ func (s *Session) join(identity target.Identity, why occasion) *process {
 }
 
 func (s *Session) forked(r *bpf.Fork) {
+	s.verifyHold(&r.Header)
 	if known := s.processes[r.PID]; known != nil {
 		if known.joined > r.Time {
 			return // it was found in /proc first
@@ -88,6 +92,7 @@ func (s *Session) forked(r *bpf.Fork) {
 }
 
 func (s *Session) executed(r *bpf.Exec) {
+	s.verifyHold(&r.Header)
 	before := s.processes[r.PID]
 	if before != nil {
 		if before.joined > r.Time {
@@ -105,13 +110,22 @@ func (s *Session) executed(r *bpf.Exec) {
 	if s.options.Owner != nil && r.Held && target.Task(r.PID).RunsSetID() {
 		s.WarnOnce(fmt.Sprintf("%s is set-uid or set-gid, and does not get its privilege while the job is held; use --no-hold", r.Name))
 	}
-	p := s.addProcess(r.PID, r.Time, recorder.Describe(target.Task(r.PID), r.Name, before.idOrNone()))
-	s.readAddressSpace(p)
+	// If it has ended, /proc has nothing under its pid, or a stranger.
+	record := recorder.Describe(target.Task(r.PID), r.Name, before.idOrNone())
+	isAlive := s.programs.Follows(r.PID)
+	if !isAlive {
+		record = trace.Process{Command: r.Name, Parent: record.Parent}
+	}
+	p := s.addProcess(r.PID, r.Time, record)
+	if isAlive {
+		s.readAddressSpace(p)
+	}
 	s.placeProbes(p, occasion{r.Header, "it was started"})
 }
 
 func (s *Session) exited(r *bpf.Exit) {
-	if p := s.processes[r.PID]; p != nil {
+	// One that was found in /proc after this exit, and is still followed, only has the same pid.
+	if p := s.processes[r.PID]; p != nil && (p.joined <= r.Time || !s.programs.Follows(r.PID)) {
 		s.noteLost(p, r.Lost)
 		s.endProcess(p, trace.Exit{Time: s.since(r.Time), WaitStatus: r.WaitStatus, OutOfMemory: r.OutOfMemory})
 	}
@@ -128,14 +142,21 @@ func (s *Session) endProcess(p *process, exit trace.Exit) {
 // checkProcesses is the safety net under the records: it finds processes that
 // ended unnoticed, and probes that have stopped working.
 func (s *Session) checkProcesses() {
-	var gone []*process
+	hasGone := func(p *process) bool {
+		identity, err := target.Identify(p.pid)
+		return err != nil || identity.Started != p.started
+	}
+	var gone, living []*process
 	for _, p := range s.processes {
-		if identity, err := target.Identify(p.pid); err != nil || identity.Started != p.started {
+		if hasGone(p) {
 			gone = append(gone, p)
 		} else {
 			s.checkBreakpoints(p)
+			living = append(living, p)
 		}
 	}
+	// A process can seem gone for an instant, when a thread that execs takes the first one's place.
+	gone = slices.DeleteFunc(gone, func(p *process) bool { return !hasGone(p) })
 	s.catchUp()
 	for _, p := range gone {
 		if s.processes[p.pid] == p {
@@ -143,6 +164,10 @@ func (s *Session) checkProcesses() {
 			s.endProcess(p, trace.Exit{Time: s.now(), Cause: trace.ExitUnnoticed})
 		}
 	}
+	for _, p := range living {
+		s.dropUnmapped(p)
+	}
+	s.closeIdleModules()
 }
 
 const lifecycleLost = "records of forks or library loads were lost, so probes may have come late"
@@ -153,7 +178,7 @@ func (s *Session) recoverProcesses() {
 		if p := s.processes[pid]; p == nil {
 			s.recoverProcess(pid)
 		} else {
-			s.readAddressSpace(p)
+			s.overlayMappings(p, func(target.Mapping) bool { return true })
 			s.placeProbes(p, occasion{})
 			s.noteGap(p, trace.Gap{Reason: lifecycleLost})
 		}

@@ -84,12 +84,14 @@ func (s *Session) startGuardian(job *launch.Job, signals *launch.Relay) (stop fu
 				signals.GroupGot(syscall.Signal(request.Value))
 				continue
 			}
+			askedAt := bpf.Now()
 			s.post(func() {
 				s.catchUp()
 				if tid := int(request.Value); request.Topic == guardian.ThreadExiting {
-					s.anchorExited(bpf.Header{PID: target.Task(tid).PID(), TID: tid, Time: bpf.Now(), Held: true})
+					s.anchorExited(bpf.Header{PID: target.Task(tid).PID(), TID: tid, Time: askedAt, Held: !s.gaveUp})
 				}
 				g.Answer(request)
+				s.answered(askedAt)
 			})
 		}
 	}()

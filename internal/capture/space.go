@@ -47,12 +47,24 @@ func (space *addressSpace) overlay(m *module, start, end, offset uint64) {
 	*space = kept
 }
 
-// readAddressSpace lays what /proc shows now over what is known. What has been
-// unmapped stays, for the calls that are still in the ring.
+func (space addressSpace) overlaps(m target.Mapping) bool {
+	return slices.ContainsFunc(space, func(in segment) bool { return in.overlaps(m) })
+}
+
+func (in segment) overlaps(m target.Mapping) bool { return m.Start < in.end && in.start < m.End }
+
+// readAddressSpace adds the code that /proc shows where the records have told of none.
+// Elsewhere they know better, as /proc can be ahead of the calls that are still in the ring.
 func (s *Session) readAddressSpace(p *process) {
+	s.overlayMappings(p, func(m target.Mapping) bool { return !p.space.overlaps(m) && !p.missed.overlaps(m) })
+}
+
+func (s *Session) overlayMappings(p *process, wanted func(target.Mapping) bool) {
 	mappings, _ := p.anchor.Code()
 	for _, mapping := range mappings {
-		p.space.overlay(s.moduleOf(p, mapping), mapping.Start, mapping.End, mapping.Offset)
+		if wanted(mapping) {
+			p.space.overlay(s.moduleOf(p, mapping), mapping.Start, mapping.End, mapping.Offset)
+		}
 	}
 	p.forgetStacks()
 }
@@ -70,22 +82,70 @@ func (s *Session) codeMapped(r *bpf.CodeMapped) {
 	if p == nil {
 		return
 	}
-	// A thread that was not held may have unmapped the file again, or ended.
-	// Overlay file systems can show another inode number in /proc.
-	mappings, _ := p.anchor.Code()
-	i := slices.IndexFunc(mappings, func(m target.Mapping) bool { return m.Start <= r.Address && r.Address < m.End })
-	m := s.modules.byInode[r.Inode]
-	switch {
-	case i >= 0 && (mappings[i].Inode == r.Inode || r.Held || m == nil && mappings[i].Offset == r.Offset && mappings[i].Start == r.Address):
-		m = s.moduleOf(p, mappings[i])
-	case m == nil:
+	s.verifyHold(&r.Header)
+	m, isKnown := s.mappedModule(p, r)
+	if p.missed.overlay(nil, r.Address, r.Address+r.Length, 0); !isKnown {
+		p.missed = append(p.missed, segment{start: r.Address, end: r.Address + r.Length})
 		s.noteGap(p, trace.Gap{Reason: "it loaded code that was gone before mrtrace could look, so any calls into that went unseen"})
 	}
 	p.space.overlay(m, r.Address, r.Address+r.Length, r.Offset)
+	p.unmapped = slices.DeleteFunc(p.unmapped, func(in segment) bool { return in.module == m })
 	p.forgetStacks()
 	if !p.loaded[m] {
 		p.loaded[m] = true
 		s.WriteSample(&trace.Sample{Time: s.since(r.Time), Process: p.id, Readings: []trace.Reading{{Metric: trace.MetricCodeFiles, Value: int64(len(p.loaded))}}})
 	}
 	s.placeProbes(p, occasion{r.Header, "it was loaded"})
+	if len(s.modules.open) > s.modules.nextSweep {
+		s.closeIdleModules()
+	}
+}
+
+// mappedModule finds the file of a record. A thread that was not held may have
+// ended since, or unmapped the file and mapped another in its place.
+func (s *Session) mappedModule(p *process, r *bpf.CodeMapped) (_ *module, isKnown bool) {
+	mappings, _ := p.anchor.Code()
+	i := slices.IndexFunc(mappings, func(m target.Mapping) bool { return m.Start <= r.Address && r.Address < m.End })
+	known := s.modules.byInode[r.Inode]
+	switch {
+	case i >= 0 && (mappings[i].Inode == r.Inode || r.Held):
+		return s.moduleOf(p, mappings[i]), true
+	case i >= 0 && known == nil && mappings[i].Offset == r.Offset && mappings[i].Start == r.Address:
+		// Overlay file systems can show another inode number in /proc.
+		if m := s.moduleOf(p, mappings[i]); m == nil || m.isOnOverlay() {
+			return m, true
+		}
+	}
+	return known, known != nil
+}
+
+// dropUnmapped takes out of an address space that keeps growing what the process has unmapped.
+func (s *Session) dropUnmapped(p *process) {
+	if len(p.space) < p.tidySegments+mostIdle {
+		return
+	}
+	mappings, err := p.anchor.Code()
+	unmapped := slices.DeleteFunc(slices.Clone(p.space), func(in segment) bool {
+		return err != nil || slices.ContainsFunc(mappings, in.overlaps)
+	})
+	// The calls that were made in them come first. One that has been mapped again by then stays.
+	p.unmapped = unmapped
+	s.catchUp()
+	p.space = slices.DeleteFunc(p.space, func(in segment) bool { return slices.Contains(p.unmapped, in) })
+	p.unmapped, p.tidySegments = nil, len(p.space)
+}
+
+func (s *Session) closeIdleModules() {
+	inUse := map[*module]bool{}
+	for _, p := range s.processes {
+		for _, in := range p.space {
+			inUse[in.module] = true
+		}
+		for m := range p.placements {
+			inUse[m] = true
+		}
+	}
+	s.modules.closeIdle(inUse, func(m *module) bool {
+		return !inUse[m.allocator] && s.stacks.forget(m) && (m.allocator == nil || s.stacks.forget(m.allocator))
+	})
 }

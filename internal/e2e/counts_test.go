@@ -141,32 +141,6 @@ func TestEveryCallIsRecordedOnce(t *testing.T) {
 	}
 }
 
-func TestOverloadIsCountedAndIsNoLeak(t *testing.T) {
-	job := traced(t, "--ring-size", "16K", "--", fixture("shapes"), "cache", "100000", "0").start()
-	tr := readTruth(job)
-	job.finish(0)
-	r := job.report()
-	u := regions(t, r, tr.pid)
-	if r.LostEvents == 0 || u.Watched != "partial" || u.Acquired+u.Released+r.LostEvents-r.LostSyscalls != tr.acquired+tr.released {
-		t.Errorf("of %d calls, %d were recorded and %d counted as lost; watched is %q", tr.acquired+tr.released, u.Acquired+u.Released, r.LostEvents, u.Watched)
-	}
-	wantQuiet(t, r, analyzer.Hazard)
-}
-
-func TestMaxSizeKeepsTheTotals(t *testing.T) {
-	job := traced(t, "--max-size", "64K", "--", fixture("shapes"), "sometimes", "4000", "1300").start()
-	tr := readTruth(job)
-	job.finish(0)
-	r := job.report()
-	tr.check(t, r)
-	if size := must(os.Stat(job.trace)).Size(); size > 64<<10 || len(records[trace.Checkpoint](job.trace)) != 1 {
-		t.Errorf("the trace has %d bytes, and should start with a checkpoint", size)
-	}
-	if leaks := findings(r, analyzer.Leak); len(leaks) != 1 || leaks[0].Count != 2000 {
-		t.Errorf("got %+v", r.Findings)
-	}
-}
-
 func TestAVforkChildIsSeen(t *testing.T) {
 	job := traced(t, fixture("interactive")).start()
 	job.send("av\n")

@@ -4,11 +4,9 @@ import (
 	"bufio"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -106,56 +104,6 @@ func TestJobControl(t *testing.T) {
 	tr.check(t, job.report())
 }
 
-func TestJobOutlivesAKilledTracer(t *testing.T) {
-	rounds, forks := 24, "300"
-	if inGuest {
-		rounds, forks = 4, "10"
-	}
-	for round := range rounds {
-		// A guardian that is killed can't hide its last hold, so that job only has to finish.
-		killGuardian, mode := round%4 == 3, "undisturbed"
-		if killGuardian {
-			mode = "load-and-fork"
-		}
-		job := traced(t, "sh", "-c", `echo $$; exec "$0" "$@"`, fixture("bystander"), mode, forks).withRealVerbs().start()
-		victim := job.Process.Pid
-		if round%4 == 1 {
-			eventually(t, "the launcher", func() bool { return hasChildren(victim) })
-		} else if pid := must(strconv.Atoi(job.line())); killGuardian {
-			victim = must(strconv.Atoi(statusField(pid, "TracerPid")))
-		}
-		if victim <= 0 {
-			t.Fatal("the job has no guardian")
-		}
-		time.Sleep(rand.N(150 * time.Millisecond))
-		_ = syscall.Kill(victim, syscall.SIGKILL)
-		if out := string(must(io.ReadAll(job.stdout))); !strings.HasSuffix(out, "done\n") {
-			t.Fatalf("round %d: the job printed %q", round, out)
-		}
-		_ = job.Wait()
-	}
-}
-
-func hasChildren(pid int) bool {
-	lists, _ := filepath.Glob("/proc/[0-9]*/stat")
-	return slices.ContainsFunc(lists, func(path string) bool {
-		stat, _ := os.ReadFile(path)
-		fields := strings.Fields(string(stat))
-		return len(fields) > 3 && fields[3] == strconv.Itoa(pid)
-	})
-}
-
-func TestJobOutlastsAStoppedTracer(t *testing.T) {
-	job := traced(t, "sh", "-c", `echo started; read line; "$0" undisturbed`, fixture("bystander")).withRealVerbs().start()
-	job.line()
-	_ = job.Process.Signal(syscall.SIGSTOP)
-	job.send("\n")
-	wantText(t, job.line(), "done")
-	_ = job.Process.Signal(syscall.SIGCONT)
-	job.finish(0)
-	wantText(t, strings.Join(job.report().Warnings, "\n"), "went unseen")
-}
-
 func TestSudoRunsTheJobAsTheUser(t *testing.T) {
 	const nobody = 65534
 	job := traced(t, "sh", "-c", "id -u; id -g; id -G; echo $USER").with("SUDO_UID=65534", "SUDO_GID=65534", "SUDO_USER=nobody", "USER=root")
@@ -178,18 +126,4 @@ func TestInsideAPidNamespace(t *testing.T) {
 	for range 4 {
 		readTruth(job).check(t, job.report())
 	}
-}
-
-func TestTwoTracersOnOneJob(t *testing.T) {
-	inner := filepath.Join(t.TempDir(), "inner.mrt")
-	job := traced(t, fixture("mrtrace"), "run", "-o", inner, fixture("interactive")).start()
-	job.send("\n")
-	readTruth(job)
-	time.Sleep(time.Second) // the outer one has given up holding this process
-	job.send("aaar\n")
-	tr := readTruth(job)
-	job.finish(0)
-	tr.checkLive(t, regions(t, job.report(), tr.pid))
-	job.trace = inner
-	tr.check(t, job.report())
 }

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -151,10 +152,7 @@ func attach(job *child, flags ...string) *child {
 	path, ready := filepath.Join(t.TempDir(), "job.mrt"), filepath.Join(t.TempDir(), "ready")
 	c := command(t, append([]string{fixture("mrtrace"), "attach", "-o", path, "--ready-file", ready, "-p", fmt.Sprint(job.Process.Pid)}, flags...)...).start()
 	c.trace = path
-	eventually(t, "the ready file", func() bool {
-		_, err := os.Stat(ready)
-		return err == nil || state(c.Process.Pid) == "Z"
-	})
+	eventually(t, "the ready file", func() bool { return exists(ready) || state(c.Process.Pid) == "Z" })
 	return c
 }
 
@@ -164,6 +162,26 @@ func (c *child) detach() *analyzer.Report {
 	_ = c.Process.Signal(syscall.SIGINT)
 	c.finish(0)
 	return c.report()
+}
+
+// pause returns once all of a process's threads have stopped.
+func pause(t *testing.T, pid int) {
+	t.Helper()
+	_ = syscall.Kill(pid, syscall.SIGSTOP)
+	eventually(t, "the stop", func() bool {
+		return !slices.ContainsFunc(must(os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))), func(thread os.DirEntry) bool {
+			return state(must(strconv.Atoi(thread.Name()))) != "T"
+		})
+	})
+}
+
+func (c *child) pause() { pause(c.t, c.Process.Pid) }
+
+func (c *child) resume() { _ = c.Process.Signal(syscall.SIGCONT) }
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 func eventually(t *testing.T, what string, happened func() bool) {
