@@ -10,9 +10,11 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mrtrace/mrtrace/internal/bpf"
 	"github.com/mrtrace/mrtrace/internal/elffile"
 	"github.com/mrtrace/mrtrace/internal/entry"
 	"github.com/mrtrace/mrtrace/internal/middleware"
@@ -127,7 +129,7 @@ func (ms *modules) of(task target.Task, mapping target.Mapping) (*module, error)
 		return m, contents.Close()
 	}
 
-	file, err := elffile.New(contents)
+	file, err := elffile.New(asItIsNow(contents, info))
 	if errors.Is(err, elffile.ErrForeign) {
 		return nil, contents.Close()
 	} else if err != nil {
@@ -165,6 +167,16 @@ func (ms *modules) closeIdle(inUse map[*module]bool, release func(*module) bool)
 func (m *module) isDeleted() bool {
 	info, err := m.contents.Stat()
 	return err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0
+}
+
+// wasWrittenSince takes a time on the programs' clock.
+func (m *module) wasWrittenSince(at time.Duration) bool {
+	info, err := m.contents.Stat()
+	if err != nil {
+		return false
+	}
+	age := time.Since(info.ModTime())
+	return 0 < age && age < bpf.Now()-at
 }
 
 func (m *module) isOnOverlay() bool {

@@ -84,6 +84,9 @@ func (s *Session) codeMapped(r *bpf.CodeMapped) {
 	}
 	s.verifyHold(&r.Header)
 	m, isKnown := s.mappedModule(p, r)
+	if !r.Held && m != nil && m.wasWrittenSince(r.Time) { // it only has the same inode number
+		m, isKnown = nil, false
+	}
 	if p.missed.overlay(nil, r.Address, r.Address+r.Length, 0); !isKnown {
 		p.missed = append(p.missed, segment{start: r.Address, end: r.Address + r.Length})
 		s.noteGap(p, trace.Gap{Reason: "it loaded code that was gone before mrtrace could look, so any calls into that went unseen"})

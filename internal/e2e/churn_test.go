@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/testenv"
@@ -49,7 +50,6 @@ func TestTenThousandShortProcesses(t *testing.T) {
 	if growth := peakKiB() - warm; growth > 4*(total-warmUp) {
 		t.Errorf("mrtrace took %d KiB after %d processes, and %d more after %d", warm, warmUp, growth, total)
 	}
-	t.Log(warm, peakKiB())
 	eventually(t, "the descriptors to be closed", func() bool { return len(openFiles(tracer)) < descriptors+10 })
 	job.finish(0)
 	wantText(t, job.errors(), "more processes like it")
@@ -146,6 +146,12 @@ func TestThreadsThatDieInsideACall(t *testing.T) {
 
 var swapped = []string{"first", "second"}
 
+func copySwapped(t *testing.T, which int, path string) {
+	if err := os.WriteFile(path, must(os.ReadFile(fixture("lib"+swapped[which]+".so"))), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // load has churn replace its library, which then registers a size of its own.
 func (c *child) load(path string, which int) (address string) {
 	c.t.Helper()
@@ -171,7 +177,7 @@ func wantSwappedNames(t *testing.T, tracer *child) (named int64) {
 		}
 		name := swapped[site.InUse.Bytes/site.InUse.Count-1]
 		if want := "ibv_reg_mr in_" + name + " swapped_register load main"; !strings.HasPrefix(strings.Join(functions, " "), want) ||
-			!strings.HasPrefix(site.Stack[1].Module, "lib"+name) || site.InUse.Bytes%site.InUse.Count != 0 {
+			strings.HasPrefix(site.Stack[1].Module, "lib") && !strings.HasPrefix(site.Stack[1].Module, "lib"+name) || site.InUse.Bytes%site.InUse.Count != 0 {
 			t.Fatalf("%+v of lib%s.so has the stack %q, in %s", site.InUse, name, functions, site.Stack[1].Module)
 		}
 		named += site.InUse.Count
@@ -211,6 +217,32 @@ func TestAnotherLibraryAtTheSameAddress(t *testing.T) {
 		}
 		wantText(t, fmt.Sprint(r.Warnings), "gone before mrtrace could look")
 	})
+	for name, isHeld := range map[string]bool{"rewritten in place": true, "rewritten before mrtrace can look": false} {
+		t.Run(name, func(t *testing.T) {
+			job, path := traced(t, fixture("churn")), filepath.Join(t.TempDir(), "plugin.so")
+			tracer := job
+			if isHeld {
+				job.start()
+			} else {
+				job = command(t, fixture("churn")).start()
+				job.order()
+				tracer = attach(job)
+				tracer.pause()
+			}
+			for which := range swapped {
+				copySwapped(t, which, path)
+				job.load(path, which)
+				job.load(fixture("libsecond.so"), 1)
+				time.Sleep(50 * time.Millisecond) // a file's time is coarse
+			}
+			if tracer.resume(); !isHeld {
+				tracer.detach()
+			}
+			if job.finish(0); wantSwappedNames(t, tracer) < 1 {
+				t.Error("the last library could be read, and has no names")
+			}
+		})
+	}
 }
 
 func TestFilesThatAreNoLongerMappedAreClosed(t *testing.T) {
@@ -221,9 +253,7 @@ func TestFilesThatAreNoLongerMappedAreClosed(t *testing.T) {
 		return len(slices.DeleteFunc(openFiles(job.Process.Pid), func(target string) bool { return !strings.HasPrefix(target, folder) }))
 	}
 	for i := range files {
-		if err := os.WriteFile(path(i), must(os.ReadFile(fixture("lib"+swapped[i%2]+".so"))), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		copySwapped(t, i%2, path(i))
 		job.load(path(i), i%2)
 	}
 	eventually(t, "old files to be closed", func() bool { return stillOpen() < mostOpen })
