@@ -12,8 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/mrtrace/mrtrace/internal/bpf"
 	"github.com/mrtrace/mrtrace/internal/elffile"
 	"github.com/mrtrace/mrtrace/internal/entry"
@@ -31,6 +29,7 @@ type module struct {
 	path        string
 	name        string
 	contents    *os.File // nil, with all that was read from it, once it is closed
+	statInode   uint64   // as stat and the programs have it
 	inode       uint64   // as mappings have it
 	elf         *elffile.File
 	matches     []probes.Match
@@ -137,7 +136,7 @@ func (ms *modules) of(task target.Task, mapping target.Mapping) (*module, error)
 	} else if m == nil {
 		m = &module{path: mapping.Path, name: filepath.Base(mapping.Path)}
 	}
-	m.contents, m.elf, m.inode, m.lastUsed = contents, file, mapping.Inode, ms.clock
+	m.contents, m.elf, m.inode, m.statInode, m.lastUsed = contents, file, mapping.Inode, stat.Ino, ms.clock
 	// People know libmpi.so.40.40.7 as libmpi.so.40.
 	if soname := m.elf.Soname(); soname != "" && strings.HasPrefix(m.name, soname) {
 		m.name = soname
@@ -177,11 +176,6 @@ func (m *module) wasWrittenSince(at time.Duration) bool {
 	}
 	age := time.Since(info.ModTime())
 	return 0 < age && age < bpf.Now()-at
-}
-
-func (m *module) isOnOverlay() bool {
-	var system unix.Statfs_t
-	return m.contents != nil && unix.Fstatfs(int(m.contents.Fd()), &system) == nil && system.Type == unix.OVERLAYFS_SUPER_MAGIC
 }
 
 // closeOne remembers a module that the trace has, so that it is not defined again when it comes back.

@@ -115,7 +115,7 @@ func (s *Session) mappedModule(p *process, r *bpf.CodeMapped) (_ *module, isKnow
 		return s.moduleOf(p, mappings[i]), true
 	case i >= 0 && known == nil && mappings[i].Offset == r.Offset && mappings[i].Start == r.Address:
 		// Overlay file systems can show another inode number in /proc.
-		if m := s.moduleOf(p, mappings[i]); m == nil || m.isOnOverlay() {
+		if m := s.moduleOf(p, mappings[i]); m == nil || m.statInode == r.Inode {
 			return m, true
 		}
 	}
