@@ -104,11 +104,13 @@ func (s *Session) probeModule(p *process, in segment) {
 	}
 	p.returnProbes = s.returnProbesFor(p)
 	plans, problems := m.plansFor(p.returnProbes), map[*probes.Plan]error{}
+	memory := p.anchor.Memory()
+	defer memory.Close()
 	var safe []*probes.Plan
 	var functions []bpf.Function
 	for i := range plans {
 		plan := &plans[i]
-		if problems[plan] = cmp.Or(plan.Err, checkCode(p, in, plan)); problems[plan] == nil {
+		if problems[plan] = cmp.Or(plan.Err, checkCode(memory, in, plan)); problems[plan] == nil {
 			safe, functions = append(safe, plan), append(functions, inFileOffsets(m, plan))
 		}
 	}
@@ -117,7 +119,7 @@ func (s *Session) probeModule(p *process, in segment) {
 	for i, plan := range safe {
 		if errs[i] != nil {
 			problems[plan] = errs[i]
-		} else if hasGone, err := lacksBreakpoint(p, in, plan); hasGone || err != nil {
+		} else if hasGone, err := lacksBreakpoint(memory, in, plan); hasGone || err != nil {
 			problems[plan] = errors.New("the kernel accepted the probe but set no breakpoint")
 		} else {
 			placed.confirmed = append(placed.confirmed, plan)
@@ -161,12 +163,12 @@ func (s *Session) noteUnwatched(p *process, m *module, probe *probes.Probe, why 
 
 // checkCode compares the instructions to be probed with the file. Removing a
 // probe puts back the file's byte, which would break whatever had changed it.
-func checkCode(p *process, in segment, plan *probes.Plan) error {
+func checkCode(memory target.Memory, in segment, plan *probes.Plan) error {
 	for _, address := range plan.Addresses() {
 		// Reading the file first also brings in the page, which some file systems won't do for a probe.
 		original := entry.Instruction(in.module.elf.ReadSome(address, entry.LongestInstruction))
 		now := make([]byte, len(original))
-		if err := p.anchor.ReadMemory(address+in.bias, now); err != nil {
+		if err := memory.Read(address+in.bias, now); err != nil {
 			return err
 		}
 		if len(now) == 0 || now[0] != original[0] && now[0] != entry.Breakpoint || !bytes.Equal(now[1:], original[1:]) {
@@ -176,10 +178,10 @@ func checkCode(p *process, in segment, plan *probes.Plan) error {
 	return nil
 }
 
-func lacksBreakpoint(p *process, in segment, plan *probes.Plan) (bool, error) {
+func lacksBreakpoint(memory target.Memory, in segment, plan *probes.Plan) (bool, error) {
 	for _, address := range plan.Addresses() {
 		var code [1]byte
-		if err := p.anchor.ReadMemory(address+in.bias, code[:]); err != nil || code[0] != entry.Breakpoint {
+		if err := memory.Read(address+in.bias, code[:]); err != nil || code[0] != entry.Breakpoint {
 			return err == nil, err
 		}
 	}
@@ -237,6 +239,11 @@ func (s *Session) anchorExited(h bpf.Header) {
 
 // checkBreakpoints finds probes that have been overwritten or have dropped out.
 func (s *Session) checkBreakpoints(p *process) {
+	if len(p.placements) == 0 {
+		return
+	}
+	memory := p.anchor.Memory()
+	defer memory.Close()
 	for _, in := range s.probedSegments(p) {
 		placed := p.placements[in.module]
 		if placed == nil {
@@ -246,7 +253,7 @@ func (s *Session) checkBreakpoints(p *process) {
 			if address := plan.Function.Address + in.bias; address < in.start || address >= in.end {
 				return true
 			}
-			hasGone, _ := lacksBreakpoint(p, in, plan)
+			hasGone, _ := lacksBreakpoint(memory, in, plan)
 			return !hasGone
 		})
 		// One miss can be a library that is just being unloaded.

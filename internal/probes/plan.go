@@ -32,7 +32,9 @@ func (p *Plan) Addresses() (addresses []uint64) {
 		addresses = append(addresses, site.Address)
 	}
 	for _, exit := range p.Exits {
-		addresses = append(addresses, exit.Address)
+		if !slices.Contains(addresses, exit.Address) {
+			addresses = append(addresses, exit.Address)
+		}
 	}
 	return addresses
 }

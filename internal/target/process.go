@@ -58,15 +58,35 @@ func (t Task) PID() int {
 	return pid
 }
 
-// ReadMemory fills data from the task's memory.
-func (t Task) ReadMemory(address uint64, data []byte) error {
-	memory, err := os.Open(t.path("mem"))
-	if err != nil {
-		return err
+// Memory is a process's memory. If that could not be opened, each read says why. Close it.
+type Memory struct {
+	file *os.File
+	err  error
+}
+
+// Memory opens the task's memory.
+func (t Task) Memory() Memory {
+	file, err := os.Open(t.path("mem"))
+	return Memory{file, err}
+}
+
+// Read fills data.
+func (m Memory) Read(address uint64, data []byte) error {
+	if m.err != nil {
+		return m.err
 	}
-	defer memory.Close()
-	_, err = memory.ReadAt(data, int64(address))
+	_, err := m.file.ReadAt(data, int64(address))
 	return err
+}
+
+// Close can't fail.
+func (m Memory) Close() { _ = m.file.Close() }
+
+// ReadMemory is one read of the task's memory.
+func (t Task) ReadMemory(address uint64, data []byte) error {
+	memory := t.Memory()
+	defer memory.Close()
+	return memory.Read(address, data)
 }
 
 // Identity tells a process from a later one with the same pid.
