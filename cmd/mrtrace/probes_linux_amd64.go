@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"math/bits"
+	"runtime/debug"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/bpf"
@@ -30,6 +31,8 @@ func whyNoProbes() (reason, _ error) {
 }
 
 func (c *captureFlags) startProbing(options recorder.Options, attached bool) (_ session, reason, _ error) {
+	// The memory is the job's, so garbage gets only a quarter of what is live.
+	debug.SetGCPercent(25)
 	s, err := capture.New(capture.Options{
 		Options: options, RingSize: 1 << bits.Len64(uint64(c.ringSize.bytes-1)), AvoidReturnProbes: c.avoidReturnProbes, NoHold: c.noHold, Owner: c.ownerID(),
 		Heap: capture.HeapWindow{After: time.Duration(c.heapAfter), For: time.Duration(c.heap), Never: c.heap == 0 && c.flags.Changed("heap")},

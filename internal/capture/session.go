@@ -30,9 +30,9 @@ type Options struct {
 }
 
 const (
-	pollInterval  = 100 * time.Millisecond
-	flushInterval = 500 * time.Millisecond
-	checkInterval = time.Second
+	flushInterval   = 500 * time.Millisecond
+	checkInterval   = time.Second
+	checkRestFactor = 200
 )
 
 // Session is one capture. Call Run or Attach, once.
@@ -134,7 +134,7 @@ func (s *Session) loop() (err error) {
 	s.tendHeapWindow()
 	for !s.done && s.err == nil {
 		if len(s.tasks) == 0 && !s.programs.Pending() {
-			s.programs.SetDeadline(time.Now().Add(pollInterval))
+			s.programs.SetDeadline(time.Now().Add(min(s.pollInterval(), time.Until(nextFlush))))
 			s.handleNext()
 		}
 		complete := s.catchUp()
@@ -143,13 +143,13 @@ func (s *Session) loop() (err error) {
 		}
 		s.tendHeapWindow()
 		for _, chore := range s.chores {
-			chore.Tend(s.now, s.postAfterRecords)
+			s.Tend(chore, s.now, s.postAfterRecords)
 		}
 		if now := time.Now(); now.After(nextCheck) {
 			s.checkProcesses()
-			nextCheck = now.Add(checkInterval)
+			nextCheck = now.Add(s.Relaxed(min(max(checkInterval, checkRestFactor*time.Since(now)), 2*checkInterval)))
 		}
-		if now := time.Now(); now.After(nextFlush) {
+		if now := time.Now(); !now.Before(nextFlush) {
 			s.stacks.writeSymbols()
 			s.reportLosses()
 			s.Flush(&trace.Clock{Time: complete})
@@ -159,6 +159,14 @@ func (s *Session) loop() (err error) {
 		s.done = s.done || len(s.processes) == 0 && s.isOver()
 	}
 	return s.err
+}
+
+func (s *Session) pollInterval() time.Duration {
+	const shortest = 100 * time.Millisecond
+	if s.options.Heap.For > 0 && !s.heapIsOver {
+		return shortest
+	}
+	return s.Relaxed(shortest)
 }
 
 // catchUp handles every record that was made before now, and returns that time.

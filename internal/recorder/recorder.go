@@ -50,6 +50,7 @@ type Recorder struct {
 	options     Options
 	log         *log
 	events      int64
+	changed     time.Duration // when the job last did anything to its memory
 	ended       endedProcesses
 	warned      map[string]bool
 	devices     map[string]trace.ID
@@ -98,6 +99,7 @@ func (r *Recorder) Write(record trace.Record) {
 	case *trace.Exit:
 		r.ended.recent = append(r.ended.recent, record.Process)
 	}
+	r.noteChange(record)
 	r.log.write(record)
 }
 

@@ -79,7 +79,7 @@ func (s *Session) loop(check func() error) (err error) {
 	tick, flush := time.Tick(recorder.SampleInterval/4), time.Tick(500*time.Millisecond)
 	for !s.done && err == nil {
 		for _, chore := range chores {
-			chore.Tend(s.now, s.post)
+			s.Tend(chore, s.now, s.post)
 		}
 		select {
 		case task := <-s.tasks:

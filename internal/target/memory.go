@@ -54,6 +54,16 @@ func (t Task) Status() (Status, error) {
 	}, nil
 }
 
+// MachineMemory is the machine's totals, in bytes.
+type MachineMemory struct{ Total, Available, Shared int64 }
+
+// Machine returns zeros if they can't be read.
+func Machine() MachineMemory {
+	data, _ := os.ReadFile("/proc/meminfo")
+	text := "\n" + string(data)
+	return MachineMemory{kibibytes(text, "MemTotal"), kibibytes(text, "MemAvailable"), kibibytes(text, "Shmem")}
+}
+
 // MemlockLimit is the most that the task's process may pin. It is -1 if there is no limit, or the process is exempt.
 func (t Task) MemlockLimit() int64 {
 	const mayLock, firstUserNamespace = 1 << 14, "user:[4026531837]"

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/mrtrace/mrtrace/internal/cgroup"
 	"github.com/mrtrace/mrtrace/internal/target"
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -31,10 +29,12 @@ type Sampler struct {
 	// OwnShared is the size of mrtrace's own files in memory, which is left out of the totals.
 	OwnShared func() int64
 
-	subjects    map[trace.ID]*subject
-	groups      map[cgroup.Group]trace.ID
-	nextPrivate time.Duration
+	subjects                  map[trace.ID]*subject
+	groups                    map[cgroup.Group]trace.ID
+	nextPrivate, nextSettings time.Duration
 }
+
+const settingsInterval = 10 * time.Second
 
 // subject has what seldom changes.
 type subject struct {
@@ -135,18 +135,19 @@ func (s *Sampler) sampleGroup(now time.Duration, group cgroup.Group) *trace.Samp
 }
 
 func (s *Sampler) sampleMachine(now time.Duration) *trace.Sample {
-	values := map[trace.Metric]int64{trace.MetricPeerMemory: 0}
-	if fs, err := procfs.NewDefaultFS(); err == nil {
-		if m, err := fs.Meminfo(); err == nil && m.MemTotalBytes != nil && m.MemAvailableBytes != nil && m.ShmemBytes != nil {
-			values[trace.MetricMemoryLimit], values[trace.MetricHeadroom] = int64(*m.MemTotalBytes), roughly(int64(*m.MemAvailableBytes))
-			values[trace.MetricShared] = rounded(max(int64(*m.ShmemBytes)-s.ownShared(), 0))
+	values := map[trace.Metric]int64{}
+	if m := target.Machine(); m.Total > 0 {
+		values[trace.MetricMemoryLimit], values[trace.MetricHeadroom] = m.Total, roughly(m.Available)
+		values[trace.MetricShared] = rounded(max(m.Shared-s.ownShared(), 0))
+	}
+	if now >= s.nextSettings {
+		s.nextSettings = now + settingsInterval
+		if text, err := os.ReadFile("/proc/sys/vm/max_map_count"); err == nil {
+			values[trace.MetricMappingLimit], _ = strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
 		}
-	}
-	if text, err := os.ReadFile("/proc/sys/vm/max_map_count"); err == nil {
-		values[trace.MetricMappingLimit], _ = strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-	}
-	if PeerMemoryModule() != "" {
-		values[trace.MetricPeerMemory] = 1
+		if values[trace.MetricPeerMemory] = 0; PeerMemoryModule() != "" {
+			values[trace.MetricPeerMemory] = 1
+		}
 	}
 	return &trace.Sample{Time: now, Readings: readings(values)}
 }

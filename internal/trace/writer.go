@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"io"
 	"reflect"
+	"sync"
 
 	"github.com/klauspost/compress/zstd"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -53,11 +54,15 @@ type Writer struct {
 	err     error
 }
 
+// encoder serves all writers, two at a time, as it takes megabytes.
+var encoder = sync.OnceValues(func() (*zstd.Encoder, error) {
+	return zstd.NewWriter(nil, zstd.WithEncoderConcurrency(2), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
+})
+
 // NewWriter starts a trace. Its first record must be a Header.
 func NewWriter(out io.Writer) *Writer {
 	w := &Writer{out: out}
-	w.encoder, w.err = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
-		zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
+	w.encoder, w.err = encoder()
 	w.write(binary.LittleEndian.AppendUint32([]byte(magic), Version))
 	return w
 }

@@ -39,7 +39,7 @@ func (c comparison) figure(what, unit string) figure {
 }
 
 // inTurns times each task with and without a tracer on a job. It returns the tracer's share of a core too.
-func (b *bench) inTurns(turns int, job *child, tasks ...func() float64) (results []comparison, share float64) {
+func (b *bench) inTurns(turns int, settle time.Duration, job *child, tasks ...func() float64) (results []comparison, share float64) {
 	results = make([]comparison, len(tasks))
 	var shares []float64
 	without := func() {
@@ -49,7 +49,7 @@ func (b *bench) inTurns(turns int, job *child, tasks ...func() float64) (results
 	}
 	with := func() {
 		tracer := b.attach([]*child{job})
-		time.Sleep(500 * time.Millisecond)
+		time.Sleep(settle)
 		began, spent := time.Now(), cpuTime(tracer.Process.Pid)
 		for i, task := range tasks {
 			results[i].with = append(results[i].with, task())
@@ -73,7 +73,7 @@ func lasting(job *child, task string, duration time.Duration) func() float64 {
 
 func measurePingPong(b *bench) error {
 	job := b.startRanks(2, "-x", "LD_PRELOAD="+b.mpi+"/lib/libibverbs.so.1")
-	results, share := b.inTurns(41, job, lasting(job, "trips", time.Second))
+	results, share := b.inTurns(21, 6*time.Second, job, lasting(job, "trips", 2*time.Second))
 	job.finish()
 	b.print(results[0].figure("MPI ping-pong on shared memory, which allocates nothing", "a round trip"))
 	b.print(figure{what: "The tracer's own time meanwhile", measured: fmt.Sprintf("%.2f%% of a core", 100*share)})
@@ -84,7 +84,7 @@ func measureNotTraced(b *bench) error {
 	job, _ := b.startCosts()
 	bystander, _ := b.startCosts()
 	const duration = 250 * time.Millisecond
-	results, _ := b.inTurns(31, job, lasting(bystander, "compute", duration), lasting(bystander, "syscalls", duration), lasting(job, "syscalls", duration))
+	results, _ := b.inTurns(31, time.Second/2, job, lasting(bystander, "compute", duration), lasting(bystander, "syscalls", duration), lasting(job, "syscalls", duration))
 	b.print(results[0].figure("A process that computes, and is not traced", "a step"))
 	for i, who := range []string{"not traced", "traced"} {
 		c := results[1+i]
