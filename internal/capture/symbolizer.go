@@ -169,19 +169,26 @@ func (sy *symbolizer) unfinished(waitForLarge time.Duration) (paths []string, wa
 	return paths, wait
 }
 
+// wait returns the modules that it gave up on.
+func (sy *symbolizer) wait(waitForLarge time.Duration) []string {
+	for began := time.Now(); ; {
+		paths, wait := sy.unfinished(waitForLarge)
+		if wait -= time.Since(began); wait <= 0 {
+			return paths
+		}
+		select {
+		case <-sy.progress:
+		case <-time.After(wait):
+		}
+	}
+}
+
 func (sy *symbolizer) finish() {
-	began, waitForLarge := time.Now(), waitAfterRun
+	waitForLarge := waitAfterRun
 	if sy.recorder.Ledger.Header.Attached {
 		waitForLarge = waitAfterAttach
 	}
-	paths, wait := sy.unfinished(waitForLarge)
-	for ; time.Since(began) < wait; paths, wait = sy.unfinished(waitForLarge) {
-		select {
-		case <-sy.progress:
-		case <-time.After(wait - time.Since(began)):
-		}
-	}
-	for _, path := range paths {
+	for _, path := range sy.wait(waitForLarge) {
 		sy.recorder.WarnOnce(fmt.Sprintf("the debug data of %s was still being read, so some of its frames lack their lines; "+
 			"`mrtrace report --debug-dir FOLDER` adds them", path))
 	}
