@@ -32,11 +32,15 @@ func (d *Data) cursorAt(in *elffile.Contents, offset uint64) *cursor {
 	return &cursor{data: d, in: in, at: offset}
 }
 
+func (c *cursor) fill() {
+	need(time.Now().Before(c.data.deadline), errSlow)
+	c.buffered = c.in.From(c.at)
+	need(len(c.buffered) > 0, errDamaged)
+}
+
 func (c *cursor) byte() byte {
 	if len(c.buffered) == 0 {
-		need(time.Now().Before(c.data.deadline), errSlow)
-		c.buffered = c.in.From(c.at)
-		need(len(c.buffered) > 0, errDamaged)
+		c.fill()
 	}
 	b := c.buffered[0]
 	c.buffered, c.at = c.buffered[1:], c.at+1

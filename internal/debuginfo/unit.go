@@ -7,7 +7,7 @@ type unit struct {
 	data              *Data
 	start, first, end uint64 // its header, and its entries
 	encoding
-	abbreviations map[uint64]abbreviation
+	abbreviations map[uint64]*abbreviation
 	root          attributes
 
 	isRead bool // and so are the rest
@@ -55,6 +55,8 @@ var slots = map[dwarf.Attr]uint8{
 type abbreviation struct {
 	tag    dwarf.Tag
 	fields []field
+	size   uint64 // of its fields together, if each has a fixed one
+	varies bool
 }
 
 type field struct {
@@ -88,24 +90,25 @@ func (d *Data) unitAt(start uint64) *unit {
 		}
 	}
 	need(u.addressSize == 8, errDamaged)
-	u.first, u.abbreviations = c.at, d.readAbbreviations(abbreviations)
-	u.readEntry(c, &u.root)
+	u.first, u.abbreviations = c.at, d.readAbbreviations(abbreviations, &u.encoding)
+	u.readFields(c, u.readCode(c), &u.root)
 	d.units[start] = u
 	return u
 }
 
-func (d *Data) readAbbreviations(offset uint64) map[uint64]abbreviation {
+func (d *Data) readAbbreviations(offset uint64, e *encoding) map[uint64]*abbreviation {
 	const unitsOwnSize = 32
-	table, c, count := map[uint64]abbreviation{}, d.cursorAt(d.abbreviations, offset), unitsOwnSize
+	table, c, count := map[uint64]*abbreviation{}, d.cursorAt(d.abbreviations, offset), unitsOwnSize
 	for code := c.unsigned(); code != 0; code = c.unsigned() {
-		a := abbreviation{tag: dwarf.Tag(c.unsigned())}
+		a := &abbreviation{tag: dwarf.Tag(c.unsigned())}
 		c.skip(1) // whether it has children
 		for name, form := c.unsigned(), c.unsigned(); name|form != 0; name, form = c.unsigned(), c.unsigned() {
 			f := field{slot: slots[dwarf.Attr(name)], form: form}
 			if form == formImplicitConst {
 				f.implicit = c.signed()
 			}
-			a.fields = append(a.fields, f)
+			size, isFixed := e.sizeOf(form)
+			a.fields, a.size, a.varies = append(a.fields, f), a.size+size, a.varies || !isFixed
 			need(len(a.fields) <= mostAttributes, errLimit)
 		}
 		table[code], count = a, count+len(a.fields)+4
@@ -115,14 +118,21 @@ func (d *Data) readAbbreviations(offset uint64) map[uint64]abbreviation {
 	return table
 }
 
-func (u *unit) readEntry(c *cursor, into *attributes) dwarf.Tag {
-	*into = attributes{}
+var endOfChildren abbreviation
+
+// readCode reads the start of an entry.
+func (u *unit) readCode(c *cursor) *abbreviation {
 	code := c.unsigned()
 	if code == 0 {
-		return 0
+		return &endOfChildren
 	}
-	a, known := u.abbreviations[code]
-	need(known, errDamaged)
+	a := u.abbreviations[code]
+	need(a != nil, errDamaged)
+	return a
+}
+
+func (u *unit) readFields(c *cursor, a *abbreviation, into *attributes) {
+	*into = attributes{}
 	for _, f := range a.fields {
 		if f.form == formImplicitConst {
 			into[f.slot] = value{class: constant, number: f.implicit}
@@ -130,19 +140,24 @@ func (u *unit) readEntry(c *cursor, into *attributes) dwarf.Tag {
 			into[f.slot] = c.value(f.form, &u.encoding, u.start)
 		}
 	}
-	return a.tag
 }
 
 func (u *unit) entryAt(offset uint64) (tag dwarf.Tag, entry attributes) {
-	tag = u.readEntry(u.data.cursorAt(u.data.info, offset), &entry)
-	return tag, entry
+	c := u.data.cursorAt(u.data.info, offset)
+	a := u.readCode(c)
+	u.readFields(c, a, &entry)
+	return a.tag, entry
 }
 
 func (u *unit) readScopes() (scopes []scope) {
 	var entry attributes
 	for c := u.data.cursorAt(u.data.info, u.first); c.at < u.end; {
 		offset := c.at
-		if tag := u.readEntry(c, &entry); tag == dwarf.TagSubprogram || tag == dwarf.TagInlinedSubroutine {
+		a := u.readCode(c)
+		isScope := a.tag == dwarf.TagSubprogram || a.tag == dwarf.TagInlinedSubroutine
+		if !isScope && !a.varies {
+			c.skip(a.size)
+		} else if u.readFields(c, a, &entry); isScope {
 			u.eachRange(&entry, func(s span) {
 				need(len(scopes) < mostItems, errLimit)
 				scopes = append(scopes, scope{s, offset})

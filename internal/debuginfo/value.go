@@ -79,6 +79,25 @@ const (
 	formGNUStrpAlt   = 0x1f21
 )
 
+// sizeOf knows the common forms, so that most entries can be skipped unread.
+func (e *encoding) sizeOf(form uint64) (size uint64, isFixed bool) {
+	switch form {
+	case formFlagPresent, formImplicitConst:
+		return 0, true
+	case formData1, formFlag, formStrx1:
+		return 1, true
+	case formData2, formStrx2:
+		return 2, true
+	case formData4, formRef4:
+		return 4, true
+	case formData8, formAddr:
+		return 8, true
+	case formStrp, formLineStrp, formSecOffset:
+		return e.offsetSize, true
+	}
+	return 0, false
+}
+
 // value reads one of a form. References within a unit count from unitStart.
 func (c *cursor) value(form uint64, e *encoding, unitStart uint64) value {
 	for form == formIndirect {

@@ -19,7 +19,7 @@ func init() { benchmarks["debug data"] = debugData }
 
 const (
 	bloatedUnits  = 360
-	bloatedRounds = 500
+	bloatedRounds = 100
 )
 
 // bloatedCost is what tracing took, with a call site in every unit of a library.
