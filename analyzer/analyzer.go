@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mrtrace/mrtrace/internal/symbols"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
@@ -29,26 +28,27 @@ type Options struct {
 	Curves bool
 }
 
-// Analyzer gathers traces into one report. It is not safe for concurrent use.
+// Analyzer gathers traces into one report. It uses several cores, and is not safe for concurrent use.
 type Analyzer struct {
-	options         Options
-	report          Report
-	traceIDs        map[string]string
-	debug           *symbols.Folders
-	jobs            jobs
-	exports         exports
-	postponed       []postponed
-	cgroups         map[string]bool
-	base            baseline
-	findings, known findings
-	warnings        warnings
+	options            Options
+	report             Report
+	traceIDs           map[string]string
+	catalog            *catalog
+	queue              []*task
+	jobs               jobs
+	exports            exports
+	postponed          []postponed
+	cgroups            map[string]bool
+	base               baseline
+	findings, known    findings
+	warnings, tooShort warnings
 }
 
 // New returns an analyzer that has no traces yet.
 func New(options Options) *Analyzer {
 	a := &Analyzer{options: options, report: Report{Schema: 1, Verdict: Benign}, traceIDs: map[string]string{}, cgroups: map[string]bool{}}
-	a.debug, a.exports = symbols.NewFolders(options.DebugDirs), exports{}
-	a.jobs = jobs{byID: map[string]*Job{}, byLaunch: map[string]string{}}
+	a.catalog, a.exports = newCatalog(options.DebugDirs), exports{}
+	a.jobs = jobs{byID: map[string]*Job{}, byLaunch: map[string]string{}, isLaunched: map[string]bool{}}
 	for _, s := range options.Suppressions {
 		a.report.Suppressions = append(a.report.Suppressions, Suppression{Pattern: s.Pattern, File: s.File, Line: s.Line})
 	}
@@ -69,28 +69,51 @@ func (a *Analyzer) Add(name string, contents io.Reader) error {
 		position, err := seeker.Seek(0, io.SeekCurrent)
 		start, canSeek = position, err == nil
 	}
-	t, err := a.replay(contents, nil)
+	head, err := io.ReadAll(io.LimitReader(contents, smallTrace))
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	k, all := &task{name: name}, io.Reader(bytes.NewReader(head))
+	if len(head) == smallTrace {
+		all = io.MultiReader(all, contents)
+	} else if canSeek {
+		k.contents = head
+	}
+	t, reader, err := a.open(all)
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	if first, seen := a.traceIDs[t.Header.TraceID]; seen {
 		if first != name {
+			a.finishTasks(0) // whose warnings come first
 			a.warnings.add(fmt.Sprintf("%s is the same trace as %s, and counts once", name, first))
 		}
 		return nil
 	}
+	if k.trace = t; len(head) < smallTrace && !a.options.choosesTimes() {
+		a.traceIDs[t.Header.TraceID] = name
+		a.enqueue(k, func() { t.replay(reader, a.options, nil) })
+		return nil
+	}
+
+	a.finishTasks(1)
+	if err := t.replayAhead(reader, a.options, nil); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
 	a.traceIDs[t.Header.TraceID] = name
-	if a.exports.gather(t); canSeek && t.hasOwnerlessImports() {
+	if canSeek && k.contents == nil && t.hasOwnerlessImports() {
 		if _, err := seeker.Seek(start, io.SeekStart); err == nil {
 			if whole, err := io.ReadAll(contents); err == nil {
-				a.postponed = append(a.postponed, postponed{name, whole})
-				return nil
+				k.contents = whole
 			}
 		}
 	}
-	a.add(name, t)
+	a.enqueue(k, nil)
 	return nil
 }
+
+// smallTrace is the size under which traces are read into memory, and replayed side by side.
+const smallTrace = 1 << 20
 
 // postponed is a trace that waits for the others.
 type postponed struct {
@@ -98,7 +121,8 @@ type postponed struct {
 	contents []byte
 }
 
-func (a *Analyzer) add(name string, t *replayed) {
+// addTrace adds what is not about one process.
+func (a *Analyzer) addTrace(name string, t *replayed) {
 	switch {
 	case t.damage != nil:
 		a.warnings.add(fmt.Sprintf("%s is damaged (%v); only its first %s are reported", name, t.damage, units.Duration(t.Now)))
@@ -118,32 +142,37 @@ func (a *Analyzer) add(name string, t *replayed) {
 	}
 	a.report.LostEvents += t.Lost.Total()
 	a.report.LostSyscalls += t.Lost.Syscalls
-	a.addProcesses(t)
 }
 
 // Report returns the report on the traces so far.
 func (a *Analyzer) Report() *Report {
+	a.finishTasks(0)
 	for _, p := range a.postponed {
-		if t, err := a.replay(bytes.NewReader(p.contents), &peerJoin{exports: a.exports}); err != nil {
+		t, reader, err := a.open(bytes.NewReader(p.contents))
+		if err == nil {
+			err = t.replayAhead(reader, a.options, &peerJoin{exports: a.exports})
+		}
+		if err != nil {
+			a.finishTasks(0)
 			a.warnings.add(fmt.Sprintf("%s changed while it was read, and is left out: %v", p.name, err))
 			a.report.Verdict = Undecided
 		} else {
-			a.add(p.name, t)
+			a.enqueue(&task{name: p.name, trace: t}, nil)
 		}
 	}
 	a.postponed = nil
+	a.finishTasks(0)
 	r := a.report
 	var lacksRanks bool
 	if r.Jobs, lacksRanks = a.jobs.list(r.Processes); lacksRanks {
 		r.Verdict = Undecided
 	}
-	if len(r.Processes) == 0 {
-		a.warnings.add("no process was seen; without probes, one that ends between two samples is missed")
-		r.Verdict = Undecided
-	}
 	r.Processes, r.Sites, r.GPUs = list(r.Processes), list(r.Sites), list(r.GPUs)
 	r.Cgroups, r.Suppressions, r.Triage = list(r.Cgroups), list(r.Suppressions), triage(r.Processes)
 	r.Findings, r.BaseFindings, r.Warnings = a.findings.ranked(), a.known.ranked(), a.warnings.texts()
+	if shortfalls := a.shortfalls(); len(shortfalls) > 0 {
+		r.Verdict, r.Warnings = Undecided, append(r.Warnings, shortfalls...)
+	}
 	if r.LostEvents > 0 {
 		r.Warnings = slices.Insert(r.Warnings, 0, fmt.Sprintf("lost %s, so the counts are not exact; a larger --ring-size absorbs longer bursts", units.Count(r.LostEvents, "event")))
 	}

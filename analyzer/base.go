@@ -45,7 +45,12 @@ func (b baseline) note(key, line string, verdict Verdict) {
 	}
 }
 
-func lineOf(frames []Frame, own int) string { return sourceKey(frames[max(own, 0):max(own+1, 0)]) }
+func lineOf(frames []Frame, own int) string {
+	if own < 0 || own >= len(frames) {
+		return ""
+	}
+	return sourceKey(frames[own : own+1])
+}
 
 func baselineOf(r *Report) baseline {
 	b := baseline{}

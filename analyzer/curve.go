@@ -3,6 +3,7 @@ package analyzer
 import (
 	"math"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
@@ -23,7 +24,8 @@ func byBytes(a trace.Amount) int64 { return a.Bytes }
 
 func curveOf(history ledger.History, measure func(trace.Amount) int64) curve {
 	c := make(curve, len(history))
-	for i, b := range history {
+	for i := range history {
+		b := &history[i]
 		c[i] = point{b.From, b.To, measure(b.Low), measure(b.High), measure(b.Last), b.Acquired, b.Released}
 	}
 	return c
@@ -38,8 +40,7 @@ func (c curve) levelBefore(i int) int64 {
 
 // indexAt is the first point that ends at or after a time.
 func (c curve) indexAt(at time.Duration) int {
-	i, _ := slices.BinarySearchFunc(c, at, func(p point, t time.Duration) int { return int(min(max(p.to-t, -1), 1)) })
-	return i
+	return sort.Search(len(c), func(i int) bool { return c[i].to >= at })
 }
 
 // active leaves out the teardown: whatever follows the last acquire.
@@ -83,7 +84,7 @@ func (c climb) span() time.Duration { return c.to - c.from }
 // climbFrom measures the climb from a point to the highest one after it.
 func (c curve) climbFrom(first int) climb {
 	k := climb{curve: c, first: first, peak: first, from: c[first].from}
-	var highs []time.Duration
+	highs := make([]time.Duration, 0, 64)
 	high, swing, low := c.levelBefore(first), int64(0), min(c.levelBefore(first), c[first].low)
 	for i := first; i < len(c); i++ {
 		// Within a bucket the order is unknown, so only its end is set against its own high.
@@ -116,6 +117,7 @@ func (c curve) envelope(from, to time.Duration, parts int) (lows, highs []int64)
 	i := c.indexAt(from)
 	level := c.levelBefore(i)
 	high := level
+	lows, highs = make([]int64, 0, parts), make([]int64, 0, parts)
 	for part := 1; part <= parts; part++ {
 		low := level
 		for end := from + (to-from)/time.Duration(parts)*time.Duration(part); i < len(c) && (c[i].to <= end || part == parts && c[i].to <= to); i++ {
@@ -130,7 +132,8 @@ func (c curve) envelope(from, to time.Duration, parts int) (lows, highs []int64)
 	return lows, highs
 }
 
-func differences(values []int64) (steps []int64) {
+func differences(values []int64) []int64 {
+	steps := make([]int64, 0, 8)
 	for i := 1; i < len(values); i++ {
 		steps = append(steps, values[i]-values[i-1])
 	}
@@ -159,7 +162,7 @@ func (c climb) steadyRise(counted, noisy bool) int64 {
 	if counted {
 		need = mean/2 - math.Sqrt(mean) // allows for steps that come at random
 	}
-	switch least := slices.Min(append(differences(lows), differences(highs)...)); {
+	switch least := min(slices.Min(differences(lows)), slices.Min(differences(highs))); {
 	case least < 1, float64(least) < need && (!counted || !c.clearOfNoise() || least <= c.swing/2):
 		return 0
 	case float64(least) < need:

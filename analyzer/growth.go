@@ -33,10 +33,7 @@ func growth(h *holding, found []observation) []observation {
 	byCause := func(site *ledger.Site) string { return h.infoOf(site).cause }
 	found = h.joinThinLeaks(h.joinCallers(found), byCause, someSteps)
 	if !h.Kind.IsHost() {
-		found = h.joinThinLeaks(found, func(site *ledger.Site) string {
-			stack := h.trace.stack(site.Stack)
-			return sourceKey(stack[:min(len(stack), 2)])
-		}, manySteps)
+		found = h.joinThinLeaks(found, func(site *ledger.Site) string { return h.infoOf(site).call }, manySteps)
 	}
 	// Start-up has many sites that each acquire once, so it takes more where those count too.
 	recurring := func(site *ledger.Site) string {
@@ -87,8 +84,8 @@ func (h *holding) joinThinLeaks(found []observation, keyOf func(*ledger.Site) st
 		if len(group) < 2 {
 			continue
 		}
-		t := h.findTrend(group.history())
-		if t == nil || !t.sufficient || !t.counted || t.steady < leastRise {
+		t := h.trendOfGroup(group)
+		if t == nil || t.steady < leastRise {
 			continue
 		}
 		contributors := t.contributors(group)
@@ -101,6 +98,28 @@ func (h *holding) joinThinLeaks(found []observation, keyOf func(*ledger.Site) st
 		}
 	}
 	return found
+}
+
+// groupTrend is remembered, as different ways to group sites often give one group.
+type groupTrend struct {
+	group origin
+	trend *trend
+}
+
+// trendOfGroup returns a sufficient trend in count, or nil.
+func (h *holding) trendOfGroup(group origin) *trend {
+	known, exists := h.groupTrends[group[0]]
+	if !exists || !slices.Equal(known.group, group) {
+		known = groupTrend{group, h.findTrendInCount(group.history())}
+		if h.groupTrends == nil {
+			h.groupTrends = map[*ledger.Site]groupTrend{}
+		}
+		h.groupTrends[group[0]] = known
+	}
+	if known.trend == nil || !known.trend.sufficient {
+		return nil
+	}
+	return known.trend
 }
 
 func (h *holding) judge(sites origin) (_ observation, notable bool) {

@@ -12,8 +12,9 @@ import (
 
 // jobs gathers what the traces say of each job's ranks.
 type jobs struct {
-	byID     map[string]*Job
-	byLaunch map[string]string
+	byID       map[string]*Job
+	byLaunch   map[string]string
+	isLaunched map[string]bool // the values of byLaunch
 	// expectsAll says that a rank that is missing was meant to be there.
 	expectsAll bool
 }
@@ -26,10 +27,10 @@ func (js *jobs) idOf(p *ledger.Process) string {
 	}
 	if js.byLaunch[launch] == "" {
 		// One batch script can launch several times.
-		if slices.Contains(slices.Collect(maps.Values(js.byLaunch)), id) {
+		if js.isLaunched[id] {
 			id += "/" + jobenv.Lookup(p.Environment, "PMIX_NAMESPACE")
 		}
-		js.byLaunch[launch] = id
+		js.byLaunch[launch], js.isLaunched[id] = id, true
 	}
 	return js.byLaunch[launch]
 }

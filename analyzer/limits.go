@@ -1,7 +1,10 @@
 package analyzer
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -75,8 +78,8 @@ func (h *holding) adapterDemands(o *observation, own string) (list []demand) {
 	for site, share := range o.shares {
 		counts[site.Device] += share.Count
 	}
-	for device, count := range counts {
-		samples := h.trace.DeviceSamples(device)
+	for _, device := range slices.Sorted(maps.Keys(counts)) {
+		count, samples := counts[device], h.trace.DeviceSamples(device)
 		if limit, known := samples.Latest(trace.MetricRegionLimit); known && count > 0 && o.countPerSecond > 0 {
 			used, _ := samples.Near(trace.MetricRegions, at)
 			list = append(list, demand{
@@ -111,7 +114,7 @@ func (ds demands) nearest(overlap float64) (first demand, exists bool) {
 		if d.isShared {
 			d.perSecond *= overlap
 		}
-		if !exists || d.secondsLeft() < first.secondsLeft() || d.secondsLeft() == first.secondsLeft() && d.limit < first.limit {
+		if !exists || cmp.Or(cmp.Compare(d.secondsLeft(), first.secondsLeft()), cmp.Compare(d.limit, first.limit), cmp.Compare(d.scope, first.scope)) < 0 {
 			first, exists = d.demand, true
 		}
 	}

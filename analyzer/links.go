@@ -70,7 +70,7 @@ func linkPair(host *holding, buffers *observation, h *holding, other *observatio
 	case other.verdict.AtLeast(buffers.verdict) && slices.ContainsFunc(other.origin, func(site *ledger.Site) bool {
 		frames := h.trace.stack(site.Stack)
 		return sourceKey(frames[max(ownFrame(frames), 0):]) == sourceKey(stack[own:]) ||
-			slices.ContainsFunc(stack, func(f Frame) bool { return f.Function == frames[0].Function })
+			len(frames) > 0 && slices.ContainsFunc(stack, func(f Frame) bool { return f.Function == frames[0].Function })
 	}):
 		buffers.isPartOfAnother = true
 	}

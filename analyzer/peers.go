@@ -22,7 +22,7 @@ type exportKey struct {
 type export struct {
 	from, until time.Duration
 	length      uint64
-	stack       []Frame
+	stack       *knownStack
 }
 
 type exports map[exportKey][]export
@@ -34,7 +34,7 @@ func (es exports) gather(t *replayed) {
 		if e.HasEnded {
 			until = start + e.Until
 		}
-		es[key] = append(es[key], export{start + e.From, until, e.Length, t.stack(e.Stack)})
+		es[key] = append(es[key], export{start + e.From, until, e.Length, t.knownStack(e.Stack)})
 	}
 }
 
@@ -68,7 +68,7 @@ func (j *peerJoin) before(t *replayed, record trace.Record, now time.Duration) {
 		}
 		// The owner's stack gets a number from the far end, where the trace has none.
 		j.stacks--
-		e.Length, t.frames[j.stacks] = x.length, x.stack
+		e.Length, t.stacks[j.stacks] = x.length, x.stack
 		if x.until != AtEnd {
 			free := foreignFree{max(x.until-start, now), *e, j.stacks}
 			i, _ := slices.BinarySearchFunc(j.frees, free, func(a, b foreignFree) int { return cmp.Compare(b.at, a.at) })

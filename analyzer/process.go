@@ -1,7 +1,6 @@
 package analyzer
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -9,7 +8,6 @@ import (
 	"github.com/mrtrace/mrtrace/internal/jobenv"
 	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
-	"github.com/mrtrace/mrtrace/internal/units"
 )
 
 // reportedProcesses leaves out a program that did next to nothing before it exec'd another.
@@ -35,8 +33,9 @@ type holding struct {
 	reported        *Process
 	start, end      time.Duration
 	found           []observation
-	keys            map[trace.ID]string // see origins
-	growsWithOthers bool                // host memory, as part of other kinds' findings
+	keys            map[trace.ID]string         // see origins
+	groupTrends     map[*ledger.Site]groupTrend // by first site
+	growsWithOthers bool                        // host memory, as part of other kinds' findings
 }
 
 // rules judge a holding. Each sees what the ones before it have found.
@@ -45,14 +44,17 @@ var rules = []func(*holding, []observation) []observation{
 	failedAcquire, failedRelease, unexplainedOnGPU, unexplainedOnAdapter, withoutProbes,
 }
 
-func (a *Analyzer) addProcesses(t *replayed) {
-	var all [][]*holding
-	members := map[trace.ID][]*holding{}
-	processes := t.reportedProcesses()
+func (a *Analyzer) addProcesses(t *replayed, all [][]*holding) {
+	var processes []*ledger.Process
+	for _, holdings := range all {
+		processes = append(processes, holdings[0].process)
+	}
 	a.jobs.add(t, processes, len(a.report.Processes) == 0)
-	for i, p := range processes {
-		holdings := judgeProcess(t, p, len(a.report.Processes)+i, a.jobs.idOf(p))
-		all, members[t.CgroupOf(p)] = append(all, holdings), append(members[t.CgroupOf(p)], ofKind(holdings, trace.KindHost))
+	members := map[trace.ID][]*holding{}
+	for i, holdings := range all {
+		holdings[0].reported.ID, holdings[0].reported.Job = len(a.report.Processes)+i, a.jobs.idOf(processes[i])
+		cgroup := t.CgroupOf(processes[i])
+		members[cgroup] = append(members[cgroup], ofKind(holdings, trace.KindHost))
 	}
 	for _, id := range slices.Sorted(maps.Keys(members)) {
 		a.addCgroup(t, id, members[id])
@@ -69,10 +71,10 @@ func ofKind(holdings []*holding, kind trace.Kind) *holding {
 	return nil
 }
 
-func judgeProcess(t *replayed, p *ledger.Process, id int, job string) (holdings []*holding) {
+func judgeProcess(t *replayed, p *ledger.Process) (holdings []*holding) {
 	start, end := max(p.Time, t.Start), t.End(p)
 	process := &Process{
-		ID: id, Host: t.Header.Host, PID: int(p.PID), Command: p.Command, Job: job, Rank: jobenv.Rank(p.Environment),
+		Host: t.Header.Host, PID: int(p.PID), Command: p.Command, Rank: jobenv.Rank(p.Environment),
 		Seconds: max(end-start, 0).Round(time.Millisecond).Seconds(), Kinds: map[string]Usage{}, Totals: totalsOf(p.Samples, end, true),
 	}
 	describeEnd(p.Exit, process)
@@ -129,8 +131,7 @@ func (a *Analyzer) addProcess(holdings []*holding) {
 		}
 		process.Kinds[h.Kind.String()] = usage
 		if h.warn(&a.warnings); h.isTooShort() {
-			a.report.Verdict = Undecided
-			a.warnings.addFor(process, fmt.Sprintf("traced for under %s, which is too short to tell a slow leak from none", units.Duration(shortestLeak.Round(time.Second))))
+			a.tooShort.addFor(process, tooShortWarning)
 		}
 		a.addSites(h, a.addFindings(h), heap != nil && h.Kind == trace.KindHost)
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
-	"github.com/mrtrace/mrtrace/internal/symbols"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
@@ -18,12 +17,14 @@ type replayed struct {
 	*ledger.Ledger
 	damage      error
 	inUse       map[*ledger.Site]trace.Amount // at a time that the options chose
-	frames      map[trace.ID][]Frame
+	catalog     *catalog
+	places      map[locationUse]*place
+	stacks      map[trace.ID]*knownStack
 	infos       map[stackOfKind]*stackInfo
 	unplaced    trace.Loss
 	sampled     []*ledger.Process // see withMallocSamples
-	debug       *symbols.Folders
 	drawsCurves bool
+	isJoined    bool // this is its second reading
 	longest     time.Duration
 }
 
@@ -52,25 +53,63 @@ func isDefinition(record trace.Record) bool {
 	return false
 }
 
-// replay takes a join, or nil for a trace's first reading.
-func (a *Analyzer) replay(contents io.Reader, join *peerJoin) (*replayed, error) {
-	options := a.options
+// open reads as far as a trace's header.
+func (a *Analyzer) open(contents io.Reader) (*replayed, *trace.Reader, error) {
 	reader, err := trace.NewReader(contents)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	t := &replayed{Ledger: ledger.New(), frames: map[trace.ID][]Frame{}, infos: map[stackOfKind]*stackInfo{}, debug: a.debug, drawsCurves: options.Curves}
+	t := &replayed{
+		Ledger: ledger.New(), catalog: a.catalog, drawsCurves: a.options.Curves,
+		places: map[locationUse]*place{}, stacks: map[trace.ID]*knownStack{}, infos: map[stackOfKind]*stackInfo{},
+	}
 	t.RememberExports()
+	header, err := reader.Next()
+	if err == nil {
+		err = t.Apply(header)
+	} else if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("the trace is damaged from its start, and nothing can be recovered: %w", err)
+	}
+	return t, reader, nil
+}
+
+func (o Options) takesSnapshot() bool { return o.InUseAt != AtPeak && o.InUseAt != AtEnd }
+
+// choosesTimes reports whether a trace can turn out not to have what is asked for.
+func (o Options) choosesTimes() bool { return o.From != 0 || o.To != 0 || o.takesSnapshot() }
+
+// replayAhead is replay on two cores, and checks that the trace has the chosen times.
+func (t *replayed) replayAhead(reader *trace.Reader, options Options, join *peerJoin) error {
+	records := trace.NewReadAhead(reader)
+	defer records.Close()
+	t.replay(records, options, join)
+	switch from := options.From; {
+	case options.takesSnapshot() && options.InUseAt < t.Discarded, from > 0 && from < t.Discarded, cmp.Or(options.To, AtEnd) < t.Discarded:
+		return fmt.Errorf("--max-size discarded the events of the first %s; choose a later time", units.Duration(t.Discarded))
+	case t.Start < from:
+		return fmt.Errorf("the trace is only %s long; choose an earlier time with --from", units.Duration(t.Now))
+	}
+	return nil
+}
+
+type recordSource interface{ Next() (trace.Record, error) }
+
+// replay takes a join, or nil for a trace's first reading.
+func (t *replayed) replay(records recordSource, options Options, join *peerJoin) {
 	at, from, to := options.InUseAt, options.From, cmp.Or(options.To, AtEnd)
-	timed, isOver := at != AtPeak && at != AtEnd, false
+	timed, isOver := options.takesSnapshot(), false
 	for t.damage == nil {
-		record, err := reader.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if t.damage = err; err != nil {
+		record, err := records.Next()
+		if err != nil {
+			if !errors.Is(err, io.EOF) {
+				t.damage = err
+			}
 			break
 		}
-		if now, isTimed := timeOf(record); isTimed && !isOver && t.Header != nil {
+		if now, isTimed := timeOf(record); isTimed && !isOver {
 			if t.Start < from && now > from {
 				t.Restart(from)
 			}
@@ -81,29 +120,24 @@ func (a *Analyzer) replay(contents io.Reader, join *peerJoin) (*replayed, error)
 				t.takeSnapshot(at)
 			}
 			if isOver = now > to; isOver {
-				t.damage = t.Apply(&trace.Clock{Time: to, Final: true})
+				t.damage = t.Apply(&trace.Clock{Time: to})
 			}
 		}
-		// Names can come long after the calls.
-		if checkpoint, is := record.(*trace.Checkpoint); is {
-			t.Discarded = checkpoint.Time
+		switch r := record.(type) {
+		case *trace.Checkpoint:
+			t.Discarded = r.Time
+		case *trace.Clock:
+			t.Finished = r.Final
 		}
+		// Names can come long after the calls.
 		if !isOver || isDefinition(record) {
 			t.damage = t.Apply(record)
 		}
 	}
-	switch {
-	case t.Header == nil:
-		return nil, fmt.Errorf("the trace is damaged from its start, and nothing can be recovered: %w", cmp.Or(t.damage, io.ErrUnexpectedEOF))
-	case timed && at < t.Discarded, from > 0 && from < t.Discarded, to < t.Discarded:
-		return nil, fmt.Errorf("--max-size discarded the events of the first %s; choose a later time", units.Duration(t.Discarded))
-	case t.Start < from:
-		return nil, fmt.Errorf("the trace is only %s long; choose an earlier time with --from", units.Duration(t.Now))
-	case timed && t.inUse == nil:
+	if timed && t.inUse == nil {
 		t.takeSnapshot(at)
 	}
-	t.unplaced = t.UnplacedLoss()
-	return t, nil
+	t.unplaced, t.isJoined = t.UnplacedLoss(), join != nil
 }
 
 func (t *replayed) takeSnapshot(at time.Duration) {

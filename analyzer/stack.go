@@ -2,7 +2,6 @@ package analyzer
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -11,45 +10,16 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-func (t *replayed) stack(id trace.ID) []Frame {
-	if frames, known := t.frames[id]; known {
-		return frames
+func (t *replayed) knownStack(id trace.ID) *knownStack {
+	known := t.stacks[id]
+	if known == nil {
+		known = t.catalog.stackOf(t, id)
+		t.stacks[id] = known
 	}
-	frames := []Frame{}
-	for i, location := range t.Stacks[id].Locations {
-		frames = append(frames, t.framesAt(location, i == 0)...)
-	}
-	for i := range frames {
-		if library := libraryOf(frames[i]); library != nil {
-			frames[i].Library = library.Name
-		}
-	}
-	t.frames[id] = frames
-	return frames
+	return known
 }
 
-func (t *replayed) framesAt(id trace.ID, isProbed bool) (frames []Frame) {
-	location := t.Locations[id]
-	module := t.Modules[location.Module]
-	if table := t.debug.Table(module.BuildID); table != nil && (len(location.Lines) == 0 || location.Lines[0].Number == 0) {
-		if lines := table.Lookup(location.Address); len(lines) > 0 && (len(location.Lines) == 0 || !isProbed) {
-			location.Lines = lines
-		}
-	}
-	frame := Frame{Module: module.Name, ModulePath: module.Path, BuildID: module.BuildID, Address: location.Address}
-	if len(location.Lines) == 0 {
-		return []Frame{frame}
-	}
-	for i, line := range location.Lines {
-		frame.Function, frame.FilePath, frame.File, frame.Line = line.Function, line.File, "", int(line.Number)
-		if line.File != "" {
-			frame.File = path.Base(line.File)
-		}
-		frame.Inlined = i < len(location.Lines)-1
-		frames = append(frames, frame)
-	}
-	return frames
-}
+func (t *replayed) stack(id trace.ID) []Frame { return t.knownStack(id).frames }
 
 // sourceKey is equal for stacks that are the same in the source: in other
 // processes, and where the compiler made several calls of one.
@@ -70,28 +40,34 @@ type stackInfo struct {
 	isStartUp    bool
 	own, site    int
 	key, cause   string // see siteKey and causeKey
+	call         string // the sourceKey of the probed function and its caller
 	owner        string
 	viaAllocator bool
 	library      *middleware.Library
 	store        *middleware.Store
 }
 
+func classify(kind trace.Kind, frames []Frame) *stackInfo {
+	info := &stackInfo{
+		own: ownFrame(frames), site: siteFrame(kind, frames), key: siteKey(kind, frames), cause: causeKey(kind, frames), owner: ownerOf(kind, frames),
+		isStartUp: isStartUp(frames), call: sourceKey(frames[:min(len(frames), 2)]),
+		viaAllocator: slices.ContainsFunc(frames[:min(pastAllocator(frames), len(frames))], func(f Frame) bool { return strings.Contains(f.Function, "alloc") }),
+	}
+	info.library, info.store = storeOf(kind, frames)
+	return info
+}
+
 type stackOfKind struct {
-	kind  trace.Kind
+	kind  uint32 // as a byte it would leave padding, which slows hashing
 	stack trace.ID
 }
 
 func (t *replayed) stackInfo(kind trace.Kind, id trace.ID) *stackInfo {
-	info := t.infos[stackOfKind{kind, id}]
+	key := stackOfKind{uint32(kind), id}
+	info := t.infos[key]
 	if info == nil {
-		frames := t.stack(id)
-		info = &stackInfo{
-			own: ownFrame(frames), site: siteFrame(kind, frames), key: siteKey(kind, frames), cause: causeKey(kind, frames), owner: ownerOf(kind, frames),
-			isStartUp:    isStartUp(frames),
-			viaAllocator: slices.ContainsFunc(frames[:min(pastAllocator(frames), len(frames))], func(f Frame) bool { return strings.Contains(f.Function, "alloc") }),
-		}
-		info.library, info.store = storeOf(kind, frames)
-		t.infos[stackOfKind{kind, id}] = info
+		info = t.catalog.infoOf(t.knownStack(id), kind)
+		t.infos[key] = info
 	}
 	return info
 }

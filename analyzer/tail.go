@@ -69,14 +69,17 @@ func (h *holding) othersBetween(sites origin, from, to time.Duration) (fall, ris
 			continue
 		}
 		history := ledger.History(site.History)
-		rise += max(history.At(to-1).Count-history.At(from).Count, 0)
-		lowest := history.At(from).Count
-		for _, b := range history.Since(from - (to-from)/2) {
-			if b.To <= from {
-				lowest = min(lowest, b.Low.Count)
-			}
+		lowest, last := history.At(from).Count, history.At(to-1).Count
+		rise += max(last-lowest, 0)
+		older, recent := history.Split(from - (to-from)/2)
+		if len(older) > 0 {
+			lowest = min(lowest, older.Last().Count)
 		}
-		fall += max(lowest-history.At(to-1).Count, 0)
+		recent, _ = recent.Split(from)
+		for i := range recent {
+			lowest = min(lowest, recent[i].Low.Count)
+		}
+		fall += max(lowest-last, 0)
 	}
 	return fall, rise
 }

@@ -32,7 +32,20 @@ func (t *trend) releases() int64 {
 
 // findTrend returns the longest sufficient trend, else the longest other, else nil.
 func (h *holding) findTrend(history ledger.History) *trend {
-	counts, bytes := curveOf(history, byCount), curveOf(history, byBytes)
+	t := h.findTrendInCount(history)
+	if t != nil && t.sufficient {
+		return t
+	}
+	bytes := curveOf(history, byBytes)
+	if inBytes := h.findTrendIn(bytes, bytes.active(), false, false); inBytes != nil && inBytes.sufficient &&
+		history.Since(inBytes.from).Peak().Count-history.At(inBytes.from).Count < manySteps { // or the count has had its say
+		return inBytes
+	}
+	return t
+}
+
+func (h *holding) findTrendInCount(history ledger.History) *trend {
+	counts := curveOf(history, byCount)
 	t := h.findTrendIn(counts, counts.active(), true, false)
 	if t != nil && t.sufficient {
 		return t
@@ -41,10 +54,6 @@ func (h *holding) findTrend(history ledger.History) *trend {
 	if floor != nil && floor.sufficient {
 		return floor
 	}
-	if inBytes := h.findTrendIn(bytes, bytes.active(), false, false); inBytes != nil && inBytes.sufficient &&
-		history.Since(inBytes.from).Peak().Count-history.At(inBytes.from).Count < manySteps { // or the count has had its say
-		return inBytes
-	}
 	return cmp.Or(t, floor)
 }
 
@@ -52,22 +61,27 @@ func (h *holding) findTrendIn(whole, active curve, counted, isFloor bool) (best 
 	if len(active) < 2 {
 		return nil
 	}
+	end := active[len(active)-1].to
+	shortestFloor := (end - active[0].from) * 3 / 4
 	for _, first := range active.windowStarts() {
 		if best != nil && best.sufficient && 3*best.steady >= 2*best.rise {
 			break
 		}
-		t := &trend{climb: active.climbFrom(first), counted: counted, isFloor: isFloor}
 		// Any floor rises towards its end, so only a long rise means anything.
-		if t.rise < fewSteps || t.span() <= 0 || t.repeatsEarlierTooth() || isFloor && t.span() < (active[len(active)-1].to-active[0].from)*3/4 {
+		if isFloor && end-active[first].from < shortestFloor {
+			break
+		}
+		t := trend{climb: active.climbFrom(first), counted: counted, isFloor: isFloor}
+		if t.rise < fewSteps || t.span() <= 0 || isFloor && t.span() < shortestFloor || t.repeatsEarlierTooth() {
 			continue
 		}
-		if t.steady = t.steadyRise(counted, isFloor || !t.clearOfNoise()); t.steady < fewSteps || !h.lastsToTheEnd(t, whole) || h.isNextTooth(t, whole) {
+		if t.steady = t.steadyRise(counted, isFloor || !t.clearOfNoise()); t.steady < fewSteps || !h.lastsToTheEnd(&t, whole) || h.isNextTooth(&t, whole) {
 			continue
 		}
 		// A longer stretch that begins before the leak does has a poor pace.
-		if t.sufficient = h.suffices(t); t.sufficient && (best == nil || !best.sufficient || 2*t.steady > 3*best.steady) ||
+		if t.sufficient = h.suffices(&t); t.sufficient && (best == nil || !best.sufficient || 2*t.steady > 3*best.steady) ||
 			best == nil && (t.span() >= shortestLeak || t.steady >= smallestPool) {
-			best = t
+			best = new(t)
 		}
 	}
 	return best

@@ -1,11 +1,13 @@
 package analyzer
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
+	"github.com/mrtrace/mrtrace/internal/units"
 )
 
 var trendOrder = []Trend{Unwatched, Level, Unclear, Grows}
@@ -52,6 +54,16 @@ func (h *holding) isTooShort() bool {
 	return h.Kind != trace.KindHost && slices.ContainsFunc(h.Sites(), func(site *ledger.Site) bool {
 		return (site.Stack != 0 || h.trace.Header.Sampled) && ledger.History(site.History).Peak().Count > 1
 	})
+}
+
+var tooShortWarning = fmt.Sprintf("traced for under %s, which is too short to tell a slow leak from none", units.Duration(shortestLeak.Round(time.Second)))
+
+// shortfalls are the warnings that too little was seen for an all-clear. More traces can end the one of no process.
+func (a *Analyzer) shortfalls() []string {
+	if len(a.report.Processes) == 0 {
+		return []string{"no process was seen; without probes, one that ends between two samples is missed"}
+	}
+	return a.tooShort.texts()
 }
 
 func (t *replayed) longestLife() time.Duration {

@@ -79,28 +79,44 @@ func (h *holding) sampledClimb(history ledger.History, least int64) *climb {
 	return sampledClimb(history, least, h.end)
 }
 
+const leastSampledSteps = 4
+
 func sampledClimb(history ledger.History, least int64, end time.Duration) *climb {
-	const leastSteps = 4
 	raw := curveOf(history, byBytes)
-	if len(raw) <= leastSteps {
+	if len(raw) <= leastSampledSteps {
 		return nil
 	}
 	raw = raw[:max(len(raw.active()), 1)]
-	for i, c := range []curve{raw, raw.floor()} {
-		isFloor := i > 0
-		for _, first := range c.windowStarts() {
-			// What the first sample found is no growth.
-			if first = max(first, 1); first >= len(c) {
-				continue
-			}
-			k := c.climbFrom(first)
-			if k.steps < leastSteps || !k.clearOfNoise() || k.repeatsEarlierTooth() || end-k.to > 2*k.stall+k.span()/2 ||
-				isFloor && k.span() < (c[len(c)-1].to-c[0].from)*3/4 {
-				continue
-			}
-			if k.rise = k.steadyRise(false, isFloor); k.rise >= least {
-				return &k
-			}
+	k := raw.steadyClimb(least, end, false)
+	if k != nil && k.peak == len(raw)-1 {
+		return k
+	}
+	// A climb ends at its highest point, which can be a spike: an array that doubles is there twice while it is copied.
+	if floor := raw.floor().steadyClimb(least, end, true); k == nil || floor != nil && floor.span() > k.span() && floor.roseSince(k.to) {
+		return floor
+	}
+	return k
+}
+
+// roseSince reports whether a climb kept at least half of its pace after a time.
+func (k *climb) roseSince(at time.Duration) bool {
+	gain := k.curve[k.peak].high - k.curve[k.curve.indexAt(at)].high
+	return gain > 0 && 2*float64(gain)*k.span().Seconds() >= float64(k.rise)*(k.to-at).Seconds()
+}
+
+func (c curve) steadyClimb(least int64, end time.Duration, isFloor bool) *climb {
+	for _, first := range c.windowStarts() {
+		// What the first sample found is no growth.
+		if first = max(first, 1); first >= len(c) {
+			continue
+		}
+		k := c.climbFrom(first)
+		if k.steps < leastSampledSteps || !k.clearOfNoise() || k.repeatsEarlierTooth() || end-k.to > 2*k.stall+k.span()/2 ||
+			isFloor && k.span() < (c[len(c)-1].to-c[0].from)*3/4 {
+			continue
+		}
+		if k.rise = k.steadyRise(false, isFloor); k.rise >= least {
+			return &k
 		}
 	}
 	return nil

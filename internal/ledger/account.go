@@ -15,6 +15,7 @@ type Account struct {
 	trace.Totals
 	process *Process
 	sites   map[siteKey]*Site
+	byStack table[*Site]            // each stack's first sound site, as that is quicker
 	objects table[*Object]          // by handle
 	adopted table[*Object]          // by key
 	views   map[uint64]*trace.Event // by handle
@@ -44,22 +45,35 @@ type Site struct {
 }
 
 func (p *Process) account(kind trace.Kind) *Account {
+	if int(kind) < len(p.byKind) && p.byKind[kind] != nil {
+		return p.byKind[kind]
+	}
 	a := p.Accounts[kind]
 	if a == nil {
 		a = &Account{Totals: trace.Totals{Process: p.ID, Kind: kind}, process: p}
-		put(&p.Accounts, kind, a)
+		if put(&p.Accounts, kind, a); int(kind) < len(p.byKind) {
+			p.byKind[kind] = a
+		}
 	}
 	return a
 }
 
+func (site *Site) tableKey() uint64 { return uint64(site.Stack) }
+
 func (a *Account) site(key siteKey) *Site {
+	first := a.byStack.get(uint64(key.stack))
+	if first != nil && key == (siteKey{stack: key.stack, device: first.Device, flags: first.Flags}) {
+		return first
+	}
 	site := a.sites[key]
 	if site == nil {
 		site = &Site{peaks: a.peaks, SiteTotals: trace.SiteTotals{
 			Process: a.Process, Kind: a.Kind, Stack: key.stack, Device: key.device, Condition: trace.Condition(key.condition), Other: key.other, Flags: key.flags,
 		}}
 		put(&a.sites, key, site)
-		a.sorted = nil
+		if a.sorted = nil; first == nil && key.condition == 0 && key.other == 0 {
+			a.byStack.add(site)
+		}
 	}
 	return site
 }

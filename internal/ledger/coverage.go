@@ -49,9 +49,21 @@ func (a *Account) coverageOf(device trace.ID) *coverage {
 }
 
 func (a *Account) cover(o *Object, by int32) {
+	// While there is one adapter, its coverage is that of all.
+	if all := a.onGPU[0]; all == nil {
+		put(&a.onGPU, o.Device, a.coverageOf(0))
+	} else if all != a.onGPU[o.Device] || o.Device == 0 {
+		for device, c := range a.onGPU {
+			if device != 0 && c == all {
+				a.onGPU[device] = &coverage{c.depths.clone(), c.bytes}
+			}
+		}
+	}
 	for _, device := range slices.Compact([]trace.ID{0, o.Device}) {
 		c := a.coverageOf(device)
-		c.change(o.span(), by)
+		if device == 0 || c != a.onGPU[0] {
+			c.change(o.span(), by)
+		}
 		i := slices.IndexFunc(a.GPUPeaks, func(peak trace.GPUPeak) bool { return peak.Device == device })
 		if i < 0 {
 			i, a.GPUPeaks = len(a.GPUPeaks), append(a.GPUPeaks, trace.GPUPeak{Device: device})

@@ -172,8 +172,11 @@ func (a *Account) holderOf(e *trace.Event) *Account {
 }
 
 func (a *Account) release(e *trace.Event) {
-	a = a.holderOf(e)
 	object := a.find(e)
+	if object == nil {
+		a = a.holderOf(e)
+		object = a.find(e)
+	}
 	switch {
 	case object != nil && (object.Kind == trace.KindCUDAVMM || object.Kind == trace.KindCUDAIPC):
 		object.dropReference(e)

@@ -12,7 +12,7 @@ import (
 func (p *Process) end(exit *trace.Exit) {
 	p.Exit, p.host, p.orphans, p.closesAhead = exit, hostMemory{}, overlaps{}, nil
 	for _, a := range p.sortedAccounts() {
-		a.copies, a.failureState = copies{}, failureState{}
+		a.copies, a.failureState, a.byStack = copies{}, failureState{}, table[*Site]{}
 		for o := range a.Objects() {
 			o.slot, o.isCounted = noSlot, false
 			if backing := o.backing(); backing != nil && backing.account.process != p {

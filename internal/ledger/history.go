@@ -1,8 +1,7 @@
 package ledger
 
 import (
-	"cmp"
-	"slices"
+	"sort"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -20,20 +19,23 @@ const (
 
 // Record notes the level after a change.
 func (h *History) Record(at time.Duration, level trace.Amount, acquired, released int64) {
-	h.add(trace.Bucket{From: at, To: at, Low: level, High: level, Last: level, Acquired: acquired, Released: released})
+	h.add(&trace.Bucket{From: at, To: at, Low: level, High: level, Last: level, Acquired: acquired, Released: released})
 }
 
-func (h *History) add(next trace.Bucket) {
+func (h *History) add(next *trace.Bucket) {
 	if n := len(*h); n > 0 {
 		last := &(*h)[n-1]
 		// Events from different CPUs can be slightly out of order.
 		next.From, next.To = max(next.From, last.To), max(next.To, last.To)
 		if next.To-last.From < finestBucket {
-			absorb(last, &next)
+			absorb(last, next)
 			return
 		}
 	}
-	*h = append(*h, next)
+	if n := len(*h); n == cap(*h) && n >= compactionStep { // it will not double
+		*h = append(make(History, 0, n+compactionStep), *h...)
+	}
+	*h = append(*h, *next)
 	if len(*h)%compactionStep == 0 {
 		h.compact(next.To)
 	}
@@ -48,15 +50,15 @@ func absorb(into, next *trace.Bucket) {
 }
 
 func (h *History) compact(now time.Duration) {
-	kept := (*h)[:1]
-	for _, next := range (*h)[1:] {
-		if last := &kept[len(kept)-1]; next.To-last.From <= (now-next.To)/ageResolution {
-			absorb(last, &next)
-		} else {
-			kept = append(kept, next)
+	buckets, kept := *h, 0
+	for i := 1; i < len(buckets); i++ {
+		if next := &buckets[i]; next.To-buckets[kept].From <= (now-next.To)/ageResolution {
+			absorb(&buckets[kept], next)
+		} else if kept++; kept < i {
+			buckets[kept] = *next
 		}
 	}
-	*h = kept
+	*h = buckets[:kept+1]
 }
 
 // Last is the latest level.
@@ -75,21 +77,27 @@ func (h History) Peak() (peak trace.Amount) {
 	return peak
 }
 
+// Split returns the buckets that have ended by a time, and the rest.
+func (h History) Split(at time.Duration) (before, after History) {
+	end := sort.Search(len(h), func(i int) bool { return h[i].To > at })
+	return h[:end], h[end:]
+}
+
 // At is the level at a time, to the resolution of the buckets.
 func (h History) At(at time.Duration) trace.Amount {
-	end, _ := slices.BinarySearchFunc(h, at+1, func(b trace.Bucket, t time.Duration) int { return cmp.Compare(b.To, t) })
-	return h[:end].Last()
+	before, _ := h.Split(at)
+	return before.Last()
 }
 
 // Since is the history from a time on. It starts with the level at that time.
 func (h History) Since(at time.Duration) History {
-	first, _ := slices.BinarySearchFunc(h, at+1, func(b trace.Bucket, t time.Duration) int { return cmp.Compare(b.To, t) })
-	if first == 0 {
+	before, after := h.Split(at)
+	if len(before) == 0 {
 		return h
 	}
-	var rest History
-	rest.Record(at, h[first-1].Last, 0, 0)
-	for _, bucket := range h[first:] {
+	rest := make(History, 0, 1+len(after))
+	rest.Record(at, before.Last(), 0, 0)
+	for _, bucket := range after {
 		bucket.From = max(bucket.From, at)
 		rest = append(rest, bucket)
 	}
@@ -101,23 +109,52 @@ func Sum(parts ...History) History {
 	if len(parts) == 1 {
 		return parts[0]
 	}
-	var changes []trace.Bucket
-	for _, part := range parts {
-		var before trace.Amount
-		for _, bucket := range part {
-			changes = append(changes, shifted(bucket, trace.Amount{}.Minus(before)))
-			before = bucket.Last
+	var queue nextBuckets
+	for i, part := range parts {
+		if len(part) > 0 {
+			queue = append(queue, nextBucket{part[0].To, int32(i), 0})
 		}
 	}
-	slices.SortStableFunc(changes, func(a, b trace.Bucket) int { return cmp.Compare(a.To, b.To) })
+	for i := len(queue)/2 - 1; i >= 0; i-- {
+		queue.sink(i)
+	}
 	var sum History
-	for _, change := range changes {
-		sum.add(shifted(change, sum.Last()))
+	for len(queue) > 0 {
+		next := &queue[0]
+		part := parts[next.part]
+		b, others := part[next.index], sum.Last().Minus(part[:next.index].Last())
+		b.Low, b.High, b.Last = b.Low.Plus(others), b.High.Plus(others), b.Last.Plus(others)
+		sum.add(&b)
+		if next.index++; int(next.index) < len(part) {
+			next.to = part[next.index].To
+		} else {
+			*next, queue = queue[len(queue)-1], queue[:len(queue)-1]
+		}
+		queue.sink(0)
 	}
 	return sum
 }
 
-func shifted(b trace.Bucket, by trace.Amount) trace.Bucket {
-	b.Low, b.High, b.Last = b.Low.Plus(by), b.High.Plus(by), b.Last.Plus(by)
-	return b
+// nextBuckets is a heap, with the bucket that ends first on top.
+type nextBuckets []nextBucket
+
+type nextBucket struct {
+	to          time.Duration
+	part, index int32
+}
+
+func (a nextBucket) isBefore(b nextBucket) bool {
+	return a.to < b.to || a.to == b.to && a.part < b.part
+}
+
+func (q nextBuckets) sink(i int) {
+	for child := 2*i + 1; child < len(q); i, child = child, 2*child+1 {
+		if child+1 < len(q) && q[child+1].isBefore(q[child]) {
+			child++
+		}
+		if !q[child].isBefore(q[i]) {
+			return
+		}
+		q[i], q[child] = q[child], q[i]
+	}
 }

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -72,6 +73,9 @@ func (w *world) register(address uint64) []*trace.Event {
 	w.handles++
 	e := w.event(trace.OpAcquire, trace.KindMR, w.handles, address+w.random.Uint64N(2)*basePage, (1+w.random.Uint64N(3))*basePage)
 	e.Device, e.Domain, e.Context, e.LKey = 1, 1+w.random.Uint64N(2), 1+w.random.Uint64N(3), uint32(w.handles)
+	if w.handles > 300 { // a second adapter comes late
+		e.Device += trace.ID(w.random.IntN(2))
+	}
 	h := &holder{*e, address}
 	if kind := w.buffers[address].Kind; kind != trace.KindHost && kind != trace.KindCUDAPinned {
 		h.Flags = trace.FlagOnGPU
@@ -131,7 +135,7 @@ func (s sums) add(what string, kind trace.Kind, condition trace.Condition, amoun
 }
 
 func (w *world) sums() sums {
-	s, onGPU := sums{}, map[uint64]bool{}
+	s, onGPU := sums{}, [3]map[uint64]bool{{}, {}, {}}
 	for _, b := range w.buffers {
 		s.add("live", b.Kind, trace.Sound, trace.Amount{Count: 1, Bytes: b.Bytes()})
 	}
@@ -143,10 +147,12 @@ func (w *world) sums() sums {
 			}
 		}
 		for page := h.Address; h.Has(trace.FlagOnGPU) && page < h.Address+h.Length; page += basePage {
-			onGPU[page] = true
+			onGPU[0][page], onGPU[h.Device][page] = true, true
 		}
 	}
-	s.add("on the GPU", trace.KindMR, trace.Sound, trace.Amount{Bytes: int64(len(onGPU)) * basePage})
+	for device, pages := range onGPU {
+		s.add(fmt.Sprint("on the GPU for ", device), trace.KindMR, trace.Sound, trace.Amount{Bytes: int64(len(pages)) * basePage})
+	}
 	return s
 }
 
@@ -160,7 +166,9 @@ func sumsOf(l, ended *Ledger) sums {
 				s.add("live", kind, site.Condition, site.Live)
 				s.add("lasting", kind, site.Condition, lasting.Minus(ended.Processes[p.ID].Accounts[kind].allSites()[i].Lasting))
 			}
-			s.add("on the GPU", kind, trace.Sound, trace.Amount{Bytes: a.OnGPU(0)})
+			for device := range trace.ID(3) {
+				s.add(fmt.Sprint("on the GPU for ", device), kind, trace.Sound, trace.Amount{Bytes: a.OnGPU(device)})
+			}
 		}
 	}
 	return s

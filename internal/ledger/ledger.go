@@ -57,8 +57,9 @@ type Process struct {
 	Samples       Samples
 
 	ledger         *Ledger
-	allocations    ranges[*Object] // CUDA memory, by address
-	orphans        overlaps        // what stands on memory that was freed
+	byKind         [trace.KindHeap + 1]*Account // quicker than Accounts
+	allocations    ranges[*Object]              // CUDA memory, by address
+	orphans        overlaps                     // what stands on memory that was freed
 	host           hostMemory
 	descriptors    map[uint64]*Object
 	closesAhead    map[uint64]int
@@ -96,14 +97,14 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 
 // Apply adds a record. It keeps any record but an Event.
 func (l *Ledger) Apply(record trace.Record) error {
-	if header, ok := record.(*trace.Header); ok && l.Header == nil {
+	if e, isEvent := record.(*trace.Event); isEvent && l.Header != nil {
+		return l.applyEvent(e)
+	} else if header, ok := record.(*trace.Header); ok && l.Header == nil {
 		l.Header = header
 	} else if l.Header == nil {
 		return errNoHeader
 	}
 	switch r := record.(type) {
-	case *trace.Event:
-		return l.applyEvent(r)
 	case *trace.Device, *trace.Module, *trace.Location, *trace.Symbol, *trace.Stack, *trace.Cgroup:
 		return l.define(r)
 	case *trace.Checkpoint, *trace.Totals, *trace.SiteTotals, *trace.SampleHistory:

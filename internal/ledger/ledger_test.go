@@ -19,7 +19,7 @@ const stackCount = 4
 
 func start(t *testing.T, processes ...trace.Process) *Ledger {
 	l := New()
-	apply(t, l, &trace.Header{}, &trace.Device{Name: "d"})
+	apply(t, l, &trace.Header{}, &trace.Device{Name: "d"}, &trace.Device{Name: "e"})
 	for range stackCount {
 		apply(t, l, &trace.Stack{})
 	}

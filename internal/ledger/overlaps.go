@@ -98,25 +98,40 @@ func (c *sizeClass) remove(o *Object) {
 	}
 }
 
-// overlapping returns the oldest first.
-func (ov *overlaps) overlapping(with span) (found []*Object) {
-	if with.start >= with.end {
-		return nil
-	}
+// fewWaiting are quicker to look through than to index, as they may soon be gone.
+const fewWaiting = 32
+
+func (ov *overlaps) indexWaiting() {
 	for _, o := range ov.waiting {
 		ov.classOf(o.span()).add(o)
 	}
-	const longestKept = 64
-	if clear(ov.waiting); cap(ov.waiting) > longestKept {
+	if clear(ov.waiting); cap(ov.waiting) > 4*fewWaiting {
 		ov.waiting = nil
 	}
 	ov.waiting = ov.waiting[:0]
+}
+
+// overlapping returns the oldest first.
+func (ov *overlaps) overlapping(with span) (found []*Object) {
+	if with.start >= with.end || len(ov.waiting)+len(ov.classes) == 0 {
+		return nil
+	}
+	if len(ov.waiting) > fewWaiting {
+		ov.indexWaiting()
+	}
+	for _, o := range ov.waiting {
+		if o.Address < with.end && o.span().overlap(with) > 0 {
+			found = append(found, o)
+		}
+	}
 	for i := range ov.classes {
 		if c := &ov.classes[i]; !c.byStart.isEmpty() {
 			found = c.appendOverlapping(found, with)
 		}
 	}
-	slices.SortFunc(found, oldestFirst)
+	if len(found) > 1 {
+		slices.SortFunc(found, oldestFirst)
+	}
 	return found
 }
 
@@ -125,7 +140,7 @@ func (c *sizeClass) appendOverlapping(found []*Object, with span) []*Object {
 		if start < with.start && with.start-start >= c.longest {
 			return false
 		}
-		if first.span().overlap(with) > 0 {
+		if first.span().end > with.start {
 			found = append(found, first)
 		}
 		if b := c.bunches[start]; b != nil && b.end > with.start {

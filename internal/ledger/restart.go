@@ -39,7 +39,7 @@ func (a *Account) restart(at time.Duration) {
 		a.GPUPeaks[i].Bytes = a.OnGPU(peak.Device)
 	}
 	before := a.sites
-	a.sites, a.sorted, a.lateEnds = map[siteKey]*Site{}, nil, nil
+	a.sites, a.byStack, a.sorted, a.lateEnds = nil, table[*Site]{}, nil, nil
 	for _, o := range slices.SortedFunc(a.Objects(), oldestFirst) {
 		o.site = a.site(siteKey{device: o.Device}) // and so for all its family
 		if a.move(o.site, at, o.amount()); o.Condition != trace.Sound {

@@ -6,27 +6,30 @@ import (
 	"math/rand/v2"
 )
 
-// table is a hash table of items that know their own keys. It takes 11 to 17
+// table is a hash table of items that know their own keys. It takes 13 to 19
 // bytes for a pointer, where a map takes up to 39 and never shrinks. Its zero value is empty.
 type table[T keyed] struct {
 	items []T
-	// distances has how far each item is past its own place, plus one. Those that are
-	// farther come first (Robin Hood hashing), so a search looks at few items.
-	distances []uint8
-	count     int
+	// A mark's high byte is how far its item is past its own place, plus one. Those that are farther
+	// come first (Robin Hood hashing). The low byte is from the hash, and spares a look at the wrong item.
+	marks []uint16
+	count int
 }
 
 type keyed interface{ tableKey() uint64 }
 
-const smallestTable = 8
+const (
+	smallestTable = 8
+	markStep      = 1 << 8 // of distance, in a mark
+)
 
 // hashSeed keeps a file from choosing keys that collide.
 var hashSeed = rand.Uint64()
 
-func (t *table[T]) placeOf(key uint64) int {
+func (t *table[T]) placeOf(key uint64) (_ int, mark uint16) {
 	high, low := bits.Mul64(key^hashSeed, 0x9e3779b97f4a7c15)
-	place, _ := bits.Mul64((high^low)*0xbf58476d1ce4e5b9, uint64(len(t.items)))
-	return int(place)
+	place, rest := bits.Mul64((high^low)*0xbf58476d1ce4e5b9, uint64(len(t.items)))
+	return int(place), markStep | uint16(rest>>56)
 }
 
 func (t *table[T]) after(i int) int {
@@ -40,8 +43,8 @@ func (t *table[T]) indexOf(key uint64) int {
 	if t.count == 0 {
 		return -1
 	}
-	for i, distance := t.placeOf(key), 1; int(t.distances[i]) >= distance; i, distance = t.after(i), distance+1 {
-		if int(t.distances[i]) == distance && t.items[i].tableKey() == key {
+	for i, mark := t.placeOf(key); t.marks[i]|(markStep-1) >= mark; i, mark = t.after(i), mark+markStep {
+		if t.marks[i] == mark && t.items[i].tableKey() == key {
 			return i
 		}
 	}
@@ -61,17 +64,18 @@ func (t *table[T]) add(item T) {
 	if 5*t.count >= 4*len(t.items) {
 		t.resize(len(t.items) * 3 / 2)
 	}
-	i, distance := t.placeOf(item.tableKey()), uint8(1)
-	for ; t.distances[i] != 0; i, distance = t.after(i), distance+1 {
-		if t.distances[i] < distance {
-			t.items[i], t.distances[i], item, distance = item, distance, t.items[i], t.distances[i]
-		} else if distance == math.MaxUint8 {
+	i, mark := t.placeOf(item.tableKey())
+	for ; t.marks[i] != 0; i, mark = t.after(i), mark+markStep {
+		if t.marks[i] < mark {
+			t.items[i], t.marks[i], item, mark = item, mark, t.items[i], t.marks[i]
+		}
+		if mark >= math.MaxUint16-2*markStep {
 			t.resize(len(t.items) * 3 / 2)
 			t.add(item)
 			return
 		}
 	}
-	t.items[i], t.distances[i] = item, distance
+	t.items[i], t.marks[i] = item, mark
 	t.count++
 }
 
@@ -80,11 +84,11 @@ func (t *table[T]) remove(key uint64) {
 	if i < 0 {
 		return
 	}
-	for next := t.after(i); t.distances[next] > 1; i, next = next, t.after(next) {
-		t.items[i], t.distances[i] = t.items[next], t.distances[next]-1
+	for next := t.after(i); t.marks[next] >= 2*markStep; i, next = next, t.after(next) {
+		t.items[i], t.marks[i] = t.items[next], t.marks[next]-markStep
 	}
 	var none T
-	t.items[i], t.distances[i] = none, 0
+	t.items[i], t.marks[i] = none, 0
 	if t.count--; len(t.items) > 8*max(t.count, smallestTable) {
 		t.resize(2 * t.count)
 	}
@@ -92,7 +96,7 @@ func (t *table[T]) remove(key uint64) {
 
 func (t *table[T]) resize(size int) {
 	old, size := *t, max(size, smallestTable)
-	*t = table[T]{items: make([]T, size), distances: make([]uint8, size)}
+	*t = table[T]{items: make([]T, size), marks: make([]uint16, size)}
 	for item := range old.all {
 		t.add(item)
 	}
@@ -100,8 +104,8 @@ func (t *table[T]) resize(size int) {
 
 // all yields the items in no order. The table must not change meanwhile.
 func (t *table[T]) all(yield func(T) bool) {
-	for i, distance := range t.distances {
-		if distance != 0 && !yield(t.items[i]) {
+	for i, mark := range t.marks {
+		if mark != 0 && !yield(t.items[i]) {
 			return
 		}
 	}

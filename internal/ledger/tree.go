@@ -12,6 +12,7 @@ type tree[T any] struct {
 	root       *node[T]
 	recent     *node[T]
 	recentEnd  uint64 // the last key that belongs in recent
+	recentAt   int
 	generation uint32 // older nodes are shared with a clone
 }
 
@@ -29,18 +30,21 @@ const (
 	nodeGrowth = 8 // doubling would leave nodes half empty
 )
 
-// upTo counts the keys that are not above one. It has no branch to mispredict.
+// upTo counts the keys that are not above one. It first looks at one key in
+// each cache line: unlike those of a binary search, these loads need not wait for each other.
 func (n *node[T]) upTo(key uint64) int {
+	const line = 8
 	keys, first := n.keys, 0
-	if len(keys) == 0 {
-		return 0
+	for i := line; i < len(keys); i += line {
+		_, isAbove := bits.Sub64(key, keys[i], 0)
+		first += line &^ -int(isAbove)
 	}
-	for left := len(keys); left > 1; left -= left >> 1 {
-		_, isAbove := bits.Sub64(key, keys[first+left>>1], 0)
-		first += left >> 1 & int(isAbove-1)
+	count := min(first+line, len(keys))
+	for _, other := range keys[first:count] {
+		_, isAbove := bits.Sub64(key, other, 0)
+		count -= int(isAbove)
 	}
-	_, isAbove := bits.Sub64(key, keys[first], 0)
-	return first + 1 - int(isAbove)
+	return count
 }
 
 // seek returns the leaf that a key belongs in, and the index of the last key there that is not above it, or -1.
@@ -55,8 +59,11 @@ func (t *tree[T]) seek(key uint64) (*node[T], int) {
 			n = n.children[next-1]
 		}
 		t.recent = n
+	} else if i := t.recentAt; i >= 0 && i+1 < len(n.keys) && n.keys[i] <= key && key < n.keys[i+1] {
+		return n, i
 	}
-	return n, n.upTo(key) - 1
+	t.recentAt = n.upTo(key) - 1
+	return n, t.recentAt
 }
 
 func (t *tree[T]) isEmpty() bool { return t.root == nil || len(t.root.keys) == 0 }
@@ -64,14 +71,19 @@ func (t *tree[T]) isEmpty() bool { return t.root == nil || len(t.root.keys) == 0
 // lowest is for a tree that is not empty.
 func (t *tree[T]) lowest() uint64 { return t.root.keys[0] }
 
-// descend yields the entries from a key down. The tree may change meanwhile.
+// descend yields the entries from a key down. Only values may change meanwhile.
 func (t *tree[T]) descend(from uint64, yield func(uint64, T) bool) {
-	for {
-		key, value, found := t.floor(from)
-		if !found || !yield(key, value) || key == 0 {
+	for !t.isEmpty() && from >= t.lowest() {
+		leaf, i := t.seek(from)
+		for ; i >= 0; i-- {
+			if !yield(leaf.keys[i], leaf.values[i]) {
+				return
+			}
+		}
+		if leaf.keys[0] == 0 {
 			return
 		}
-		from = key - 1
+		from = leaf.keys[0] - 1
 	}
 }
 

@@ -45,6 +45,25 @@ func signed(rate int64) string {
 	return "-"
 }
 
+// liveColumn is one sort of memory in the table of ranks.
+type liveColumn struct {
+	kind      trace.Kind // whose trend says if it is watched
+	bytes     int64
+	isPending bool // it has not been sampled yet
+}
+
+func columnsOf(p analyzer.Process) []liveColumn {
+	var cuda int64
+	for _, kind := range []trace.Kind{trace.KindCUDADevice, trace.KindCUDAManaged, trace.KindCUDAVMM, trace.KindCUDAPinned} {
+		cuda += p.Kinds[kind.String()].LiveBytes
+	}
+	return []liveColumn{
+		{kind: trace.KindHost, bytes: p.Totals["anonymous"].Last + p.Totals["shared"].Last, isPending: len(p.Totals) == 0},
+		{kind: trace.KindMR, bytes: p.Kinds[trace.KindMR.String()].LiveBytes},
+		{kind: trace.KindCUDADevice, bytes: cuda},
+	}
+}
+
 func (l *Live) byRank(r *analyzer.Report, now moment) (rows []liveRow) {
 	for _, p := range r.Processes {
 		if p.End != "running" {
@@ -54,20 +73,16 @@ func (l *Live) byRank(r *analyzer.Report, now moment) (rows []liveRow) {
 		if p.Rank != nil {
 			row.cells[0] = fmt.Sprint(*p.Rank)
 		}
-		var cuda int64
-		for _, kind := range []trace.Kind{trace.KindCUDADevice, trace.KindCUDAManaged, trace.KindCUDAVMM, trace.KindCUDAPinned} {
-			cuda += p.Kinds[kind.String()].LiveBytes
-		}
-		for column, bytes := range []int64{p.Totals["anonymous"].Last + p.Totals["shared"].Last, p.Kinds["mr"].LiveBytes, cuda} {
-			if kind := []string{"host", "mr", "cuda_device"}[column]; p.Kinds[kind].Trend == analyzer.Unwatched && bytes == 0 {
+		for _, c := range columnsOf(p) {
+			if p.Kinds[c.kind.String()].Trend == analyzer.Unwatched && c.bytes == 0 {
 				row.cells = append(row.cells, "?", "-")
 				continue
 			}
 			var rate int64
-			if column > 0 || len(p.Totals) > 0 { // or it has not been sampled yet
-				rate = l.rate(now, fmt.Sprint(p.ID, " ", column), bytes)
+			if !c.isPending {
+				rate = l.rate(now, fmt.Sprint(p.ID, " ", c.kind), c.bytes)
 			}
-			row.cells, row.bytes, row.rate = append(row.cells, units.Bytes(bytes), signed(rate)), max(row.bytes, bytes), max(row.rate, rate)
+			row.cells, row.bytes, row.rate = append(row.cells, units.Bytes(c.bytes), signed(rate)), max(row.bytes, c.bytes), max(row.rate, rate)
 		}
 		row.cells = append(row.cells, units.Number(p.Kinds["mr"].Live))
 		rows = append(rows, row)

@@ -97,15 +97,16 @@ func (w *batchWriter) finish() []byte {
 type batchReader struct {
 	left     uint64
 	lanes    []row
-	laneData []byte
-	timeData []byte
+	laneData column
+	timeData column
 	columns  []column
-	event    Event
+	time     time.Duration
 }
 
 type column struct {
 	index int
 	data  []byte
+	read  int
 }
 
 func (r *batchReader) start(b []byte) error {
@@ -120,11 +121,11 @@ func (r *batchReader) start(b []byte) error {
 		case field.number == countField:
 			r.left = field.varint
 		case field.number == laneField:
-			r.laneData = field.bytes
+			r.laneData.data = field.bytes
 		case field.number == timeField:
-			r.timeData = field.bytes
+			r.timeData.data = field.bytes
 		case index < columnCount:
-			r.columns = append(r.columns, column{index, field.bytes})
+			r.columns = append(r.columns, column{index: index, data: field.bytes})
 		}
 	}
 	if r.left > maxBatchEvents || len(r.columns) > columnCount {
@@ -133,12 +134,12 @@ func (r *batchReader) start(b []byte) error {
 	return nil
 }
 
-func (r *batchReader) next() (*Event, error) {
+func (r *batchReader) next(e *Event) error {
 	r.left--
-	lane, laneOK := cutVarint(&r.laneData)
-	step, timeOK := cutVarint(&r.timeData)
-	if !laneOK || !timeOK || lane > uint64(len(r.lanes)) {
-		return nil, errMalformed
+	lane, laneOK := r.laneData.varint()
+	step, ok := r.timeData.varint()
+	if !laneOK || !ok || lane > uint64(len(r.lanes)) {
+		return errMalformed
 	}
 	if lane == uint64(len(r.lanes)) {
 		r.lanes = append(r.lanes, row{})
@@ -146,22 +147,23 @@ func (r *batchReader) next() (*Event, error) {
 	values := &r.lanes[lane]
 	for i := range r.columns {
 		c := &r.columns[i]
-		difference, ok := cutVarint(&c.data)
-		if !ok {
-			return nil, errMalformed
+		var difference uint64
+		if c.read < len(c.data) && c.data[c.read] < 0x80 { // as most are
+			difference = uint64(c.data[c.read])
+			c.read++
+		} else if difference, ok = c.varint(); !ok {
+			return errMalformed
 		}
 		values[c.index] += uint64(protowire.DecodeZigZag(difference))
 	}
-	r.event.Time += time.Duration(protowire.DecodeZigZag(step))
-	values.fill(&r.event)
-	return &r.event, nil
+	r.time += time.Duration(protowire.DecodeZigZag(step))
+	e.Time = r.time
+	values.fill(e)
+	return nil
 }
 
-func cutVarint(b *[]byte) (uint64, bool) {
-	value, n := binary.Uvarint(*b)
-	if n <= 0 {
-		return 0, false
-	}
-	*b = (*b)[n:]
-	return value, true
+func (c *column) varint() (uint64, bool) {
+	value, n := protowire.ConsumeVarint(c.data[c.read:])
+	c.read += max(n, 0)
+	return value, n > 0
 }

@@ -32,6 +32,7 @@ type Reader struct {
 	unpacked []byte
 	rest     []byte
 	batch    batchReader
+	event    Event
 	balance  balance
 }
 
@@ -57,15 +58,18 @@ func isCut(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.
 // Next returns the next record, or io.EOF. After any other error the records
 // so far are sound and nothing more can be read. An Event is valid only until
 // the next call. Records and fields from later releases are skipped.
-func (r *Reader) Next() (Record, error) {
-	record, err := r.nextRecord()
+func (r *Reader) Next() (Record, error) { return r.nextInto(&r.event) }
+
+// nextInto takes the place for the record, in case it is an event.
+func (r *Reader) nextInto(e *Event) (Record, error) {
+	record, err := r.nextRecord(e)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("block at byte %d: %w", r.offset, err)
 	}
 	return record, err
 }
 
-func (r *Reader) nextRecord() (Record, error) {
+func (r *Reader) nextRecord(e *Event) (Record, error) {
 	for r.batch.left == 0 {
 		if len(r.rest) == 0 {
 			if err := r.readBlock(); err != nil {
@@ -88,7 +92,7 @@ func (r *Reader) nextRecord() (Record, error) {
 			}
 		}
 	}
-	return r.batch.next()
+	return e, r.batch.next(e)
 }
 
 var errCut = errors.New("the file ends inside it")
