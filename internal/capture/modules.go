@@ -133,7 +133,8 @@ func (ms *modules) of(task target.Task, mapping target.Mapping) (*module, error)
 		return nil, contents.Close()
 	} else if err != nil {
 		return nil, errors.Join(err, contents.Close())
-	} else if m == nil {
+	}
+	if m == nil {
 		m = &module{path: mapping.Path, name: filepath.Base(mapping.Path)}
 	}
 	m.contents, m.elf, m.inode, m.statInode, m.lastUsed = contents, file, mapping.Inode, stat.Ino, ms.clock

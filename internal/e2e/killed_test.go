@@ -47,7 +47,9 @@ func (r *restless) next() bool {
 
 func (r *restless) end() {
 	r.t.Helper()
-	for _ = r.stdin.Close(); r.next(); {
+	_ = r.stdin.Close()
+	for more := true; more; {
+		more = r.next()
 	}
 }
 

@@ -6,7 +6,9 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -25,9 +27,9 @@ import (
 const jobsOwnCode = 7
 
 // writingTo traces a job that is held all the time, and fails at its end. Shell is put after mrtrace's command.
-func writingTo(t *testing.T, path, shell string, flags ...string) *restless {
-	args := append([]string{"sh", "-c", `exec "$@" ` + shell, "sh", fixture("mrtrace"), "run", "-o", path}, flags...)
-	job := &restless{child: command(t, append(args, "sh", "-c", fmt.Sprint(`"$@"; exit `, jobsOwnCode), "sh", fixture("restless"), strayVerbs(t))...).start()}
+func writingTo(t *testing.T, path, shell string) *restless {
+	job := &restless{child: command(t, "sh", "-c", `exec "$@" `+shell, "sh", fixture("mrtrace"), "run", "-o", path,
+		"sh", "-c", fmt.Sprint(`"$@"; exit `, jobsOwnCode), "sh", fixture("restless"), strayVerbs(t)).start()}
 	job.trace = path
 	job.next()
 	return job
@@ -231,5 +233,22 @@ func TestMaxSizeKeepsTheTotals(t *testing.T) {
 	}
 	if leaks := findings(r, analyzer.Leak); len(leaks) != 1 || leaks[0].Count != 2000 {
 		t.Errorf("got %+v", r.Findings)
+	}
+}
+
+func TestMaxSizeHoldsWhileProcessesComeAndGo(t *testing.T) {
+	const children = 1200
+	job := traced(t, "--max-size", "64K", "--", fixture("churn")).start()
+	job.order("brood", children)
+	tr := job.order("execs", 0)
+	job.finish(0)
+	r := job.report()
+	tr.check(t, r)
+	counted := len(r.Processes) - 1
+	for _, note := range regexp.MustCompile(`leave out ([\d,]+) more`).FindAllStringSubmatch(fmt.Sprint(r.Warnings), -1) {
+		counted += must(strconv.Atoi(strings.ReplaceAll(note[1], ",", "")))
+	}
+	if size := must(os.Stat(job.trace)).Size(); size > 64<<10 || counted != children || strings.Contains(job.errors(), "warning") {
+		t.Errorf("the trace has %d bytes, %d processes and the notes %q", size, len(r.Processes), r.Warnings)
 	}
 }
