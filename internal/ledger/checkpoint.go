@@ -84,7 +84,12 @@ func (l *Ledger) writeEnd(write func(trace.Record), totalsOf func(*Process, *Sit
 // writeCallsInForce writes the events that make what is live again.
 // It makes each object's as it goes, as all at once would be large.
 func writeCallsInForce(processes []*Process, write func(trace.Record)) {
-	var objects []*Object
+	// With the order beside each, sorting seldom has to look at an object.
+	type ordered struct {
+		order uint64
+		*Object
+	}
+	var objects []ordered
 	for _, p := range processes {
 		for _, context := range slices.SortedFunc(maps.Values(p.contexts), func(a, b *trace.Event) int {
 			return cmp.Or(cmp.Compare(a.Handle, b.Handle), cmp.Compare(a.Flags, b.Flags))
@@ -95,14 +100,17 @@ func writeCallsInForce(processes []*Process, write func(trace.Record)) {
 			for _, handle := range slices.Sorted(maps.Keys(a.views)) {
 				write(a.views[handle])
 			}
-			objects = slices.AppendSeq(slices.Grow(objects, a.objects.count+a.adopted.count), a.Objects())
+			objects = slices.Grow(objects, a.objects.count+a.adopted.count)
+			for o := range a.Objects() {
+				objects = append(objects, ordered{o.round()*uint64(longestTrace+1) + uint64(o.Time), o})
+			}
 		}
 	}
-	slices.SortFunc(objects, func(a, b *Object) int {
-		if x, y := a.round(), b.round(); x != y {
-			return x - y
+	slices.SortFunc(objects, func(a, b ordered) int {
+		if a.order != b.order {
+			return cmp.Compare(a.order, b.order)
 		}
-		return oldestFirst(a, b)
+		return oldestFirst(a.Object, b.Object)
 	})
 	var e trace.Event
 	for _, o := range objects {
@@ -114,7 +122,7 @@ func writeCallsInForce(processes []*Process, write func(trace.Record)) {
 }
 
 // round orders the objects of a checkpoint, so that each finds what it had found.
-func (o *Object) round() int {
+func (o *Object) round() uint64 {
 	const onHost, allocation, imported, buffer, dependent, duplicate = 0, 1, 2, 3, 4, 5
 	switch {
 	case o.Condition == trace.Duplicate:
