@@ -43,8 +43,8 @@ func filled(prototype Record, random *rand.Rand) Record {
 	return record.Interface()
 }
 
-// sampleTrace has every type of record, in a block each.
-func sampleTrace(t testing.TB, eventsPerBlock int) (records []Record, file []byte) {
+// sampleTrace has every type of record, in a block each. Events follow the first, and up to 5 each other one.
+func sampleTrace(t testing.TB, events int) (records []Record, file []byte) {
 	random := rand.New(rand.NewPCG(1, 1))
 	var out bytes.Buffer
 	w := NewWriter(&out)
@@ -53,7 +53,7 @@ func sampleTrace(t testing.TB, eventsPerBlock int) (records []Record, file []byt
 			continue
 		}
 		block := []Record{filled(recordTypes[number], random)}
-		for i := range eventsPerBlock {
+		for i := range events {
 			event := filled(&Event{}, random).(*Event)
 			event.Thread, event.Stack = uint32(i%2), 1
 			block = append(block, event)
@@ -64,7 +64,7 @@ func sampleTrace(t testing.TB, eventsPerBlock int) (records []Record, file []byt
 		if err := w.Flush(); err != nil {
 			t.Fatal(err)
 		}
-		records = append(records, block...)
+		records, events = append(records, block...), min(events, 5)
 	}
 	return records, out.Bytes()
 }
@@ -127,6 +127,22 @@ func TestOversizedBlockIsRefusedAtOnce(t *testing.T) {
 	binary.LittleEndian.PutUint32(file[len(magic)+4:], 1<<31)
 	if _, err := readAll(file); err == nil || !strings.Contains(err.Error(), "the limit is") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestWhatTheWriterWritesIsWithinTheLimits(t *testing.T) {
+	var out bytes.Buffer
+	w := NewWriter(&out)
+	w.Write(&Device{Name: strings.Repeat("n", 2*maxTextLength)})
+	const processes = 4 * freeCost / processCost // which compress to nothing
+	for range processes {
+		w.Write(&Process{})
+	}
+	if err := w.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := readAll(out.Bytes()); err != nil || len(got) != 1+processes || len(got[0].(*Device).Name) != maxTextLength {
+		t.Errorf("read %d records: %v", len(got), err)
 	}
 }
 
