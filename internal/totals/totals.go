@@ -38,11 +38,22 @@ const settingsInterval = 10 * time.Second
 
 // subject has what seldom changes.
 type subject struct {
-	checked  time.Duration
-	group    cgroup.Group
-	memlock  int64
-	isForked bool
-	written  int64
+	first, nextLimits, nextWritten time.Duration
+	group                          cgroup.Group
+	memlock                        int64
+	isForked                       bool
+	written                        int64
+}
+
+func (s *subject) refresh(now time.Duration, task target.Task) {
+	// A process gets its cgroup and limits when it is young.
+	if now >= s.nextLimits {
+		s.group, s.memlock = cgroup.Limiting(int(task)), task.MemlockLimit()
+		s.nextLimits = now + min(max((now-s.first)/2, time.Second), settingsInterval)
+	}
+	if now >= s.nextWritten {
+		s.written, s.nextWritten = task.Written()>>20<<20, now+time.Second
+	}
 }
 
 // Sizes are rounded, so that a level process adds nothing to the trace.
@@ -71,9 +82,10 @@ func (s *Sampler) Take(now time.Duration, subjects []Subject) (records []trace.R
 			continue
 		}
 		known := before[of.ID]
-		if known == nil || now-known.checked >= time.Second {
-			known = &subject{now, cgroup.Limiting(int(of.Task)), of.Task.MemlockLimit(), of.Task.IsForked(), of.Task.Written() >> 20 << 20}
+		if known == nil {
+			known = &subject{first: now, isForked: of.Task.IsForked()}
 		}
+		known.refresh(now, of.Task)
 		s.subjects[of.ID] = known
 		if group := known.group; group.Exists() && s.groups[group] == 0 {
 			s.groups[group] = trace.ID(len(s.groups) + 1)

@@ -63,7 +63,7 @@ func (b *bench) attachAndDetach(job *child) (attach, detach time.Duration, trace
 }
 
 func measureMemory(b *bench) error {
-	const objectsEach, rounds = 1_000_000/ranksOnNode + 1, 8
+	const objectsEach, rounds = 1_000_000/ranksOnNode + 1, 6
 	var ranks []*child
 	for rank := range ranksOnNode {
 		job, _ := b.startCosts(fmt.Sprint("PMI_RANK=", rank))
