@@ -35,6 +35,7 @@ type Analyzer struct {
 	traceIDs           map[string]string
 	catalog            *catalog
 	queue              []*task
+	head               bytes.Buffer // see smallTrace
 	jobs               jobs
 	exports            exports
 	postponed          []postponed
@@ -69,10 +70,11 @@ func (a *Analyzer) Add(name string, contents io.Reader) error {
 		position, err := seeker.Seek(0, io.SeekCurrent)
 		start, canSeek = position, err == nil
 	}
-	head, err := io.ReadAll(io.LimitReader(contents, smallTrace))
-	if err != nil {
+	a.head.Reset()
+	if _, err := a.head.ReadFrom(io.LimitReader(contents, smallTrace)); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
+	head := bytes.Clone(a.head.Bytes())
 	k, all := &task{name: name}, io.Reader(bytes.NewReader(head))
 	if len(head) == smallTrace {
 		all = io.MultiReader(all, contents)

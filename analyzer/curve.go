@@ -23,12 +23,19 @@ func byCount(a trace.Amount) int64 { return a.Count }
 func byBytes(a trace.Amount) int64 { return a.Bytes }
 
 func curveOf(history ledger.History, measure func(trace.Amount) int64) curve {
-	c := make(curve, len(history))
+	return new(spareCurve).of(history, measure)
+}
+
+// spareCurve is room for one curve after another, as most are looked at once and show nothing.
+type spareCurve struct{ room curve }
+
+func (s *spareCurve) of(history ledger.History, measure func(trace.Amount) int64) curve {
+	s.room = slices.Grow(s.room[:0], len(history))[:len(history)]
 	for i := range history {
 		b := &history[i]
-		c[i] = point{b.From, b.To, measure(b.Low), measure(b.High), measure(b.Last), b.Acquired, b.Released}
+		s.room[i] = point{b.From, b.To, measure(b.Low), measure(b.High), measure(b.Last), b.Acquired, b.Released}
 	}
-	return c
+	return s.room
 }
 
 func (c curve) levelBefore(i int) int64 {
@@ -205,8 +212,11 @@ func (c climb) repeatsEarlierTooth() bool {
 
 // floor is the level that the curve never falls below again. Batches and spikes
 // of any height leave no mark on it, and a leak under them does.
-func (c curve) floor() curve {
-	floor, lowest := slices.Clone(c), int64(math.MaxInt64)
+func (c curve) floor() curve { return new(spareCurve).floorOf(c) }
+
+func (s *spareCurve) floorOf(c curve) curve {
+	s.room = append(s.room[:0], c...)
+	floor, lowest := s.room, int64(math.MaxInt64)
 	for i := len(c) - 1; i >= 0; i-- {
 		level := min(c[i].last, lowest)
 		if i == len(c)-1 {

@@ -35,7 +35,8 @@ type holding struct {
 	found           []observation
 	keys            map[trace.ID]string         // see origins
 	groupTrends     map[*ledger.Site]groupTrend // by first site
-	growsWithOthers bool                        // host memory, as part of other kinds' findings
+	spare           [2]spareCurve
+	growsWithOthers bool // host memory, as part of other kinds' findings
 }
 
 // rules judge a holding. Each sees what the ones before it have found.

@@ -100,7 +100,7 @@ type recordSource interface{ Next() (trace.Record, error) }
 // replay takes a join, or nil for a trace's first reading.
 func (t *replayed) replay(records recordSource, options Options, join *peerJoin) {
 	at, from, to := options.InUseAt, options.From, cmp.Or(options.To, AtEnd)
-	timed, isOver := options.takesSnapshot(), false
+	timed, isPlain, isOver := options.takesSnapshot(), join == nil && !options.choosesTimes(), false
 	for t.damage == nil {
 		record, err := records.Next()
 		if err != nil {
@@ -108,6 +108,10 @@ func (t *replayed) replay(records recordSource, options Options, join *peerJoin)
 				t.damage = err
 			}
 			break
+		}
+		if e, isEvent := record.(*trace.Event); isEvent && isPlain {
+			t.damage = t.ApplyEvent(e)
+			continue
 		}
 		if now, isTimed := timeOf(record); isTimed && !isOver {
 			if t.Start < from && now > from {

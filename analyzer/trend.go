@@ -36,7 +36,10 @@ func (h *holding) findTrend(history ledger.History) *trend {
 	if t != nil && t.sufficient {
 		return t
 	}
-	bytes := curveOf(history, byBytes)
+	if len(history) < leastStepsInBytes {
+		return t
+	}
+	bytes := h.spare[0].of(history, byBytes)
 	if inBytes := h.findTrendIn(bytes, bytes.active(), false, false); inBytes != nil && inBytes.sufficient &&
 		history.Since(inBytes.from).Peak().Count-history.At(inBytes.from).Count < manySteps { // or the count has had its say
 		return inBytes
@@ -45,18 +48,22 @@ func (h *holding) findTrend(history ledger.History) *trend {
 }
 
 func (h *holding) findTrendInCount(history ledger.History) *trend {
-	counts := curveOf(history, byCount)
+	if history.Peak().Count < fewSteps {
+		return nil
+	}
+	counts := h.spare[0].of(history, byCount)
 	t := h.findTrendIn(counts, counts.active(), true, false)
 	if t != nil && t.sufficient {
 		return t
 	}
-	floor := h.findTrendIn(counts, counts.active().floor(), true, true)
+	floor := h.findTrendIn(counts, h.spare[1].floorOf(counts.active()), true, true)
 	if floor != nil && floor.sufficient {
 		return floor
 	}
 	return cmp.Or(t, floor)
 }
 
+// findTrendIn keeps neither curve.
 func (h *holding) findTrendIn(whole, active curve, counted, isFloor bool) (best *trend) {
 	if len(active) < 2 {
 		return nil
@@ -84,6 +91,9 @@ func (h *holding) findTrendIn(whole, active curve, counted, isFloor bool) (best 
 			best = new(t)
 		}
 	}
+	if best != nil {
+		best.curve = slices.Clone(active)
+	}
 	return best
 }
 
@@ -99,9 +109,10 @@ func (c curve) windowStarts() []int {
 	return slices.Compact(starts)
 }
 
+// A pool that is filled in a few bursts has many objects and few steps.
+const leastSteps, leastStepsInBytes = 8, 20
+
 func (h *holding) suffices(t *trend) bool {
-	// A pool that is filled in a few bursts has many objects and few steps.
-	const leastSteps, leastStepsInBytes = 8, 20
 	if !t.counted {
 		return t.span() >= shortestLeak && t.steps >= leastStepsInBytes && t.clearOfNoise()
 	}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -88,6 +89,8 @@ func traceID(in input) string {
 	return ""
 }
 
+const collectorBallast = 32 << 20
+
 // analyze reads traces and folders of them. A file in a folder that can't be read is only a warning.
 func analyze(paths []string, options analyzer.Options) (*analyzer.Report, error) {
 	inputs, err := listInputs(paths)
@@ -95,6 +98,8 @@ func analyze(paths []string, options analyzer.Options) (*analyzer.Report, error)
 		return nil, err
 	}
 	preferWholeCopies(inputs)
+	// This is never touched, and keeps the collector from running all the time while the heap is small.
+	defer runtime.KeepAlive(make([]byte, collectorBallast))
 	a, progress := analyzer.New(options), newReadProgress(inputs)
 	defer progress.status.clear()
 	var skipped []string

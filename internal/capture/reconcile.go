@@ -27,7 +27,7 @@ type comparison struct {
 	adoptAfter  time.Duration // take over the unknown regions of a listing that began after this
 	adopting    bool
 	unexplained map[ledger.Key]bool
-	missing     map[*ledger.Object]bool
+	missing     map[incarnation]bool
 	lastCall    time.Duration
 }
 
@@ -98,6 +98,12 @@ func (s *Session) reconcile(l *listing) {
 	}
 }
 
+// incarnation tells a region from a later one with its key.
+type incarnation struct {
+	ledger.Key
+	acquired time.Duration
+}
+
 func (s *Session) keyOf(region rdma.Region) ledger.Key {
 	return ledger.Key{Device: s.DeviceID([]byte(region.Device)), LKey: region.LKey}
 }
@@ -125,13 +131,14 @@ func (s *Session) compare(p *process, l *listing, listed map[ledger.Key]bool) (u
 		return unexplained
 	}
 
-	held, missing := map[ledger.Key]bool{}, map[*ledger.Object]bool{}
+	held, missing := map[ledger.Key]bool{}, map[incarnation]bool{}
 	for _, object := range s.regionsOnListedDevices(p, l) {
 		held[object.Key()] = true
 		if object.Has(trace.FlagUnlisted|trace.FlagUnreadable) || listed[object.Key()] || s.touched[object.Key()] {
 			continue
 		}
-		if missing[object] = true; p.missing[object] {
+		this := incarnation{object.Key(), object.Time}
+		if missing[this] = true; p.missing[this] {
 			s.Write(&trace.Event{Op: trace.OpVanish, Time: s.now(), Process: p.id, Kind: trace.KindMR, Handle: object.Handle, Device: object.Device, LKey: object.LKey})
 		}
 	}

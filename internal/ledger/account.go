@@ -21,12 +21,14 @@ type Account struct {
 	views   map[uint64]*trace.Event // by handle
 	peaks   uint64                  // how often a new peak was reached
 
-	sorted    []*Site
-	lateEnds  []lateEnd
-	onGPU     map[trace.ID]*coverage // by adapter, and 0 for all
-	inContext map[uint64]*members
-	undoubted int // see isUndoubted
-	copies    copies
+	sorted        []*Site
+	lateEnds      []lateEnd
+	onGPU         map[trace.ID]*coverage // by adapter, and 0 for all
+	inContext     map[uint64]*members
+	recentContext *members
+	spare         *Object // released, for the next acquire
+	undoubted     int     // see isUndoubted
+	copies        copies
 	failureState
 }
 

@@ -12,8 +12,16 @@ import (
 
 // members are the objects of a context. Those of a large one are not listed: finding them pays for the search.
 type members struct {
+	context uint64
 	listed  table[*Object]
 	isLarge bool
+}
+
+func (a *Account) membersOf(context uint64) *members {
+	if a.recentContext == nil || a.recentContext.context != context {
+		a.recentContext = a.inContext[context]
+	}
+	return a.recentContext
 }
 
 func (a *Account) joinContext(o *Object) {
@@ -21,20 +29,20 @@ func (a *Account) joinContext(o *Object) {
 	if o.Context == 0 || o.isAdopted {
 		return
 	}
-	m := a.inContext[o.Context]
+	m := a.membersOf(o.Context)
 	if m == nil {
-		m = &members{}
+		m = &members{context: o.Context}
 		put(&a.inContext, o.Context, m)
 	}
 	if m.listed.count > max(smallContext, a.objects.count/largeShare) {
-		*m = members{isLarge: true}
+		m.listed, m.isLarge = table[*Object]{}, true
 	} else if !m.isLarge {
 		m.listed.add(o)
 	}
 }
 
 func (a *Account) leaveContext(o *Object) {
-	if m := a.inContext[o.Context]; m != nil && !m.isLarge && !o.isAdopted {
+	if m := a.membersOf(o.Context); m != nil && !m.isLarge && !o.isAdopted {
 		m.listed.remove(o.Handle)
 	}
 }
@@ -49,6 +57,7 @@ func (a *Account) closeDevice(e *trace.Event) {
 	}
 	objects := selected(candidates, func(o *Object) bool { return o.Context == e.Context })
 	delete(a.inContext, e.Context)
+	a.recentContext = nil
 	for _, o := range objects {
 		if o.Time <= e.Time-e.Duration {
 			o.removeImplicitly(e)

@@ -6,7 +6,8 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-func (l *Ledger) applyEvent(e *trace.Event) error {
+// ApplyEvent is Apply, for a ledger that has its header.
+func (l *Ledger) ApplyEvent(e *trace.Event) error {
 	if e.Process == 0 || !defined(l.Processes, e.Process) || !defined(l.Stacks, e.Stack) || !defined(l.Stacks, e.Other) || !defined(l.Devices, e.Device) {
 		return errReference
 	}
@@ -182,7 +183,9 @@ func (a *Account) release(e *trace.Event) {
 		object.dropReference(e)
 	case object != nil:
 		object.account.Released++
-		object.remove(e)
+		if object.remove(e); object.ties == nil { // so nothing refers to it
+			a.spare = object
+		}
 	case a.Kind == trace.KindCUDAVMM && a.process.unknownRetains > 0:
 		a.process.unknownRetains--
 	default:

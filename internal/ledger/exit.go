@@ -23,16 +23,25 @@ func (p *Process) end(exit *trace.Exit) {
 			o.abandonImports(&trace.Event{Time: exit.Time})
 		}
 		if a.objects.count == 0 {
-			a.objects, a.inContext = table[*Object]{}, nil
+			a.objects, a.inContext, a.recentContext = table[*Object]{}, nil, nil
 		}
-		a.HeapHistory = slices.Clone(a.HeapHistory)
+		a.HeapHistory = p.trimmed(a.HeapHistory)
 		for _, site := range a.sites {
-			site.History, site.families = slices.Clone(site.History), [len(site.families)]*family{}
+			site.History, site.families = p.trimmed(site.History), [len(site.families)]*family{}
 		}
 	}
 	for metric, history := range p.Samples {
-		p.Samples[metric] = slices.Clone(history)
+		p.Samples[metric] = p.trimmed(history)
 	}
+}
+
+// trimmed gives up a history's spare room. With few processes that is not worth a copy.
+func (p *Process) trimmed(history History) History {
+	const fewProcesses = 16
+	if p.ID <= fewProcesses {
+		return history
+	}
+	return slices.Clone(history)
 }
 
 func (p *Process) sortedAccounts() (accounts []*Account) {

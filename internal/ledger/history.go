@@ -19,6 +19,12 @@ const (
 
 // Record notes the level after a change.
 func (h *History) Record(at time.Duration, level trace.Amount, acquired, released int64) {
+	if n := len(*h); n > 0 && max(at, (*h)[n-1].To)-(*h)[n-1].From < finestBucket { // as add would, but quicker
+		last := &(*h)[n-1]
+		last.To, last.Last, last.Low, last.High = max(at, last.To), level, lower(last.Low, level), higher(last.High, level)
+		last.Acquired, last.Released = last.Acquired+acquired, last.Released+released
+		return
+	}
 	h.add(&trace.Bucket{From: at, To: at, Low: level, High: level, Last: level, Acquired: acquired, Released: released})
 }
 
@@ -41,10 +47,17 @@ func (h *History) add(next *trace.Bucket) {
 	}
 }
 
+func lower(a, b trace.Amount) trace.Amount {
+	return trace.Amount{Count: min(a.Count, b.Count), Bytes: min(a.Bytes, b.Bytes)}
+}
+
+func higher(a, b trace.Amount) trace.Amount {
+	return trace.Amount{Count: max(a.Count, b.Count), Bytes: max(a.Bytes, b.Bytes)}
+}
+
 func absorb(into, next *trace.Bucket) {
 	into.To, into.Last = next.To, next.Last
-	into.Low = trace.Amount{Count: min(into.Low.Count, next.Low.Count), Bytes: min(into.Low.Bytes, next.Low.Bytes)}
-	into.High = trace.Amount{Count: max(into.High.Count, next.High.Count), Bytes: max(into.High.Bytes, next.High.Bytes)}
+	into.Low, into.High = lower(into.Low, next.Low), higher(into.High, next.High)
 	into.Acquired += next.Acquired
 	into.Released += next.Released
 }
@@ -72,7 +85,7 @@ func (h History) Last() trace.Amount {
 // Peak is the highest count and the highest size.
 func (h History) Peak() (peak trace.Amount) {
 	for _, bucket := range h {
-		peak = trace.Amount{Count: max(peak.Count, bucket.High.Count), Bytes: max(peak.Bytes, bucket.High.Bytes)}
+		peak = higher(peak, bucket.High)
 	}
 	return peak
 }

@@ -98,7 +98,7 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 // Apply adds a record. It keeps any record but an Event.
 func (l *Ledger) Apply(record trace.Record) error {
 	if e, isEvent := record.(*trace.Event); isEvent && l.Header != nil {
-		return l.applyEvent(e)
+		return l.ApplyEvent(e)
 	} else if header, ok := record.(*trace.Header); ok && l.Header == nil {
 		l.Header = header
 	} else if l.Header == nil {

@@ -8,7 +8,7 @@ import (
 )
 
 // Object is a live object: what is still needed of the event that acquired it,
-// kept up to date. There can be millions, so it is held to 64 bytes.
+// kept up to date. There can be millions, so it is held to 64 bytes. Once it has ended, its memory may be another's.
 type Object struct {
 	*family
 	Time                    time.Duration
@@ -51,7 +51,11 @@ func (a *Account) familyOf(site *Site, wanted traits) *family {
 
 func (a *Account) newObject(e *trace.Event) *Object {
 	site := a.site(siteKey{stack: e.Stack, device: e.Device})
-	o := &Object{
+	o := a.spare
+	if a.spare = nil; o == nil {
+		o = &Object{}
+	}
+	*o = Object{
 		family: a.familyOf(site, traits{e.Domain, e.Context, e.Stack, e.Device, e.Access, e.Kind}),
 		Time:   e.Time, Handle: e.Handle, Address: e.Address, Length: e.Length, LKey: e.LKey, Flags: e.Flags, isAdopted: e.Op == trace.OpAdopt,
 	}

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"reflect"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -18,15 +17,15 @@ import (
 	"time"
 
 	"github.com/mrtrace/mrtrace/analyzer"
-	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
 func init() {
-	benchmarks["report"] = benchmarkReport
-	benchmarks["merge"] = benchmarkMerge
-	benchmarks["ledger"] = benchmarkLedger
+	for i, p := range programs {
+		benchmarks[fmt.Sprint("report ", i+1)] = p.measureReport
+		benchmarks[fmt.Sprint("merge ", i+1)] = p.measureMerge
+	}
 }
 
 // reported is what `mrtrace report` took for some generated traces.
@@ -35,8 +34,8 @@ type reported struct {
 	report analyzer.Report
 }
 
-// timeReport takes the middle of some runs on two cores, and checks each rank's totals.
-func (b *bench) timeReport(runs int, want []map[trace.Kind]*analyzer.Usage, paths ...string) (r reported, _ error) {
+// timeReport takes the middle of some runs on two cores.
+func (b *bench) timeReport(runs int, path string) (r reported, _ error) {
 	output := filepath.Join(b.scratch, "report.json")
 	// A child's peak memory starts from its parent's.
 	debug.FreeOSMemory()
@@ -45,7 +44,7 @@ func (b *bench) timeReport(runs int, want []map[trace.Kind]*analyzer.Usage, path
 	}
 	var all []usage
 	for range runs {
-		command := exec.Command(b.fixture("mrtrace"), append([]string{"report", "--format", "json", "--force", "-o", output}, paths...)...)
+		command := exec.Command(b.fixture("mrtrace"), "report", "--format", "json", "--force", "-o", output, path)
 		command.Env = append(os.Environ(), "GOMAXPROCS=2")
 		took, err := measure(command)
 		if err != nil {
@@ -56,7 +55,14 @@ func (b *bench) timeReport(runs int, want []map[trace.Kind]*analyzer.Usage, path
 	slices.SortFunc(all, func(a, b usage) int { return int(a.elapsed - b.elapsed) })
 	r.usage = all[runs/2]
 	text, err := os.ReadFile(output)
-	if err := errors.Join(err, json.Unmarshal(text, &r.report)); err != nil {
+	err = errors.Join(err, json.Unmarshal(text, &r.report))
+	return r, err
+}
+
+// timeCheckedReport also compares each rank's totals with what was generated.
+func (b *bench) timeCheckedReport(runs int, want []map[trace.Kind]*analyzer.Usage, path string) (reported, error) {
+	r, err := b.timeReport(runs, path)
+	if err != nil {
 		return r, err
 	} else if len(r.report.Processes) != len(want) {
 		return r, fmt.Errorf("the report has %d processes, and %d were generated", len(r.report.Processes), len(want))
@@ -93,17 +99,21 @@ func timeDecoding(paths ...string) (elapsed time.Duration, size int64, _ error) 
 	return time.Since(began), size, nil
 }
 
-func millionsPerSecond(events int, elapsed time.Duration) float64 {
-	return float64(events) / 1e6 / elapsed.Seconds()
+func reportRate(what string, events int, report, decoding time.Duration) figure {
+	millions := float64(events) / 1e6
+	return figure{
+		what: what, measured: fmt.Sprintf("%.1f million events a second", millions/report.Seconds()),
+		baseline: fmt.Sprintf("%.1f million for decoding alone, on one core", millions/decoding.Seconds()),
+		target:   "5 million on two cores", isMet: millions/report.Seconds() >= 5,
+	}
 }
 
 func (r reported) String() string {
 	return fmt.Sprintf("%.2f s (%.2f s of CPU), %s", r.elapsed.Seconds(), r.cpu.Seconds(), units.Bytes(r.peakMemory))
 }
 
-var busyNode = generatedJob{ranks: 4, allRanks: 4, events: 20_000_000, live: 10_000, meanGap: 5 * time.Microsecond}
-
-func benchmarkReport(b *bench) error {
+func (p program) measureReport(b *bench) error {
+	busyNode := generatedJob{program: p, ranks: 4, allRanks: 4, events: 20_000_000, live: 10_000, meanGap: 5 * time.Microsecond}
 	path, tenth := filepath.Join(b.scratch, "node.mrt"), busyNode
 	tenth.events /= 10
 	var runs []reported
@@ -112,7 +122,7 @@ func benchmarkReport(b *bench) error {
 		if err != nil {
 			return err
 		}
-		r, err := b.timeReport(3, want, path)
+		r, err := b.timeCheckedReport(3, want, path)
 		if err != nil {
 			return err
 		}
@@ -123,14 +133,9 @@ func benchmarkReport(b *bench) error {
 		return err
 	}
 	small, large := runs[0], runs[1]
-	rate, ratio := millionsPerSecond(busyNode.events, large.elapsed), large.elapsed.Seconds()/small.elapsed.Seconds()
-	b.print(figure{
-		what: fmt.Sprintf("report on %s of registrations, CUDA and mappings, from %d sites, with %s live",
-			units.Count(busyNode.events, "event"), busyNode.ranks*callSites, units.Count(busyNode.ranks*busyNode.live, "object")),
-		measured: fmt.Sprintf("%.1f million events a second", rate),
-		baseline: fmt.Sprintf("%.1f million for decoding alone, on one core", millionsPerSecond(busyNode.events, decoding)),
-		target:   "5 million on two cores", isMet: rate >= 5,
-	})
+	ratio := large.elapsed.Seconds() / small.elapsed.Seconds()
+	b.print(reportRate(fmt.Sprintf("report on %s, generated: %s in each of %d ranks, with %s live",
+		units.Count(busyNode.events, "event"), p.name, busyNode.ranks, units.Count(busyNode.ranks*busyNode.live, "object")), busyNode.events, large.elapsed, decoding))
 	b.print(figure{
 		what: "The same, against a tenth of the events", measured: fmt.Sprintf("%s: %.1f times as long", large, ratio), baseline: small.String(),
 		target: "at most 11 times as long, in under twice the memory", isMet: ratio <= 11 && large.peakMemory < 2*small.peakMemory,
@@ -142,14 +147,14 @@ func benchmarkReport(b *bench) error {
 
 const mergedRanks, eventsPerRank, leakEvery = 4096, 10_000, 64
 
-func writeRanks(folder string, count int) (paths []string, totals []map[trace.Kind]*analyzer.Usage, _ error) {
+func (p program) writeRanks(folder string, count int) (paths []string, totals []map[trace.Kind]*analyzer.Usage, _ error) {
 	paths, totals = make([]string, count), make([]map[trace.Kind]*analyzer.Usage, count)
 	errs, workers := make([]error, count), runtime.GOMAXPROCS(0)
 	var group sync.WaitGroup
 	for worker := range workers {
 		group.Go(func() {
 			for rank := worker; rank < count; rank += workers {
-				job := generatedJob{firstRank: rank, ranks: 1, allRanks: count, events: eventsPerRank, live: 200, meanGap: 2 * time.Millisecond, leaks: rank%leakEvery == 0}
+				job := generatedJob{program: p, firstRank: rank, ranks: 1, allRanks: count, events: eventsPerRank, live: 200, meanGap: 2 * time.Millisecond, leaks: rank%leakEvery == 0}
 				paths[rank] = filepath.Join(folder, fmt.Sprintf("rank%04d.mrt", rank))
 				var written []map[trace.Kind]*analyzer.Usage
 				if written, errs[rank] = job.write(paths[rank]); errs[rank] == nil {
@@ -162,12 +167,12 @@ func writeRanks(folder string, count int) (paths []string, totals []map[trace.Ki
 	return paths, totals, errors.Join(errs...)
 }
 
-func benchmarkMerge(b *bench) error {
-	paths, want, err := writeRanks(b.scratch, mergedRanks)
+func (p program) measureMerge(b *bench) error {
+	paths, want, err := p.writeRanks(b.scratch, mergedRanks)
 	if err != nil {
 		return err
 	}
-	r, err := b.timeReport(1, want, b.scratch)
+	r, err := b.timeCheckedReport(1, want, b.scratch)
 	if err != nil {
 		return err
 	}
@@ -178,80 +183,9 @@ func benchmarkMerge(b *bench) error {
 	}
 	decoding, size, err := timeDecoding(paths...)
 	b.print(figure{
-		what:     fmt.Sprintf("report on %s of %s and %d sites each, %s in all", units.Count(mergedRanks, "trace"), units.Count(eventsPerRank, "event"), callSites, units.Bytes(size)),
+		what:     fmt.Sprintf("report on %s of %s each, generated: %s, %s in all", units.Count(mergedRanks, "trace"), units.Count(eventsPerRank, "event"), p.name, units.Bytes(size)),
 		measured: r.String(), baseline: fmt.Sprintf("%.2f s for decoding alone, on one core", decoding.Seconds()),
 		target: "20 s and 1 GiB", isMet: r.elapsed <= 20*time.Second && r.peakMemory <= 1<<30,
 	})
 	return err
-}
-
-func heapInUse() int64 {
-	var stats runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
-// ledgerOf replays a trace up to the first exit, as a tracer has it while the job runs.
-func ledgerOf(path string) (*ledger.Ledger, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	l := ledger.New()
-	reader, err := trace.NewReader(file)
-	for err == nil {
-		var record trace.Record
-		if record, err = reader.Next(); err != nil {
-			break
-		} else if _, isExit := record.(*trace.Exit); isExit {
-			break
-		}
-		err = l.Apply(record)
-	}
-	return l, err
-}
-
-// benchmarkLedger is about the tracer's part of the analysis.
-func benchmarkLedger(b *bench) error {
-	job, path := generatedJob{ranks: 128, allRanks: 128, events: 1_200_000, live: 7800}, filepath.Join(b.scratch, "node.mrt")
-	if _, err := job.write(path); err != nil {
-		return err
-	}
-	before := heapInUse()
-	l, err := ledgerOf(path)
-	if err != nil {
-		return err
-	}
-	size := heapInUse() - before
-	var objects, sites, buckets int64
-	for _, p := range l.Processes[1:] {
-		for _, account := range p.Accounts {
-			objects += account.Live.Count
-			for _, site := range account.Sites() {
-				sites, buckets = sites+1, buckets+int64(cap(site.History))
-			}
-		}
-	}
-	histories := buckets * int64(reflect.TypeFor[trace.Bucket]().Size())
-	b.print(figure{
-		what:     fmt.Sprintf("The ledger of %d ranks, with %s of all kinds from %s", job.ranks, units.Count(objects, "live object"), units.Count(sites, "site")),
-		measured: fmt.Sprintf("%d bytes an object, and %s of the sites' histories", (size-histories)/objects, units.Bytes(histories)),
-		baseline: fmt.Sprintf("%d bytes for an event alone", reflect.TypeFor[trace.Event]().Size()),
-	})
-	var took [2]time.Duration
-	for i, state := range []func(func(trace.Record)){l.Brief, l.Checkpoint} {
-		began, w := time.Now(), trace.NewWriter(io.Discard)
-		state(w.Write)
-		if err := w.Flush(); err != nil {
-			return err
-		}
-		took[i] = time.Since(began)
-	}
-	b.print(figure{
-		what: "Writing its summary for a provisional verdict", measured: fmt.Sprintf("%.2f s", took[0].Seconds()),
-		baseline: fmt.Sprintf("%.2f s for a whole checkpoint", took[1].Seconds()),
-	})
-	return nil
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/mrtrace/mrtrace/analyzer"
 )
 
-func init() { benchmarks["debug data"] = debugData }
+func init() { benchmarks["debug data"] = measureDebugData }
 
 const (
 	bloatedUnits  = 360
@@ -30,7 +30,7 @@ type bloatedCost struct {
 	named, lined     int   // call sites
 }
 
-func debugData(b *bench) error {
+func measureDebugData(b *bench) error {
 	must(measure(exec.Command("fixtures/bloat", b.scratch, fmt.Sprint(bloatedUnits))))
 	plain, stripped, compressed := filepath.Join(b.scratch, "libbloated.so"), b.newPath("libbloated.so"), b.newPath("libbloated.so")
 	must(measure(exec.Command("objcopy", "--strip-all", plain, stripped)))

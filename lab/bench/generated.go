@@ -7,15 +7,32 @@ import (
 	"math/bits"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// generatedJob describes the trace of some ranks of one program. Each has
-// callSites stacks, of which a few make most calls, with sizes and times at random.
+// program is what the ranks run. A few of its sites make most calls, and sizes and times are at random.
+type program struct {
+	name  string
+	sites int
+	sorts []siteSort
+}
+
+var programs = []program{
+	{"registrations from 12 sites", 12, []siteSort{hostRegion}},
+	{"registrations, CUDA and mappings from 100 sites", 100, []siteSort{
+		hostRegion, onDevice, hostRegion, hostMapping, hostRegion, gpuRegion, hostRegion, onDevice, hostRegion, hostMapping,
+	}},
+}
+
+func (p *program) sortOf(site int) siteSort { return p.sorts[site%len(p.sorts)] }
+
+// generatedJob describes the trace of some ranks.
 type generatedJob struct {
+	program
 	firstRank, ranks, allRanks int
 	events                     int
 	live                       int           // objects in each rank, once it has started up
@@ -24,7 +41,6 @@ type generatedJob struct {
 }
 
 const (
-	callSites     = 100
 	leakingSite   = 10
 	generatedPage = 4096
 	gpuPoolBase   = 0x7000 << 32
@@ -32,7 +48,7 @@ const (
 	gpuBase       = 0x7800 << 32
 )
 
-// siteSort is what a site acquires. Of ten sites, six register memory, one of them on the GPU.
+// siteSort is what a site acquires.
 type siteSort struct {
 	kind             trace.Kind
 	onGPU            bool
@@ -45,7 +61,6 @@ var (
 	gpuRegion   = siteSort{trace.KindMR, true, "ibv_reg_mr_iova2", "ibv_dereg_mr", "libibverbs.so.1"}
 	onDevice    = siteSort{trace.KindCUDADevice, true, "cuMemAlloc_v2", "cuMemFree_v2", "libcuda.so.1"}
 	hostMapping = siteSort{trace.KindHost, false, "mmap", "munmap", "libc.so.6"}
-	siteSorts   = [...]siteSort{hostRegion, onDevice, hostRegion, hostMapping, hostRegion, gpuRegion, hostRegion, onDevice, hostRegion, hostMapping}
 )
 
 // addressSpace hands out addresses as an allocator does: what was freed last of that size, or else new ones.
@@ -96,9 +111,9 @@ func (r *generatedRank) spaceOf(s siteSort) *addressSpace {
 type generator struct {
 	generatedJob
 	*trace.Writer
-	random *rand.Rand
-	sites  *rand.Zipf
-	now    time.Duration
+	random   *rand.Rand
+	nextSite *rand.Zipf
+	now      time.Duration
 }
 
 // write returns what each rank did, by kind.
@@ -109,7 +124,7 @@ func (j generatedJob) write(path string) (totals []map[trace.Kind]*analyzer.Usag
 	}
 	defer file.Close()
 	g := &generator{generatedJob: j, Writer: trace.NewWriter(file), random: rand.New(rand.NewPCG(uint64(j.firstRank), 1))}
-	g.sites = rand.NewZipf(g.random, 1.1, 4, callSites-1)
+	g.nextSite = rand.NewZipf(g.random, 1.1, 4, uint64(g.sites-1))
 	g.Write(&trace.Header{TraceID: path, Host: fmt.Sprint("n", j.firstRank/128), PageSize: generatedPage, Probed: trace.Kinds()})
 	g.define()
 	var ranks []*generatedRank
@@ -118,7 +133,7 @@ func (j generatedJob) write(path string) (totals []map[trace.Kind]*analyzer.Usag
 		totals = append(totals, ranks[len(ranks)-1].totals)
 	}
 	const sampleInterval, flushInterval = 200 * time.Millisecond, 500 * time.Millisecond // as the tracer's
-	for range j.events - j.ranks {
+	for range j.events {
 		before := g.now
 		g.now += time.Duration(g.random.ExpFloat64() * float64(j.meanGap))
 		if g.call(ranks[g.random.IntN(len(ranks))]); g.now/sampleInterval > before/sampleInterval {
@@ -153,8 +168,8 @@ func (g *generator) define() {
 		}
 		return locations[function]
 	}
-	for site := range callSites {
-		s := siteSorts[site%len(siteSorts)]
+	for site := range g.sites {
+		s := g.sortOf(site)
 		for _, call := range []string{s.acquire, s.release} {
 			stack := trace.Stack{Locations: []trace.ID{frame(s.module, call)}}
 			for depth := 0; s.kind == trace.KindMR && depth < 9; depth++ {
@@ -175,12 +190,15 @@ func (g *generator) start(i int) *generatedRank {
 	const poolSize = 32 << 30
 	r := &generatedRank{
 		id: trace.ID(i + 1), host: addressSpace{next: hostBase}, gpu: addressSpace{next: gpuBase}, gpuPool: addressSpace{next: gpuPoolBase}, handle: addressSpace{next: 0x5600 << 32},
-		totals: map[trace.Kind]*analyzer.Usage{trace.KindMR: {}, trace.KindHost: {}, trace.KindCUDADevice: {Acquired: 1, Live: 1, LiveBytes: poolSize}},
+		totals: map[trace.Kind]*analyzer.Usage{trace.KindMR: {}, trace.KindHost: {}, trace.KindCUDADevice: {}},
 	}
 	g.Write(&trace.Process{PID: 1000 + uint32(r.id), Command: "solver", Environment: []string{
 		"SLURM_JOB_ID=8812", "SLURM_STEP_ID=0", fmt.Sprint("SLURM_PROCID=", g.firstRank+i), fmt.Sprint("SLURM_NTASKS=", g.allRanks),
 	}})
-	g.Write(&trace.Event{Op: trace.OpAcquire, Kind: trace.KindCUDADevice, Process: r.id, Stack: 3, Handle: gpuPoolBase, Address: gpuPoolBase, Length: poolSize})
+	if slices.Contains(g.sorts, gpuRegion) {
+		r.totals[trace.KindCUDADevice] = &analyzer.Usage{Acquired: 1, Live: 1, LiveBytes: poolSize}
+		g.Write(&trace.Event{Op: trace.OpAcquire, Kind: trace.KindCUDADevice, Process: r.id, Stack: 3, Handle: gpuPoolBase, Address: gpuPoolBase, Length: poolSize})
+	}
 	return r
 }
 
@@ -201,7 +219,7 @@ func (g *generator) call(r *generatedRank) {
 		r.live[i], r.live = r.live[n-1], r.live[:n-1]
 		e.Op, e.Stack = trace.OpRelease, trace.ID(2*o.site+2)
 	}
-	s := siteSorts[o.site%len(siteSorts)]
+	s := g.sortOf(o.site)
 	switch e.Kind, e.Handle = s.kind, o.handle; {
 	case s.kind == trace.KindMR:
 		if e.Device, e.LKey, e.RKey, e.Domain, e.Context = 1, o.key, o.key, 0x5500<<32, 0x5400<<32; sign > 0 {
@@ -229,8 +247,8 @@ func (g *generator) call(r *generatedRank) {
 }
 
 func (g *generator) acquire(r *generatedRank) generatedObject {
-	o := generatedObject{site: int(g.sites.Uint64())}
-	s := siteSorts[o.site%len(siteSorts)]
+	o := generatedObject{site: int(g.nextSite.Uint64())}
+	s := g.sortOf(o.site)
 	o.length = (1 + g.random.Uint64N(16)) * generatedPage << (o.site % 7)
 	o.address = r.spaceOf(s).take(o.length)
 	switch s.kind {

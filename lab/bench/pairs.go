@@ -136,6 +136,9 @@ func measureFlatOut(b *bench) error {
 		})
 		size := float64(must(os.Stat(trace)).Size()) / float64(recorded)
 		b.print(figure{what: "The size of that trace", measured: fmt.Sprintf("%.1f bytes an event", size), target: "12 bytes", isMet: size <= 12})
+		decoding, _, err := timeDecoding(trace)
+		check(err)
+		b.print(reportRate("report on that trace", int(recorded), must(b.timeReport(3, trace)).elapsed, decoding))
 	}
 	return nil
 }
