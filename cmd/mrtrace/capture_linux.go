@@ -50,7 +50,7 @@ type captureFlags struct {
 const (
 	defaultHeapWindow = 10 * time.Second
 	defaultRingSize   = 32 << 20
-	rankRingSize      = 2 << 20
+	rankRingSize      = 4 << 20
 )
 
 func addCaptureFlags(command *cobra.Command, defaultOutput string) *captureFlags {
@@ -58,7 +58,7 @@ func addCaptureFlags(command *cobra.Command, defaultOutput string) *captureFlags
 	c := &captureFlags{flags: flags, ringSize: size{least: 4 << 10, most: 1 << 30}, maxSize: size{least: 64 << 10}}
 	flags.StringVarP(&c.output, "output", "o", defaultOutput, "the trace's `path`; in a folder it gets a unique name")
 	flags.BoolVar(&c.force, "force", false, "overwrite the trace if it exists")
-	flags.Var(&c.ringSize, "ring-size", "the buffer between the kernel and mrtrace (default 32M, or 2M for a tracer that is started as a rank)")
+	flags.Var(&c.ringSize, "ring-size", "the buffer between the kernel and mrtrace (default 32M, or 4M for a tracer that is started as a rank)")
 	flags.Var(&c.maxSize, "max-size", "replace old events by a summary when the trace grows beyond this")
 	flags.Var(&c.heap, "heap", "trace every call of malloc and its family for this long, which slows them; --heap=0 also turns off the short sample that a growing heap gets by default")
 	flags.Lookup("heap").NoOptDefVal = defaultHeapWindow.String()

@@ -109,7 +109,7 @@ func TestEveryCallIsRecordedOnce(t *testing.T) {
 		{Op: trace.OpCloseDomain, Flags: failed, Error: int32(syscall.EBUSY)},
 		{Op: trace.OpCloseContext},
 	}
-	for name, library := range map[string]string{"tail jumps": "sim", "real calls": "sim-calls"} {
+	for name, library := range map[string]string{"tail jumps": "sim", "real calls": "sim-calls", "endbr64": "sim-cet"} {
 		t.Run(name, func(t *testing.T) {
 			job := traced(t, fixture("calls")).with("LD_LIBRARY_PATH=" + fixture(library) + ":" + fixture("sim"))
 			printed := job.run(0)

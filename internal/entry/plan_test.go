@@ -102,6 +102,19 @@ func TestChoose(t *testing.T) {
 	}
 }
 
+func TestLeadEndsAtWhatTheKernelEmulates(t *testing.T) {
+	for source, want := range map[string]uint64{
+		"push %rbp": 0, "endbr64; push %r12": 4, "test %rdi, %rdi; je 1f; 1: ret": 3, "mov %ecx, %r8d; mov %rsi, %rcx; jmp .+99": 6,
+		"endbr64": 0, "endbr64; sub $8, %rsp; push %rbx": 0, "mov %rdi, %rsp; push %rbx": 0, "movl $0, (%rdi); push %rbx": 0,
+		"endbr64; push (%rax)": 0, "mov %ecx, %r8d; jmp *%rax": 0, "mov %ecx, %r8d; call .+99": 0,
+	} {
+		code := assemble(t, source)
+		if got := Lead(hooked(code, uint64(len(code)))); got != want {
+			t.Errorf("%s: got %d, want %d", source, got, want)
+		}
+	}
+}
+
 func FuzzChoose(f *testing.F) {
 	for _, c := range cases {
 		f.Add(assemble(f, c.source), uint8(c.returnProbes))

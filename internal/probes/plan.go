@@ -51,12 +51,16 @@ func Plans(file *elffile.File, matches []Match, returnProbes entry.ReturnProbes)
 		hooked := func(address uint64) bool {
 			return slices.ContainsFunc(matches, func(other Match) bool { return other.Probe().Hooking == Hooked && inPatchOf(other, address) })
 		}
+		avoided := uint64(entry.PatchSize)
+		if m.Probe().Hooking == NeverHooked {
+			avoided = entry.Lead(f)
+		}
 		f.Reserved = func(address uint64) bool {
-			return m.Probe().Hooking != NeverHooked && inPatchOf(m, address) || hooked(address)
+			return address-f.Address < avoided || hooked(address)
 		}
 		chosen, err := entry.Choose(f, returnProbes)
 		leaves := func(e entry.Entry) bool { return e.Address-f.Address >= f.Size }
-		if m.Probe().Hooking == MayBeHooked && (err != nil || slices.ContainsFunc(chosen.Entries, leaves)) {
+		if m.Probe().Hooking != Hooked && (err != nil || slices.ContainsFunc(chosen.Entries, leaves)) {
 			f.Reserved = hooked
 			chosen, err = entry.Choose(f, returnProbes)
 		}

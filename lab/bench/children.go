@@ -92,8 +92,12 @@ func (c *child) finish() {
 
 // startCosts gives the workload its own copy of the simulated verbs library, so that no two share a breakpoint.
 func (b *bench) startCosts(before ...string) (_ *child, library string) {
+	return b.startCostsOn("sim", before...)
+}
+
+func (b *bench) startCostsOn(build string, before ...string) (_ *child, library string) {
 	library = b.newPath("libibverbs.so.1")
-	check(os.WriteFile(library, must(os.ReadFile(b.fixture("sim/libibverbs.so.1"))), 0o755))
+	check(os.WriteFile(library, must(os.ReadFile(b.fixture(build+"/libibverbs.so.1"))), 0o755))
 	c := b.start(append(append([]string{"LD_LIBRARY_PATH=" + filepath.Dir(library)}, before...), b.fixture("costs"))...)
 	c.nanosecondsEach("compute", 1)
 	return c, library
