@@ -34,7 +34,7 @@ func (c comparison) figure(what, unit string) figure {
 	percent, margin := c.slowdown()
 	return figure{
 		what: what, measured: fmt.Sprintf("%.1f ns %s: %+.1f%% ± %.1f%%", median(c.with), unit, percent, margin),
-		baseline: fmt.Sprintf("%.1f ns with no tracer", median(c.without)), target: "within 1%", isMet: percent <= 1,
+		baseline: fmt.Sprintf("%.1f ns with no tracer", median(c.without)), target: "within 1%", isMet: percent <= 1, isTooNoisy: math.Abs(percent-1) < margin,
 	}
 }
 

@@ -26,6 +26,7 @@ type bench struct {
 type figure struct {
 	what, measured, baseline, target string
 	isMet                            bool
+	isTooNoisy                       bool // to say either
 }
 
 // benchmarks is filled by the other files, and run in the order of its names.
@@ -38,7 +39,9 @@ func (b *bench) print(f figure) {
 	if f.baseline != "" {
 		fmt.Printf("  baseline  %s\n", f.baseline)
 	}
-	if f.target != "" && f.isMet {
+	if f.isTooNoisy {
+		fmt.Printf("  target    %s: within the noise, so not shown either way\n", f.target)
+	} else if f.target != "" && f.isMet {
 		fmt.Printf("  target    %s: met\n", f.target)
 	} else if f.target != "" {
 		fmt.Printf("  target    %s: MISSED\n", f.target)
