@@ -183,7 +183,7 @@ func TestTheRichTraceHasEveryRule(t *testing.T) {
 		}
 		for rule := range strings.FieldsSeq(
 			"growth freed-while-registered stale-registration ipc-outlives-owner hidden-reference duplicate failed-acquire failed-release") {
-			if !slices.ContainsFunc(r.Findings, func(f analyzer.Finding) bool { return string(f.Rule) == rule }) {
+			if !slices.ContainsFunc(r.Findings, func(f analyzer.Finding) bool { return f.Rule == rule }) {
 				t.Errorf("with checkpoint=%v, there is no finding of %s", checkpoint, rule)
 			}
 		}

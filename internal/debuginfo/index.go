@@ -61,7 +61,8 @@ func (d *Data) indexAddressRanges() {
 		end, offsetSize := c.extent()
 		c.skip(2) // the version
 		unit := c.fixed(offsetSize)
-		need(c.byte() == pairSize/2 && c.byte() == 0, errDamaged)
+		addressSize, segmentSize := c.byte(), c.byte()
+		need(addressSize == pairSize/2 && segmentSize == 0, errDamaged)
 		for c.skip((start - c.at) % pairSize); c.at+pairSize <= end; {
 			if low, size := c.fixed(pairSize/2), c.fixed(pairSize/2); wasKept(low) && low < low+size {
 				d.addToIndex(span{low, low + size}, unit)

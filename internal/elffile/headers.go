@@ -44,11 +44,12 @@ func (s *Section) is(kind elf.SectionType) bool { return elf.SectionType(s.Type)
 func New(contents io.ReaderAt) (*File, error) {
 	start := make([]byte, binary.Size(elf.Header64{}))
 	n, err := contents.ReadAt(start, 0)
-	if err != nil && err != io.EOF {
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
 		return nil, err
-	} else if !bytes.HasPrefix(start, []byte(elf.ELFMAG)) {
+	case !bytes.HasPrefix(start, []byte(elf.ELFMAG)):
 		return nil, ErrForeign
-	} else if n < len(start) {
+	case n < len(start):
 		return nil, errCut
 	}
 	var header elf.Header64

@@ -45,7 +45,8 @@ func parseBucket(b []byte, bucket *Bucket) error {
 }
 
 func eachField(b []byte, use func(wireField) error) (err error) {
-	for field := (wireField{}); len(b) > 0 && err == nil; {
+	for len(b) > 0 && err == nil {
+		var field wireField
 		if field, b, err = cutField(b); err == nil {
 			err = use(field)
 		}

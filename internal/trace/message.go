@@ -56,6 +56,8 @@ func appendMessage(b []byte, message reflect.Value) []byte {
 
 func appendField(b []byte, number protowire.Number, v reflect.Value) []byte {
 	switch {
+	case v.Type() == bucketType && v.CanAddr():
+		return appendBucket(b, number, v.Addr().Interface().(*Bucket))
 	case v.Kind() == reflect.Struct:
 		return appendBytesField(b, number, appendMessage(nil, v))
 	case v.Kind() == reflect.String:
@@ -141,6 +143,8 @@ func parseField(field wireField, v reflect.Value) error {
 	switch {
 	case field.kind != want:
 		return errMalformed
+	case v.Type() == bucketType:
+		return parseBucket(field.bytes, v.Addr().Interface().(*Bucket))
 	case v.Kind() == reflect.Struct:
 		return parseMessage(field.bytes, v)
 	case len(field.bytes) > maxTextLength:

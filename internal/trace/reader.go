@@ -40,11 +40,12 @@ type Reader struct {
 func NewReader(in io.Reader) (*Reader, error) {
 	start := make([]byte, len(magic)+4)
 	_, err := io.ReadFull(in, start)
-	if errors.Is(err, io.EOF) {
+	switch {
+	case errors.Is(err, io.EOF):
 		return nil, errEmpty
-	} else if isCut(err) || err == nil && string(start[:len(magic)]) != magic {
+	case isCut(err), err == nil && string(start[:len(magic)]) != magic:
 		return nil, ErrNotTrace
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	if version := binary.LittleEndian.Uint32(start[len(magic):]); version != Version {

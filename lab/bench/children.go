@@ -104,9 +104,9 @@ func (b *bench) startCostsOn(build string, before ...string) (_ *child, library 
 }
 
 // attach returns once the probes are live.
-func (b *bench) attach(jobs []*child, flags ...string) *child {
+func (b *bench) attach(jobs []*child) *child {
 	trace, ready := b.newPath("job.mrt"), b.newPath("ready")
-	args := append([]string{b.fixture("mrtrace"), "attach", "--require-probes", "-o", trace, "--ready-file", ready}, flags...)
+	args := []string{b.fixture("mrtrace"), "attach", "--require-probes", "-o", trace, "--ready-file", ready}
 	for _, job := range jobs {
 		args = append(args, "-p", strconv.Itoa(job.Process.Pid))
 	}

@@ -39,11 +39,13 @@ func (b *bench) print(f figure) {
 	if f.baseline != "" {
 		fmt.Printf("  baseline  %s\n", f.baseline)
 	}
-	if f.isTooNoisy {
+	switch {
+	case f.target == "":
+	case f.isTooNoisy:
 		fmt.Printf("  target    %s: within the noise, so not shown either way\n", f.target)
-	} else if f.target != "" && f.isMet {
+	case f.isMet:
 		fmt.Printf("  target    %s: met\n", f.target)
-	} else if f.target != "" {
+	default:
 		fmt.Printf("  target    %s: MISSED\n", f.target)
 		b.missed++
 	}
