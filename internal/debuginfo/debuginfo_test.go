@@ -8,12 +8,51 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/mrtrace/mrtrace/internal/debuginfo"
 	"github.com/mrtrace/mrtrace/internal/elffile"
 	"github.com/mrtrace/mrtrace/internal/testenv"
+	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
 var discriminator = regexp.MustCompile(` \(discriminator \d+\)`)
+
+func open(t *testing.T, path string) (*elffile.File, *debuginfo.Data) {
+	contents, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = contents.Close() })
+	file, _ := elffile.New(contents)
+	data, err := debuginfo.Open(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return file, data
+}
+
+func TestTemplatesThatTwoUnitsShare(t *testing.T) {
+	testenv.Need(t, "g++", "addr2line")
+	folder := t.TempDir()
+	testenv.Output(t, "sh", "-ec", `cd "$0"; cp "$1" first.cpp
+		printf '#include <vector>\nlong count(std::vector<double> &v) { return v.size(); }\n' >second.cpp
+		g++ -gdwarf-4 -O0 -shared -fPIC -o lib.so first.cpp second.cpp`, folder, filepath.Join(testenv.Root(), "fixtures", "workloads", "containers.cpp"))
+	path := filepath.Join(folder, "lib.so")
+	file, data := open(t, path)
+	args, got := []string{"-se", path}, []string{}
+	_ = file.AllSymbols().Each(func(s elffile.Symbol) {
+		if s.IsFunction() && s.Size > 0 {
+			lines, _ := data.Lookup(s.Address+s.Size/2, func(name string) string { return name })
+			line := append(lines, trace.Line{})[0]
+			args, got = append(args, fmt.Sprintf("%#x", s.Address+s.Size/2)), append(got, fmt.Sprintf("%s:%d", filepath.Base(line.File), line.Number))
+		}
+	})
+	want := strings.Fields(discriminator.ReplaceAllString(testenv.Output(t, "addr2line", args...), ""))
+	if diff := cmp.Diff(want, got); diff != "" || len(got) < 50 {
+		t.Errorf("of %d functions:\n%s", len(got), diff)
+	}
+}
 
 func TestEveryAddressAgreesWithAddr2line(t *testing.T) {
 	testenv.Need(t, "addr2line", "objcopy")
@@ -32,16 +71,7 @@ func TestEveryAddressAgreesWithAddr2line(t *testing.T) {
 			folder := t.TempDir()
 			path := filepath.Join(folder, "lib.so")
 			testenv.Output(t, "sh", append([]string{"-ec", `cd "$0"; ` + c.compiler + ` -w -O2 -shared -fPIC -o lib.so "$@"; ` + c.afterwards, folder}, sources...)...)
-			contents, err := os.Open(path)
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer contents.Close()
-			file, _ := elffile.New(contents)
-			data, err := debuginfo.Open(file)
-			if err != nil {
-				t.Fatal(err)
-			}
+			file, data := open(t, path)
 			args, got, inlined := []string{"-fi", "-e", path}, []string{}, 0
 			_ = file.AllSymbols().Each(func(s elffile.Symbol) {
 				for address := s.Address; s.IsFunction() && address < s.Address+s.Size; address++ {

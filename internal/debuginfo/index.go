@@ -37,12 +37,24 @@ func (d *Data) unitFor(address uint64) *unit {
 		next := d.indexers[0]
 		d.indexers = d.indexers[1:]
 		_ = survive(next) // the sound start is of use
-		sortByAddress(d.index)
+		d.tidyIndex()
 	}
 	if found := covering(d.index, address); found != nil {
 		return d.unitAt(found.unit)
 	}
 	return nil
+}
+
+// tidyIndex drops the ranges that lie inside others, as covering would not look past them. Every unit
+// that uses a template or an inline function lists the one copy that the linker has kept.
+func (d *Data) tidyIndex() {
+	sortByAddress(d.index)
+	var end uint64
+	d.index = slices.DeleteFunc(d.index, func(r unitRange) bool {
+		isInside := r.high <= end
+		end = max(end, r.high)
+		return isInside
+	})
 }
 
 func (d *Data) addToIndex(code span, unit uint64) {

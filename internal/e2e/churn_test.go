@@ -52,7 +52,7 @@ func TestTenThousandShortProcesses(t *testing.T) {
 	}
 	eventually(t, "the descriptors to be closed", func() bool { return len(openFiles(tracer)) < descriptors+10 })
 	job.finish(0)
-	wantText(t, job.errors(), "more processes like it")
+	wantText(t, job.errors(), "more processes like pid")
 
 	r, children := job.report(), 0
 	for _, p := range r.Processes[1:] {
@@ -109,7 +109,8 @@ func TestAStrangerWithAReusedPidIsLeftAlone(t *testing.T) {
 	stranger.order("a")
 	outside := childrenOf(childrenOf(stranger.Process.Pid)[0])[0]
 	before := verbsCode(t, outside)
-	_ = syscall.Kill(-tracer.Process.Pid, syscall.SIGCONT) // nsenter stops with its child
+	eventually(t, "nsenter to stop with its child", func() bool { return state(tracer.Process.Pid) == "T" })
+	_ = syscall.Kill(-tracer.Process.Pid, syscall.SIGCONT)
 	eventually(t, "the child's exit", func() bool { return len(records[trace.Exit](path)) > 0 })
 	if stranger.order("aaa").pid != reusedPID || !slices.Equal(before, verbsCode(t, outside)) {
 		t.Error("the stranger has another pid, or a breakpoint")
@@ -172,7 +173,7 @@ func wantSwappedNames(t *testing.T, tracer *child) (named int64) {
 		for _, frame := range site.Stack {
 			functions = append(functions, frame.Function)
 		}
-		if len(functions) < 2 || functions[1] == "" {
+		if len(functions) < 3 || functions[1] == "" || functions[2] == "" {
 			continue
 		}
 		name := swapped[site.InUse.Bytes/site.InUse.Count-1]

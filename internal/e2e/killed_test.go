@@ -69,7 +69,7 @@ func TestKilledAtRandomMoments(t *testing.T) {
 	random, library := rand.New(rand.NewPCG(6, 200)), strayVerbs(t)
 	var timeToReady [2]atomic.Int64
 	var running sync.WaitGroup
-	turns := make(chan struct{}, atOnce)
+	turns, starved := make(chan struct{}, atOnce), make(chan moment, trials)
 	for trial := range trials {
 		m := moment{attached: trial%3 == 2, hurried: time.Duration(random.Int64N(int64(40 * time.Millisecond)))}
 		switch share := random.Float64(); {
@@ -82,19 +82,23 @@ func TestKilledAtRandomMoments(t *testing.T) {
 		running.Go(func() {
 			defer func() { <-turns }()
 			t.Run(fmt.Sprint(trial), func(t *testing.T) {
-				// Harm fails at once. A tracer that a loaded machine kept from running can't have written, so that gets another try.
-				for try := 1; ; try++ {
-					missing := killAt(t, m, library, &timeToReady[trial%3/2])
-					if missing <= time.Second {
-						return
-					} else if t.Logf("the trace lacks a call from %s before the kill", missing); try == tries {
-						t.Fatalf("the moment was %+v", m)
-					}
+				if killAt(t, m, library, &timeToReady[trial%3/2]) > time.Second {
+					starved <- m
 				}
 			})
 		})
 	}
 	running.Wait()
+	close(starved)
+
+	// Harm has failed at once. A tracer that the others kept from running can't have written, so it gets more tries, alone.
+	for m := range starved {
+		for try := 1; killAt(t, m, library, &timeToReady[0]) > time.Second; try++ {
+			if try == tries {
+				t.Fatalf("the trace lacks calls from over a second before a kill at %+v", m)
+			}
+		}
+	}
 }
 
 // killAt returns how long before the kill the first call was made that the trace lacks.

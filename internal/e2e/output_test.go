@@ -248,7 +248,7 @@ func TestMaxSizeHoldsWhileProcessesComeAndGo(t *testing.T) {
 	for _, note := range regexp.MustCompile(`leave out ([\d,]+) more`).FindAllStringSubmatch(fmt.Sprint(r.Warnings), -1) {
 		counted += must(strconv.Atoi(strings.ReplaceAll(note[1], ",", "")))
 	}
-	if size := must(os.Stat(job.trace)).Size(); size > 64<<10 || counted != children || strings.Contains(job.errors(), "warning") {
+	if size := must(os.Stat(job.trace)).Size(); size > 64<<10 || counted != children || strings.Contains(job.errors(), "--max-size") {
 		t.Errorf("the trace has %d bytes, %d processes and the notes %q", size, len(r.Processes), r.Warnings)
 	}
 }

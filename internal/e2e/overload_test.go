@@ -12,9 +12,13 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-func wantAllAccountedFor(t *testing.T, r *analyzer.Report, tr truth) {
+func wantAllAccountedFor(t *testing.T, job *child, tr truth) {
 	t.Helper()
+	r := job.report()
 	u, lostCalls := regions(t, r, tr.pid), r.LostEvents-r.LostSyscalls
+	for _, loss := range records[trace.Loss](job.trace) {
+		lostCalls -= loss.Lifecycle
+	}
 	if lostCalls == 0 || u.Watched != "partial" || u.Acquired+u.Released+lostCalls != tr.acquired+tr.released {
 		t.Errorf("of %d calls, %d were recorded and %d counted as lost; watched is %q", tr.acquired+tr.released, u.Acquired+u.Released, lostCalls, u.Watched)
 	}
@@ -37,9 +41,8 @@ func TestOverloadIsCountedAndIsNoLeak(t *testing.T) {
 			tr := readTruth(job)
 			job.resume()
 			job.finish(0)
-			r := job.report()
-			wantAllAccountedFor(t, r, tr)
-			wantQuiet(t, r, analyzer.Hazard)
+			wantAllAccountedFor(t, job, tr)
+			wantQuiet(t, job.report(), analyzer.Hazard)
 			wantText(t, job.errors(), "events are being lost", "UNDECIDED")
 		})
 	}
@@ -55,7 +58,7 @@ func TestStacksAreDroppedBeforeEvents(t *testing.T) {
 	job.resume()
 	job.finish(0)
 	r := job.report()
-	wantAllAccountedFor(t, r, tr)
+	wantAllAccountedFor(t, job, tr)
 
 	// Nothing left the ring meanwhile, so it shows in what order things were given up.
 	stacks := records[trace.Stack](job.trace)

@@ -5,9 +5,11 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/testenv"
+	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
 // The other tests run the static binary, which can't have the race detector.
@@ -22,15 +24,20 @@ func TestTheTracerHasNoDataRaces(t *testing.T) {
 	job := traced(t, "--max-size", "64K", "--", "sh", "-c", script, *built, strayVerbs(t)).onDriver("compare-first").with("GORACE=log_path=" + logs)
 	job.Path = racy
 	job.start()
-	tracers := []*child{job}
+	watched, tracers := command(t, fixture("interactive")).start(), []*child{}
+	watched.order("a")
 	for i, args := range [][]string{{"attach", "--heap=1s"}, {"attach", "--sample"}, {"top"}} {
 		path := filepath.Join(folder, fmt.Sprint(i, ".mrt"))
-		watched := command(t, fixture("shapes"), "leak", "150").start()
 		tracer := command(t, append(append([]string{racy}, args...), "-o", path, "-p", fmt.Sprint(watched.Process.Pid))...).with("GORACE=log_path=" + logs)
-		tracer.trace, tracers = path, append(tracers, tracer.start())
+		tracers = append(tracers, tracer.start())
+		eventually(t, "the tracer's first process", func() bool { return exists(path) && len(records[trace.Process](path)) > 0 })
 	}
-	for _, tracer := range tracers {
-		tracer.finish(0)
+	for range 60 {
+		watched.order("aar")
+		time.Sleep(100 * time.Millisecond)
+	}
+	for _, c := range append([]*child{job, watched}, tracers...) {
+		c.finish(0)
 	}
 	if len(findings(job.report(), analyzer.Undecided)) == 0 {
 		t.Error("the tracer saw nothing of the job")

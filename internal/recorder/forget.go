@@ -37,29 +37,58 @@ type standIn struct {
 
 // likeness is equal for processes of which a report would say much the same. Sizes count to a factor of two.
 func likeness(p *ledger.Process) string {
-	order := func(n int64) int { return bits.Len64(uint64(n)) }
 	const brief, small = 2 * time.Second, 1 << 20
 	var key strings.Builder
-	fmt.Fprintln(&key, p.Command, p.Environment, p.Exit.Cause, p.Exit.WaitStatus, order(int64((p.Exit.Time-p.Time)/brief)),
-		order(p.Samples[trace.MetricAnonymous].Peak().Bytes/small))
+	fmt.Fprintln(&key, p.Command, p.Environment, p.Exit.Cause, p.Exit.WaitStatus, order(int64((p.Exit.Time-p.Time)/brief)))
+	// How a level came about is what tells a leak from a pool, but only in a process that lived long enough.
+	shape := func(history ledger.History, unit int64) (orders [4]int) {
+		orders[0] = order(history.Peak().Bytes / unit)
+		if lived := p.Exit.Time - p.Time; lived >= 2*brief {
+			for i := 1; i < len(orders); i++ {
+				gain := history.At(p.Time + lived/4*time.Duration(i+1)).Minus(history.At(p.Time + lived/4*time.Duration(i)))
+				orders[i] = order(max(gain.Bytes, 0) / unit)
+			}
+		}
+		return orders
+	}
+	for _, metric := range judgedSizes {
+		fmt.Fprintln(&key, shape(p.Samples[metric], small))
+	}
+	for _, metric := range judgedCounts {
+		fmt.Fprintln(&key, shape(p.Samples[metric], 4))
+	}
 	for _, gap := range p.Gaps {
 		fmt.Fprintln(&key, gap.Kind, gap.Reason)
 	}
 	for _, kind := range slices.Sorted(maps.Keys(p.Accounts)) {
 		account := p.Accounts[kind]
+		if account.Unreadable+account.UnknownReleases > 0 {
+			fmt.Fprintln(&key, kind, order(account.Unreadable), order(account.UnknownReleases))
+		}
 		for _, failure := range account.Failures {
-			fmt.Fprintln(&key, failure.Stack, failure.Error)
+			fmt.Fprintln(&key, failure.Stack, failure.Error, order(failure.Count-failure.MadeGood))
 		}
 		for _, site := range slices.Concat(account.Sites(), account.TroubledSites()) {
-			if !kind.IsHost() {
-				fmt.Fprintln(&key, kind, site.Stack, site.Condition, site.Other, order(site.AtPeak.Bytes), order(site.Live.Count))
+			if lasting, _ := site.LastingBy(p.Exit.Time); !kind.IsHost() {
+				fmt.Fprintln(&key, kind, site.Stack, site.Condition, site.Other, shape(site.History, 1), order(site.Live.Count), order(lasting.Count))
 			} else if site.AtPeak.Bytes >= small {
-				fmt.Fprintln(&key, kind, site.Stack, order(site.AtPeak.Bytes), order(site.Live.Bytes))
+				fmt.Fprintln(&key, kind, site.Stack, shape(site.History, small), order(site.Live.Bytes))
 			}
 		}
 	}
 	return key.String()
 }
+
+// These are the kernel's figures whose growth is a finding.
+var (
+	judgedSizes = []trace.Metric{
+		trace.MetricAnonymous, trace.MetricShared, trace.MetricPrivate, trace.MetricPinned, trace.MetricUnexplainedPinned,
+		trace.MetricGPUMemory, trace.MetricUnexplainedGPUMemory,
+	}
+	judgedCounts = []trace.Metric{trace.MetricRegions, trace.MetricUnexplainedRegions, trace.MetricQueuePairs, trace.MetricCompletionQueues, trace.MetricDomains}
+)
+
+func order(n int64) int { return bits.Len64(uint64(max(n, 0))) }
 
 // forgetEnded spares the latest processes to end, and returns how many it forgot.
 func (r *Recorder) forgetEnded(spared int) (count int) {
@@ -117,7 +146,7 @@ func (r *Recorder) writeState(state func(write func(trace.Record)), w *trace.Wri
 		if s := r.ended.standIns[id]; s.others > 0 {
 			w.Write(n.apply(&trace.Gap{
 				Process: id, Kind: trace.KindHost, Time: r.Ledger.Processes[id].Time, Duration: s.longest,
-				Reason: fmt.Sprintf("the counts leave out %s like it, each running", units.Count(s.others, "more process")),
+				Reason: fmt.Sprintf("the counts leave out %s like pid %d, each running", units.Count(s.others, "more process"), r.Ledger.Processes[id].PID),
 			}))
 		}
 	}

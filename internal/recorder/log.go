@@ -121,11 +121,10 @@ func (r *Recorder) startLog(out output) error {
 		return err
 	})
 	// No job is held yet, and a file's faults are best known now. A pipe may be waiting for its reader.
-	for !r.log.spool.Drain(stallNotice) {
-		if !r.options.Output.Regular {
-			return nil
-		}
-		time.Sleep(stallNotice / 100)
+	if !r.log.spool.Drain(stallNotice) && !r.options.Output.Regular {
+		return nil
+	} else if !r.log.spool.Drain(spool.Patience) {
+		return fmt.Errorf("can't write the trace: its file system has not answered for %s; choose another place with -o", units.Duration(spool.Patience))
 	}
 	if err := r.log.flush(); err != nil && openErr == nil {
 		return fmt.Errorf("can't write the trace: %w; choose a place with free space with -o", err)

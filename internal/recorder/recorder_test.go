@@ -198,6 +198,27 @@ func TestMaxSizeBoundsAWeekOfCallsAndProcesses(t *testing.T) {
 	}
 }
 
+func TestAPoolDoesNotStandForALeakOfItsSize(t *testing.T) {
+	const regions, step = 60, 100 * time.Millisecond
+	s := simulate(t, 0)
+	for _, leaks := range []bool{false, false, true, false} {
+		worker, began := s.start("worker", s.solver), s.now
+		for range regions {
+			if s.register(worker, leakingSite); leaks {
+				s.now += step
+			}
+		}
+		s.now = began + regions*step + step
+		s.Write(&trace.Exit{Time: s.now, Process: worker})
+	}
+	forgot := s.forgetEnded(0)
+	s.restart(&trace.Clock{Time: s.now})
+	s.end()
+	if r := s.report(); forgot != 2 || r.Verdict != analyzer.Leak {
+		t.Errorf("%d were forgotten, and the findings are %+v", forgot, r.Findings)
+	}
+}
+
 func TestAHungFileSystem(t *testing.T) {
 	for name, overflows := range map[string]bool{"for a short while": false, "until the spool is full": true} {
 		t.Run(name, func(t *testing.T) {
