@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -114,26 +115,22 @@ func (r reported) String() string {
 
 func (p program) measureReport(b *bench) error {
 	busyNode := generatedJob{program: p, ranks: 4, allRanks: 4, events: 20_000_000, live: 10_000, meanGap: 5 * time.Microsecond}
-	path, tenth := filepath.Join(b.scratch, "node.mrt"), busyNode
+	path, tenthPath, tenth := b.newPath("node.mrt"), b.newPath("tenth.mrt"), busyNode
 	tenth.events /= 10
-	var runs []reported
-	for _, job := range []generatedJob{tenth, busyNode} {
-		want, err := job.write(path)
-		if err != nil {
-			return err
-		}
-		r, err := b.timeCheckedReport(3, want, path)
-		if err != nil {
-			return err
-		}
-		runs = append(runs, r)
+	want, wantOfTenth := must(busyNode.write(path)), must(tenth.write(tenthPath))
+	// They take turns, as the machine's speed varies.
+	var turns [][2]reported
+	for range 5 {
+		turns = append(turns, [2]reported{must(b.timeCheckedReport(3, wantOfTenth, tenthPath)), must(b.timeCheckedReport(1, want, path))})
 	}
+	ratioOf := func(turn [2]reported) float64 { return turn[1].elapsed.Seconds() / turn[0].elapsed.Seconds() }
+	slices.SortFunc(turns, func(a, b [2]reported) int { return cmp.Compare(ratioOf(a), ratioOf(b)) })
 	decoding, size, err := timeDecoding(path)
 	if err != nil {
 		return err
 	}
-	small, large := runs[0], runs[1]
-	ratio := large.elapsed.Seconds() / small.elapsed.Seconds()
+	middle := turns[len(turns)/2]
+	small, large, ratio := middle[0], middle[1], ratioOf(middle)
 	b.print(reportRate(fmt.Sprintf("report on %s, generated: %s in each of %d ranks, with %s live",
 		units.Count(busyNode.events, "event"), p.name, busyNode.ranks, units.Count(busyNode.ranks*busyNode.live, "object")), busyNode.events, large.elapsed, decoding))
 	b.print(figure{
