@@ -13,6 +13,7 @@ import (
 func init() {
 	benchmarks["attach"] = measureAttach
 	benchmarks["memory"] = measureMemory
+	benchmarks["crowd"] = measureCrowd
 }
 
 const ranksOnNode = 128
@@ -60,6 +61,30 @@ func (b *bench) attachAndDetach(job *child) (attach, detach time.Duration, trace
 		detaches, trace = append(detaches, time.Since(began)), tracer.trace
 	}
 	return median(attaches), median(detaches), trace
+}
+
+// measureCrowd shows what the other ranks' probes add: the kernel looks at all that are on a library.
+func measureCrowd(b *bench) error {
+	const rounds, pairsEach = 51, 2000
+	alone, _ := b.startCostsOn("sim-push")
+	first, library := b.startCostsOn("sim-push")
+	ranks := []*child{alone, first}
+	for range ranksOnNode - 1 {
+		job := b.start("LD_LIBRARY_PATH="+filepath.Dir(library), b.fixture("costs"))
+		job.nanosecondsEach("compute", 1)
+		ranks = append(ranks, job)
+	}
+	tracer := b.attach(ranks)
+	var shared, own []float64
+	for range rounds {
+		shared, own = append(shared, first.nanosecondsEach("pairs", pairsEach)/1000), append(own, alone.nanosecondsEach("pairs", pairsEach)/1000)
+	}
+	tracer.detach()
+	b.print(figure{
+		what:     fmt.Sprintf("An acquire and release pair in one of %d traced ranks", ranksOnNode),
+		measured: fmt.Sprintf("%.1f µs", median(shared)), baseline: fmt.Sprintf("%.1f µs with a library of its own", median(own)),
+	})
+	return nil
 }
 
 func measureMemory(b *bench) error {
