@@ -20,8 +20,7 @@ func TestStacksAgreeWithLibgcc(t *testing.T) {
 		must(fmt.Sscan(line, &scenario))
 		truths[scenario] = strings.Fields(line)[1:]
 	}
-	// The ring has room for every copy, so that a slow reader cuts none.
-	job := traced(t, "--ring-size", "128M", "--", fixture("stacks")).with(simulated)
+	job := traced(t, roomyRing, "--", fixture("stacks")).with(simulated)
 	job.run(0)
 
 	const rounds, withoutUnwindInfo, outerCall = 3, 1, 1000
