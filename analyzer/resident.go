@@ -64,6 +64,9 @@ func (h *holding) residentGrowth(explained float64) {
 		rose+". The heap and the mappings did not grow so, which leaves pages that are touched for the first time: of an older mapping, or of threads' stacks.",
 		"Check that the job can afford the mapping's whole size, and that threads are joined or detached.")
 	sites := h.mostTouched(k, beyond/2)
+	if len(sites) > 0 && hasFilled(sites.history(), resident, k) {
+		return
+	}
 	if h.trace.Header.Sampled && how != "" {
 		o = h.judgeSampledHost(k, rose, o)
 	} else if history := sites.history(); len(sites) > 0 && history.Peak().Bytes-history.At(k.from+k.span()/8).Bytes >= beyond/2 {
@@ -74,6 +77,17 @@ func (h *holding) residentGrowth(explained float64) {
 		o.evidence, o.advice = rose+", just before the end.", traceLonger(0)
 	}
 	h.found = append(h.found, o)
+}
+
+// hasFilled reports whether a climb in resident size was a cache's: it ended with the sites' own, and they went on at that level.
+func hasFilled(mapped, resident ledger.History, k *climb) bool {
+	c := curveOf(mapped, byBytes)
+	if len(c) == 0 {
+		return false
+	}
+	top := c.climbFrom(0)
+	turnover, _ := c[top.peak+1:].traffic()
+	return turnover >= max(smallestPool, mapped.Peak().Count/4) && resident.Since(top.to).Peak().Bytes-resident.At(top.to).Bytes < k.rise/4
 }
 
 // touchedInLibraries is what became resident of the known libraries' small, fixed
