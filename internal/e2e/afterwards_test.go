@@ -75,7 +75,7 @@ func TestPprofServesItsPages(t *testing.T) {
 	second.run(1)
 	wantText(t, second.errors(), "127.0.0.1:"+at.Port(), "address already in use", ":0 takes any free port")
 
-	_ = server.Process.Signal(syscall.SIGINT)
+	_ = server.Process.Signal(syscall.SIGTERM) // SIGINT is ignored if the tests run in the background
 	if server.finish(-1); len(must(os.ReadDir(server.Dir))) > 0 {
 		t.Errorf("the server left %v behind", must(os.ReadDir(server.Dir)))
 	}
