@@ -84,8 +84,11 @@ func TestOutsizedInputUnderAMemoryCap(t *testing.T) {
 		program = filepath.Join(t.TempDir(), "child") // the detector's own memory would exceed the cap
 		testenv.Output(t, "go", "test", "-c", "-race=false", "-vet=off", "-o", program)
 	}
-	if out, err := underTheCap(t, program, "whole", outsized{hole: memoryCap}); err == nil || !strings.Contains(out, "memory") {
-		t.Fatalf("the cap has no effect: %v\n%s", err, out)
+	// Go's runtime dies in several ways when it is refused memory.
+	for size, fits := range map[int64]bool{memoryCap / 16: true, 2 * memoryCap: false} {
+		if out, err := underTheCap(t, program, "whole", outsized{hole: size}); (err == nil) != fits {
+			t.Fatalf("under the cap, reading %d bytes gives %v\n%s", size, err, out)
+		}
 	}
 	for reader, files := range map[string][]outsized{
 		"trace": outsizedTraces(), "library": outsizedLibraries(t),
