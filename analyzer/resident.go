@@ -64,16 +64,17 @@ func (h *holding) residentGrowth(explained float64) {
 		rose+". The heap and the mappings did not grow so, which leaves pages that are touched for the first time: of an older mapping, or of threads' stacks.",
 		"Check that the job can afford the mapping's whole size, and that threads are joined or detached.")
 	sites := h.mostTouched(k, beyond/2)
-	if len(sites) > 0 && hasFilled(sites.history(), resident, k) {
+	history := sites.history()
+	switch {
+	case hasFilled(history, resident, k):
 		return
-	}
-	if h.trace.Header.Sampled && how != "" {
+	case h.trace.Header.Sampled && how != "":
 		o = h.judgeSampledHost(k, rose, o)
-	} else if history := sites.history(); len(sites) > 0 && history.Peak().Bytes-history.At(k.from+k.span()/8).Bytes >= beyond/2 {
+	case len(sites) > 0 && history.Peak().Bytes-history.At(k.from+k.span()/8).Bytes >= beyond/2:
 		o = h.judgeFewSteps(sites, k, rose, o)
-	} else if len(sites) > 0 {
+	case len(sites) > 0:
 		o.other = h.heaviest(&observation{origin: sites, shares: sites.sharesAtPeak()}).Stack
-	} else if how == "" {
+	case how == "":
 		o.evidence, o.advice = rose+", just before the end.", traceLonger(0)
 	}
 	h.found = append(h.found, o)

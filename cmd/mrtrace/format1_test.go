@@ -2,9 +2,7 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -129,26 +127,12 @@ func hostBytesUnder(t *testing.T, function string) (sum int64) {
 	return sum
 }
 
-func format1Records(t *testing.T) (records []trace.Record) {
-	file, err := os.Open(format1 + ".mrt")
+func format1Records(t *testing.T) []trace.Record {
+	file, err := os.ReadFile(format1 + ".mrt")
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer file.Close()
-	reader, err := trace.NewReader(file)
-	for err == nil {
-		var record trace.Record
-		if record, err = reader.Next(); err == nil {
-			if event, isEvent := record.(*trace.Event); isEvent {
-				record = new(*event)
-			}
-			records = append(records, record)
-		}
-	}
-	if !errors.Is(err, io.EOF) {
-		t.Fatal(err)
-	}
-	return records
+	return testenv.Records(t, file)
 }
 
 // This says what the totals vouch for.

@@ -2,12 +2,11 @@ package damage
 
 import (
 	"bytes"
-	"errors"
-	"io"
 	"testing"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/testenv"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -136,7 +135,7 @@ func richRecords(t testing.TB, checkpoint bool) []trace.Record {
 		if l.Checkpoint(w.Write); w.Flush() != nil {
 			t.Fatal("the checkpoint can't be written")
 		}
-		s.records = recordsOf(t, out.Bytes())
+		s.records = testenv.Records(t, out.Bytes())
 	}
 	s.add(&trace.Clock{Time: s.now})
 	s.misuse(1 << 31)
@@ -162,21 +161,4 @@ func fileOf(records []trace.Record) []byte {
 		}
 	}
 	return out.Bytes()
-}
-
-func recordsOf(t testing.TB, file []byte) (records []trace.Record) {
-	reader, err := trace.NewReader(bytes.NewReader(file))
-	for err == nil {
-		var record trace.Record
-		if record, err = reader.Next(); err == nil {
-			if event, isEvent := record.(*trace.Event); isEvent {
-				record = new(*event)
-			}
-			records = append(records, record)
-		}
-	}
-	if !errors.Is(err, io.EOF) {
-		t.Fatal(err)
-	}
-	return records
 }

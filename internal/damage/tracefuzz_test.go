@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/internal/testenv"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -77,7 +78,7 @@ func FuzzTraceRecords(f *testing.F) {
 	}
 	files := map[bool][]byte{false: fileOf(richRecords(f, false)), true: fileOf(richRecords(f, true))}
 	f.Fuzz(func(t *testing.T, edits []byte, choice uint8, checkpoint bool) {
-		records := recordsOf(t, files[checkpoint])
+		records := testenv.Records(t, files[checkpoint])
 		for ; len(edits) >= editSize && len(records) > 0; edits = edits[editSize:] {
 			records = edit(records, int(binary.LittleEndian.Uint16(edits))%len(records), int(edits[2]), int(edits[3]))
 		}

@@ -248,7 +248,9 @@ func TestMaxSizeHoldsWhileProcessesComeAndGo(t *testing.T) {
 	for _, note := range regexp.MustCompile(`leave out ([\d,]+) more`).FindAllStringSubmatch(fmt.Sprint(r.Warnings), -1) {
 		counted += must(strconv.Atoi(strings.ReplaceAll(note[1], ",", "")))
 	}
-	if size := must(os.Stat(job.trace)).Size(); size > 64<<10 || counted != children || strings.Contains(job.errors(), "--max-size") {
+	// A busy disk can take seconds to sync a checkpoint.
+	warnings := strings.Count(job.errors(), "warning") - strings.Count(job.errors(), "output has stalled")
+	if size := must(os.Stat(job.trace)).Size(); size > 64<<10 || counted != children || warnings > 0 {
 		t.Errorf("the trace has %d bytes, %d processes and the notes %q", size, len(r.Processes), r.Warnings)
 	}
 }
