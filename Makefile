@@ -37,7 +37,7 @@ test-gpu:
 	@lab/install gpu
 	@mkdir -p build/gpu
 	env go test -v -count=1 $(if $(filter 0,$(shell id -u)),,-exec "sudo env 'PATH=$(PATH)' 'MRTRACE_CACHE=$(MRTRACE_CACHE)'") \
-		./internal/e2e -run TestOnAGPU -gpu -keep $(CURDIR)/build/gpu
+		./test/e2e -run TestOnAGPU -gpu -keep $(CURDIR)/build/gpu
 
 # BENCH=REGEX picks benchmarks by name.
 bench:
@@ -50,7 +50,7 @@ accuracy:
 
 lint: $(LINT)
 	env go vet ./...
-	env go vet -tags manual ./cmd/mrtrace
+	env go vet -tags manual ./internal/cli
 	env CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/mrtrace
 	env CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/mrtrace
 	$(LINT) run ./...

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/mrtrace/mrtrace/internal/jobenv"
-	"github.com/mrtrace/mrtrace/internal/middleware"
+	"github.com/mrtrace/mrtrace/internal/catalog/jobenv"
+	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
-	"github.com/mrtrace/mrtrace/internal/symbols"
+	"github.com/mrtrace/mrtrace/internal/symbolize/symbols"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mrtrace/mrtrace/internal/jobenv"
+	"github.com/mrtrace/mrtrace/internal/catalog/jobenv"
 	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )

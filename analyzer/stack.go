@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/ledger"
-	"github.com/mrtrace/mrtrace/internal/middleware"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 

@@ -7,7 +7,7 @@ import (
 	"os"
 	"text/tabwriter"
 
-	"github.com/mrtrace/mrtrace/internal/corpus"
+	"github.com/mrtrace/mrtrace/test/corpus"
 )
 
 // table keeps its rows in the order of their first use.

@@ -1,0 +1,45 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/mrtrace/mrtrace/internal/host/cgroup"
+	"github.com/mrtrace/mrtrace/internal/units"
+)
+
+// What a tracer takes beyond what it has when it starts, and its ring.
+const (
+	memoryForProbes   = 96 << 20
+	memoryForSampling = 8 << 20
+	smallestRing      = 1 << 20
+)
+
+// fitUnderLimit is for a tracer that shares the job's memory limit. It takes at most half of what is
+// left, with a smaller ring or no probes if need be, and is the first to go if that runs out.
+func (c *captureFlags) fitUnderLimit(targets []int, noProbes error) (reason, _ error) {
+	group := cgroup.Limiting(os.Getpid())
+	usage, err := group.Usage()
+	if c.launch.SharesLimit = err == nil && usage.Limit > 0 && (len(targets) == 0 || slices.ContainsFunc(targets, group.Holds)); !c.launch.SharesLimit {
+		return noProbes, nil
+	}
+	if err := os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0); err != nil {
+		warn(fmt.Sprintf("mrtrace shares the job's memory limit, and can't make itself the first to be killed: %v", err))
+	}
+	room := usage.Headroom / 2
+	if !c.flags.Changed("ring-size") {
+		for c.ringSize.bytes > smallestRing && memoryForProbes+c.ringSize.bytes > room {
+			c.ringSize.bytes /= 2
+		}
+	}
+	tight := fmt.Errorf("the cgroup %s, which mrtrace shares with the job, has only %s of its %s left", group.Path, units.Bytes(usage.Headroom), units.Bytes(usage.Limit))
+	switch {
+	case room < memoryForSampling && targets != nil:
+		return nil, fmt.Errorf("%w; attach from outside it, as over ssh or from a prolog", tight)
+	case memoryForProbes+c.ringSize.bytes > room && !c.sample:
+		return cmp.Or(noProbes, fmt.Errorf("%w, which is too little for probes", tight)), nil
+	}
+	return noProbes, nil
+}

@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"errors"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mrtrace/mrtrace/internal/catalog/jobenv"
+	"github.com/mrtrace/mrtrace/internal/job/launch"
+	"github.com/mrtrace/mrtrace/internal/record"
+)
+
+func runCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Start a job and trace its whole process tree",
+		Long: `Start a job and trace it from its first call. The job keeps its streams, descriptors, limits,
+signals and exit code. Under sudo it runs as the invoking user, who also owns the trace.`,
+		Example: `  sudo mrtrace run -o job.mrt -- mpirun -np 4 ./solver   # on one node
+  srun mrtrace run -o traces/ -- ./solver                # a tracer for each rank`,
+		Args: needs("the command to run"),
+	}
+	command.Flags().SetInterspersed(false)
+	flags, failOn := addCaptureFlags(command, "./"), addFailOn(command)
+	command.Flags().BoolVar(&flags.noHold, "no-hold", false, "keep the job free of ptrace, so that a debugger can attach; its first calls may go unseen")
+	command.RunE = action(launch.ExitOwnFailure, func(args []string) error { return withLaunchCode(run(args, flags, failOn)) })
+	return command
+}
+
+func run(args []string, flags *captureFlags, failOn *failOn) error {
+	launcher, isLauncher := jobenv.ParseCommand(args, os.Environ())
+	if isLauncher {
+		flags.launch.Launcher, flags.launch.Ranks = launcher.Launcher, int64(launcher.Ranks)
+	}
+	job, err := launch.Prepare(args, launch.InvokingUser())
+	if err != nil {
+		return err
+	}
+	// The terminal is the job's, so there is only a line now and then.
+	var progress func(record.Progress)
+	if isTerminal(os.Stderr) && flags.speaksForAll() {
+		progress = (&captureProgress{status: statusLine{every: time.Minute}}).update
+	}
+	s, err := flags.start(nil, progress)
+	if err != nil {
+		job.Abandon()
+		return err
+	}
+	if launcher.StartsElsewhere() {
+		warn(launcher.Launcher + " has a daemon start the ranks, so this tracer will see none; put `mrtrace run` after " + launcher.Launcher + " and its options")
+	}
+	code, summary, err := s.Run(job)
+	if err != nil {
+		flags.file.Discard()
+		return err
+	}
+	report := flags.conclude(summary)
+	if report != nil && isLauncher {
+		suggestForAllRanks(report, args, launcher)
+	}
+	if code != 0 {
+		return &exit{code: code}
+	}
+	return failOn.check(report)
+}
+
+func withLaunchCode(err error) error {
+	if failure, ok := errors.AsType[*launch.Failure](err); ok {
+		return &exit{failure.Code, err}
+	}
+	return err
+}

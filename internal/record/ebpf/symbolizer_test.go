@@ -1,0 +1,71 @@
+package ebpf
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
+	"github.com/mrtrace/mrtrace/internal/trace"
+	"github.com/mrtrace/mrtrace/test/testenv"
+)
+
+// stuckFile has debug data that seems large, and can't be read until it is let go.
+type stuckFile struct {
+	*bytes.Reader
+	stuckAt int64
+	letGo   chan struct{}
+}
+
+func (f *stuckFile) ReadAt(into []byte, offset int64) (int, error) {
+	if offset == f.stuckAt {
+		<-f.letGo
+	}
+	return f.Reader.ReadAt(into, offset)
+}
+
+func TestSlowDebugDataKeepsNoNameBack(t *testing.T) {
+	testenv.Need(t, "gcc")
+	path := filepath.Join(t.TempDir(), "lib.so")
+	testenv.Output(t, "sh", "-ec", `echo 'int first(void) { return 1; } int second(void) { return 2; }' | gcc -g -shared -xc -o "$0" -`, path)
+	contents, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	stuck := &stuckFile{Reader: bytes.NewReader(contents), stuckAt: -1, letGo: make(chan struct{})}
+	slow, quick := &module{path: "/slow"}, &module{path: "/quick"}
+	slow.elf, _ = elffile.New(stuck)
+	quick.elf, _ = elffile.New(stuck.Reader)
+	stuck.stuckAt, slow.elf.Section(".debug_info").Size = int64(slow.elf.Section(".debug_info").Off), largeDebugData
+	functions, _ := quick.elf.Exports("first", "second")
+
+	sy := newSymbolizer(nil)
+	await := func(location trace.ID, function elffile.Function, line uint32) {
+		t.Helper()
+		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+			sy.mu.Lock()
+			lines := sy.results[location]
+			sy.mu.Unlock()
+			if len(lines) == 1 && lines[0].Function == function.Name && lines[0].Number == line {
+				return
+			}
+		}
+		t.Fatalf("location %d never got %s with line %d", location, function.Name, line)
+	}
+	sy.request(1, slow, functions[0].Address, t.TempDir())
+	await(1, functions[0], 0)
+	sy.request(2, slow, functions[1].Address, t.TempDir())
+	sy.request(3, quick, functions[0].Address, t.TempDir())
+	await(2, functions[1], 0)
+	await(3, functions[0], 1)
+	if unread := strings.Join(sy.wait(0), " "); unread != slow.path || sy.forget(slow) || !sy.forget(quick) {
+		t.Errorf("the wait ended with %q unread", unread)
+	}
+
+	close(stuck.letGo)
+	await(1, functions[0], 1)
+	await(2, functions[1], 1)
+}

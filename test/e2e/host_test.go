@@ -1,0 +1,217 @@
+package e2e
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/test/testenv"
+)
+
+func TestHostMemoryEqualsTheKernelsCount(t *testing.T) {
+	job := traced(t, fixture("host-calls"))
+	want := must(strconv.ParseInt(strings.TrimSpace(job.run(0)), 10, 64))
+	var got int64
+	calls := map[string]bool{}
+	for _, site := range job.sitesAt(analyzer.AtEnd) {
+		if slices.ContainsFunc(site.Stack, func(f analyzer.Frame) bool { return f.Function == "change_memory" }) {
+			got, calls[site.Stack[0].Function] = got+site.InUse.Bytes, site.Acquired.Bytes > 0
+		}
+	}
+	if got != want || want == 0 || fmt.Sprint(calls) != "map[brk:true mmap:true mprotect:true mremap:true shmat:true]" {
+		t.Errorf("VmData rose by %d; the trace has %d from %v", want, got, calls)
+	}
+	if u := job.report().Processes[0].Kinds["host"]; u.Watched != "sampled" || u.Failed != 1 {
+		t.Errorf("got %+v", u)
+	}
+}
+
+func inHostShapes(t *testing.T, function, comment string) string {
+	return marked(t, function, "host-shapes.c", comment)
+}
+
+func TestHostLeaks(t *testing.T) {
+	job := shapesOf(t, "host-shapes", all("faulty", "heap", "arena", "mmap", "mremap", "shmat", "window", "first-touch", "copy-on-write")...)
+	wantFindings(t, job.findings(),
+		"copy-on-write: undecided growth of 0 host, * MiB, at none and none",
+		"first-touch: undecided growth of 0 host, * MiB, at none and "+inHostShapes(t, "fill_table", "maps the table"),
+		"heap+arena: leak growth of * host, 29 MiB, at "+inHostShapes(t, "keep_records", "allocates a record"),
+		"mmap: leak growth of 61 host, 15 MiB, at "+inHostShapes(t, "map_buffer", "maps a buffer"),
+		"mremap: leak growth of 1 host, 15 MiB, at "+inHostShapes(t, "extend_log", "extends the log"),
+		"shmat: leak growth of 61 host, 15 MiB, at "+inHostShapes(t, "attach_segment", "attaches a segment"),
+		"window: leak growth of 61 host, 15 MiB, at "+inHostShapes(t, "share_window", "maps a window"))
+	wantText(t, job.errors(), "grows by first touch", "grows by copy-on-write", "steps (sampled)")
+}
+
+func TestHealthyHostMemory(t *testing.T) {
+	job := shapesOf(t, "host-shapes", all("healthy",
+		"heap", "arena", "mmap", "mremap", "shmat", "window", "reservations", "threads", "files", "first-touch", "copy-on-write", "shm-files")...)
+	job.run(0)
+	wantAllClear(t, job.report())
+	wantText(t, job.errors(), "ok no leak", "level host memory")
+}
+
+// It does not run beside other tests, as they share its cgroup.
+func TestFilesInSharedMemoryForbidAnAllClear(t *testing.T) {
+	job := traced(t, "--fail-on", "undecided", "--", fixture("host-shapes"), "shm-files", "faulty")
+	job.run(3)
+	if f := only(t, job.report()); f.Unexplained != "shared-memory" || f.Bytes < 40<<20 || job.report().Triage["host"] != analyzer.Grows {
+		t.Errorf("got %+v", f)
+	}
+}
+
+func TestCPlusPlusContainers(t *testing.T) {
+	t.Parallel()
+	wantFindings(t, shapesOf(t, "containers", "vector faulty", "map faulty", "vector healthy", "map healthy").findings(),
+		"map: leak growth of * host, 17 MiB, at "+marked(t, "remember_tags", "containers.cpp", "adds to the map"),
+		"vector: leak growth of * host, * MiB, at "+marked(t, "record_residuals", "containers.cpp", "appends to the vector"))
+}
+
+func TestTheFoundingCase(t *testing.T) {
+	job := traced(t, fixture("founding"), "solve", "faulty").onDriver("compare-first")
+	job.run(0)
+	r := job.report()
+	f := only(t, r)
+	if f.Verdict != analyzer.Leak || f.Kind != "host" || !f.Sampled || f.Library != "libmessages.so" ||
+		frameAt(f.Stack, f.SiteFrame) != marked(t, "free_list_grow", "messages.c", "grows the list") || f.Stack[len(f.Stack)-1].Function != "_start" {
+		t.Errorf("got %+v", f)
+	}
+	for kind, trend := range r.Triage {
+		if (trend == analyzer.Grows) != (kind == "host") || kind != "host" && trend != analyzer.Level {
+			t.Errorf("%s %s", kind, trend)
+		}
+	}
+	// The list loses 450 requests of 720 bytes in each of 61 steps.
+	const lost = 450 * 720 * 61
+	var sum float64
+	for _, caller := range f.Callers {
+		sum += caller.Share
+	}
+	// A finding has only the steady part of a climb, and an emulated guest can stall early in it.
+	least := map[bool]float64{false: 0.95, true: 0.7}[inGuest]
+	if share := float64(f.Bytes) / lost; share < least || share > 1.05 || len(f.Callers) < 3 || math.Abs(sum-1) > 0.01 {
+		t.Errorf("%d bytes from %d callers, whose shares add up to %f", f.Bytes, len(f.Callers), sum)
+	}
+	wantText(t, job.errors(), "LEAK host memory grows without bound in free_list_grow", "level RDMA registrations", "level CUDA device", "<- message_barrier")
+}
+
+func TestTheFoundingCaseMended(t *testing.T) {
+	t.Parallel()
+	job := traced(t, fixture("founding"), "solve", "healthy").onDriver("compare-first")
+	job.run(0)
+	wantAllClear(t, job.report())
+}
+
+func TestHeapIsExact(t *testing.T) {
+	job := traced(t, "--heap=1m", "--", fixture("host-shapes"), "arena", "faulty")
+	job.run(0)
+	r := job.report()
+	if f := only(t, r); f.Verdict != analyzer.Leak || f.Sampled || f.Count != 61*64 || f.Bytes != 61*64*4000 ||
+		place(f) != inHostShapes(t, "keep_records", "allocates a record") || r.Processes[0].Kinds["host"].Watched != "probes" {
+		t.Errorf("got %+v", f)
+	}
+	wantText(t, job.errors(), "each call of malloc or free costs about", "probed for 3,9")
+}
+
+func TestHeapProbesLeaveWhenTheirWindowEnds(t *testing.T) {
+	t.Parallel()
+	job := command(t, fixture("host-shapes"), "heap", "healthy", "1000").start()
+	eventually(t, "the C library", func() bool {
+		return strings.Contains(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/maps", job.Process.Pid)))), "/libc.so")
+	})
+	before := codeOf(t, job.Process.Pid, "/libc.so")
+	tracer := attach(job, "--heap=6s")
+	if slices.Equal(before, codeOf(t, job.Process.Pid, "/libc.so")) {
+		t.Error("--heap placed no probe")
+	}
+	eventually(t, "the probes to go", func() bool { return slices.Equal(before, codeOf(t, job.Process.Pid, "/libc.so")) })
+	r := tracer.detach()
+	if wantQuiet(t, r, analyzer.Undecided); r.HeapCalls < 10000 || r.Processes[0].Kinds["host"].Live > 256+1 {
+		t.Errorf("%d calls gave %+v", r.HeapCalls, r.Processes[0].Kinds["host"])
+	}
+}
+
+func TestAttachGivesAProvisionalVerdict(t *testing.T) {
+	t.Parallel()
+	job := command(t, fixture("host-shapes"), "arena", "faulty", "1000").start()
+	eventually(t, "the arena", func() bool { return must(strconv.Atoi("0"+statusField(job.Process.Pid, "RssAnon"))) > 1000 })
+	before := codeOf(t, job.Process.Pid, "/libc.so")
+	tracer := attach(job, "--fail-on", "leak", "--heap=0")
+	eventually(t, "the verdict", func() bool { return strings.Contains(tracer.errors(), "provisional verdict") })
+	wantText(t, tracer.errors(), "LEAK, host memory grows without bound, perhaps in keep_records")
+	if !slices.Equal(before, codeOf(t, job.Process.Pid, "/libc.so")) {
+		t.Error("a breakpoint landed in the C library, which --heap=0 forbids")
+	}
+	_ = tracer.Process.Signal(os.Interrupt)
+	tracer.finish(3)
+}
+
+func TestARunTooShortToJudgeIsUndecided(t *testing.T) {
+	t.Parallel()
+	job := traced(t, "--fail-on", "leak", "--", fixture("host-shapes"), "heap", "faulty", "15")
+	job.run(0)
+	if f := only(t, job.report()); f.Verdict != analyzer.Undecided || place(f) != inHostShapes(t, "keep_records", "allocates a record") || !strings.Contains(f.Advice, "longer") {
+		t.Errorf("got %+v", f)
+	}
+	tracer := attach(command(t, "sleep", "100").start(), "--duration", "1s", "--fail-on", "undecided")
+	tracer.finish(3)
+	wantText(t, tracer.errors(), "too short")
+}
+
+func TestBaseShowsOnlyWhatIsNew(t *testing.T) {
+	t.Parallel()
+	// Another build: other addresses, other lines, another name.
+	source := filepath.Join(t.TempDir(), "moved.c")
+	workloads := filepath.Join(testenv.Root(), "fixtures", "workloads")
+	must(0, os.WriteFile(source, append([]byte("\n\nvoid padding(void) {}\n"), must(os.ReadFile(filepath.Join(workloads, "host-shapes.c")))...), 0o644))
+	testenv.Output(t, "gcc", "-O1", "-g", "-pthread", "-I", workloads, "-o", source+".out", source)
+	old := shapesOf(t, "host-shapes", "heap faulty", "mmap faulty", "mremap healthy").start()
+	job := traced(t, "sh", "-c", `"$0" heap faulty & "$0" mmap faulty & "$0" mremap faulty; wait`, source+".out")
+	job.run(0)
+	old.finish(0)
+
+	r := job.report("--base", old.trace)
+	if f := only(t, r); f.Stack[f.OwnFrame].Function != "extend_log" || len(r.BaseFindings) != 2 || r.Verdict != analyzer.Leak {
+		t.Errorf("got %+v and %d known", f, len(r.BaseFindings))
+	}
+	if r := old.report("--base", job.trace, "--fail-on", "undecided"); len(r.BaseFindings) != 2 {
+		t.Errorf("got %d known", len(r.BaseFindings))
+	}
+}
+
+// limitedCgroup makes a group below one with a memory limit, as Slurm does, and returns its
+// folder. Only a guest is for that. One kernel has version 1, and the others have version 2.
+func limitedCgroup(t *testing.T, name string, limit int) (folder string, version int) {
+	const v1 = `[ -d /run/v1 ] || { mkdir /run/v1; mount -t cgroup -o memory v1 /run/v1; echo 1 >/run/v1/memory.use_hierarchy; }
+		cd /run/v1; mkdir -p $0/task; echo $1 >$0/memory.limit_in_bytes; echo $PWD/$0/task`
+	const v2 = `cd /sys/fs/cgroup; echo +memory >cgroup.subtree_control; mkdir -p $0/task; echo $1 >$0/memory.max; echo $PWD/$0/task`
+	script, version := v2, 2
+	if os.Getenv("KERNEL") == "5.10" {
+		script, version = v1, 1
+	}
+	return strings.TrimSpace(testenv.Output(t, "sh", "-ec", script, name, strconv.Itoa(limit))), version
+}
+
+func testCgroupLimit(t *testing.T) {
+	const limit = 256 << 20
+	folder, version := limitedCgroup(t, "limited", limit)
+	job := traced(t, "sh", "-c", `echo $$ >$1/cgroup.procs; "$0" shm-files faulty 61 200000 & exec "$0" mmap faulty 61 200000`, fixture("host-shapes"), folder)
+	job.run(0)
+	r := job.report()
+	f := r.Findings[0]
+	i := slices.IndexFunc(r.Cgroups, func(g analyzer.Cgroup) bool { return g.Path == "/limited" })
+	if i < 0 || r.Cgroups[i].Version != version || r.Cgroups[i].LimitBytes != limit || r.Cgroups[i].Totals["shared"].PerSecond == 0 {
+		t.Fatalf("got %+v", r.Cgroups)
+	}
+	// 61 steps leave 15 MiB mapped and 61 MiB in files.
+	if room := f.SecondsToLimit * float64(f.BytesPerSecond) / (1 << 20); f.Verdict != analyzer.Leak || f.Limit != "cgroup" || f.LimitValue != limit || room < 160 || room > 215 {
+		t.Errorf("%.0f MiB are said to be left: %+v", room, f)
+	}
+	findingOf(t, r, func(f analyzer.Finding) bool { return f.Unexplained == "shared-memory" })
+}
