@@ -156,13 +156,13 @@ func (a *Account) adopt(e *trace.Event) {
 
 // holderOf returns the account that a release concerns, as one CUDA function frees several kinds.
 func (a *Account) holderOf(e *trace.Event) *Account {
-	if !a.Kind.FreedByAddress() || a.find(e) != nil {
+	if !a.Kind.Has(trace.FreedByAddress) || a.find(e) != nil {
 		return a
 	}
 	holder := a
 	for _, kind := range contextKinds {
 		switch other := a.process.Accounts[kind]; {
-		case other == nil || !kind.FreedByAddress():
+		case other == nil || !kind.Has(trace.FreedByAddress):
 		case other.find(e) != nil:
 			return other
 		case holder.Superseded == 0 && other.Superseded > 0:

@@ -68,7 +68,7 @@ func (o *Object) leaveBacking() {
 }
 
 func (o *Object) isAllocation() bool {
-	return o.Kind == trace.KindCUDAIPC || o.Kind.FreedByAddress() && !o.Has(trace.FlagRegistered)
+	return o.Kind == trace.KindCUDAIPC || o.Kind.Has(trace.FreedByAddress) && !o.Has(trace.FlagRegistered)
 }
 
 func (o *Object) usesAddresses() bool {

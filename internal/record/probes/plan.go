@@ -116,6 +116,6 @@ func separate(plans []Plan) {
 
 func (p *Probe) meansTheSameAs(other *Probe) bool {
 	// The ledger finds out from the address what a free is of.
-	sameKind := p.Kind == other.Kind || p.Op == trace.OpRelease && p.Kind.FreedByAddress() && other.Kind.FreedByAddress()
+	sameKind := p.Kind == other.Kind || p.Op == trace.OpRelease && p.Kind.Has(trace.FreedByAddress) && other.Kind.Has(trace.FreedByAddress)
 	return p.Op == other.Op && sameKind && p.Flags == other.Flags && reflect.DeepEqual(p.Fields, other.Fields)
 }
