@@ -15,7 +15,7 @@ import (
 
 func probeHelpers() map[string]helper {
 	return map[string]helper{
-		guardian.Name:       {guardian.Main, privilege.BPF | privilege.SysAdmin}, // for its table of holds
+		guardian.Name:       {guardian.Main(bpf.OpenHolds), privilege.BPF | privilege.SysAdmin}, // for its table of holds
 		bpf.SeccompTestName: {main: bpf.SeccompTest},
 	}
 }

@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 )
 
 // A thread can have one tracer only. When the job wants ptrace for itself (a
@@ -19,10 +17,10 @@ type handover struct {
 	tid, pid int
 }
 
-func (t *tracer) stepAside(tid int, reason bpf.HoldReason) {
+func (t *tracer) stepAside(tid int, reason HoldReason) {
 	// LeakSanitizer's helper, which is not ours to hold, attaches to its own parent.
 	pid := t.tracees[tid].pid
-	if reason == bpf.HoldPtraceRefused {
+	if reason == HoldPtraceRefused {
 		if pid = t.wantedProcess(tid); pid == 0 || !repeatPtraceCall(tid) {
 			t.resume(tid, 0)
 			return

@@ -12,14 +12,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mrtrace/mrtrace/internal/job/launch"
-	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 )
 
 // lookInterval is how often the guardian looks whether mrtrace is still there, while that matters.
 const lookInterval = 50 * time.Millisecond
 
-// Main is the guardian process.
-func Main(args []string) error {
+// Main returns the main function of the guardian process. That calls openHolds on the
+// descriptor that Start was given.
+func Main(openHolds func(fd int) (Holds, error)) func(args []string) error {
+	return func(args []string) error { return run(args, openHolds) }
+}
+
+func run(args []string, openHolds func(fd int) (Holds, error)) error {
 	runtime.LockOSThread() // ptrace ties the job to one thread
 	_ = os.WriteFile("/proc/self/comm", []byte(Name), 0)
 	if len(args) != 1 {
@@ -29,7 +33,7 @@ func Main(args []string) error {
 	if err != nil {
 		return err
 	}
-	holds, err := bpf.OpenHolds(holdsFD)
+	holds, err := openHolds(holdsFD)
 	if err != nil {
 		return err
 	}

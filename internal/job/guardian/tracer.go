@@ -9,14 +9,12 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 )
 
 // tracer is the guardian's view of the job.
 type tracer struct {
 	socket     *os.File
-	holds      bpf.Holds
+	holds      Holds
 	tracees    map[int]*tracee // by thread id
 	leaderless map[int]bool    // processes whose first thread has ended
 	held       []hold
@@ -119,7 +117,7 @@ func (t *tracer) handleSignal(tid int, signal syscall.Signal, earlier *repair) {
 		// Only a traced thread is woken by a signal that it ignores.
 		t.tracees[tid].startRepair(tid, earlier, func() bool { return ignores(tid, signal) })
 		t.resume(tid, signal)
-	case reason == bpf.HoldForProbes:
+	case reason == HoldForProbes:
 		t.hold(tid, CatchUp)
 	default:
 		t.stepAside(tid, reason)

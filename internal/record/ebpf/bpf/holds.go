@@ -6,68 +6,70 @@ import (
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/mrtrace/mrtrace/internal/job/guardian"
 )
 
-// HoldsFile returns the table of held threads, to pass to the guardian.
+// SetGuardian lets the programs hold threads that the given process has under ptrace. 0 ends that.
+func (p *Programs) SetGuardian(pid int) error {
+	return p.collection.Variables[genVarGuardianPid].Set(uint32(pid))
+}
+
+// Holds returns the table of threads that the programs have sent a signal to, to hold them.
+func (p *Programs) Holds() guardian.Holds { return holds{p.collection.Maps[genMapHolds]} }
+
+// HoldsFile returns a new descriptor of that table, to pass to the guardian. The caller closes it.
 func (p *Programs) HoldsFile() (*os.File, error) {
-	fd, err := unix.FcntlInt(uintptr(p.collection.Maps[genMapHolds].FD()), unix.F_DUPFD_CLOEXEC, 0)
+	table := p.collection.Maps[genMapHolds]
+	fd, err := unix.FcntlInt(uintptr(table.FD()), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), "holds"), nil
 }
 
-// SetGuardian lets the programs hold threads that this process has under ptrace. 0 ends that.
-func (p *Programs) SetGuardian(pid int) error {
-	return p.collection.Variables[genVarGuardianPid].Set(uint32(pid))
-}
-
-// Holds is the table of threads that the programs have sent a signal to, to hold them.
-type Holds struct{ table *ebpf.Map }
-
-// Holds returns the table.
-func (p *Programs) Holds() Holds { return Holds{p.collection.Maps[genMapHolds]} }
-
 // OpenHolds takes over a descriptor from HoldsFile.
-func OpenHolds(fd int) (Holds, error) {
+func OpenHolds(fd int) (guardian.Holds, error) {
 	table, err := ebpf.NewMapFromFD(fd)
-	return Holds{table}, err
+	if err != nil {
+		return nil, err
+	}
+	return holds{table}, nil
 }
 
-// HoldReason is why a thread is held.
-type HoldReason = genHoldReason
+// holds is the guardian.Holds that bpf/hold.h fills.
+type holds struct{ table *ebpf.Map }
 
-// The reasons.
-const (
-	HoldForProbes     = genHoldReasonHOLD_FOR_PROBES
-	HoldPtraceRefused = genHoldReasonHOLD_PTRACE_REFUSED
-	HoldUntracedClone = genHoldReasonHOLD_UNTRACED_CLONE
-)
+var holdReasons = map[genHoldReason]guardian.HoldReason{
+	genHoldReasonHOLD_FOR_PROBES:     guardian.HoldForProbes,
+	genHoldReasonHOLD_PTRACE_REFUSED: guardian.HoldPtraceRefused,
+	genHoldReasonHOLD_UNTRACED_CLONE: guardian.HoldUntracedClone,
+}
 
-// Take reports whether a thread's signal is a hold, and strikes it off.
-func (h Holds) Take(tid int, signal syscall.Signal) (HoldReason, bool) {
+func (h holds) Take(tid int, signal syscall.Signal) (guardian.HoldReason, bool) {
 	var hold genHold
-	if h.table.Lookup(uint32(tid), &hold) != nil || syscall.Signal(hold.Signal) != signal {
+	err := h.table.Lookup(uint32(tid), &hold)
+	if err != nil || syscall.Signal(hold.Signal) != signal {
 		return 0, false
 	}
 	_ = h.table.Delete(uint32(tid))
-	return hold.Reason, true
+	return holdReasons[hold.Reason], true
 }
 
-// Waiting returns the threads whose signal has not been taken.
-func (h Holds) Waiting() map[int]syscall.Signal {
+func (h holds) Waiting() map[int]syscall.Signal {
 	waiting := map[int]syscall.Signal{}
 	var tid uint32
 	var hold genHold
-	for entries := h.table.Iterate(); entries.Next(&tid, &hold); {
+	entries := h.table.Iterate()
+	for entries.Next(&tid, &hold) {
 		waiting[int(tid)] = syscall.Signal(hold.Signal)
 	}
 	return waiting
 }
 
-// Cancel undoes the holds that would stop a thread with no guardian to take them.
-func (h Holds) Cancel() {
+func (h holds) Cancel() {
 	for tid, signal := range h.Waiting() {
+		// The other signals that hold a thread are ignored by default.
 		if signal == syscall.SIGSTOP {
 			_ = syscall.Kill(tid, syscall.SIGCONT)
 		}
