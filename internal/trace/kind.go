@@ -99,6 +99,12 @@ const (
 	SharedByHandle
 	// Registers is of a kind whose objects can pin a range that the job may then free.
 	Registers
+	// PinsHostMemory objects hold pages of host memory in place, unless they are found to be on a GPU.
+	PinsHostMemory
+	// MappedSeparately objects get their addresses from OpMap, and live on while they have a mapping.
+	MappedSeparately
+	// HeldByDescriptors objects have no release call. They end when their last descriptor is closed.
+	HeldByDescriptors
 )
 
 var (
@@ -113,13 +119,14 @@ var kindTable = [kindLimit]KindInfo{
 		Name: "mr", Title: "RDMA registrations", Noun: "region",
 		Advice: "Deregister each region when its transfer is done, on error paths too, " +
 			"or register the buffers once and reuse them.",
-		API: APIVerbs, Limits: []Limit{LimitMemlock, LimitRegions}, Overlaps: BorrowedHere, Traits: Registers,
+		API: APIVerbs, Limits: []Limit{LimitMemlock, LimitRegions}, Overlaps: BorrowedHere,
+		Traits: Registers | PinsHostMemory,
 	},
 	KindCUDAPinned: {
 		Name: "cuda_pinned", Title: "CUDA pinned host buffers", Noun: "allocation",
 		Advice: "Free or unregister each host buffer when its copies are done, " +
 			"or allocate staging buffers once and reuse them.",
-		API: APICUDA, Limits: hostLimits, Traits: FreedByAddress | EndsWithContext | Registers,
+		API: APICUDA, Limits: hostLimits, Traits: FreedByAddress | EndsWithContext | Registers | PinsHostMemory,
 	},
 	KindCUDADevice: {
 		Name: "cuda_device", Title: "CUDA device allocations", Noun: "allocation",
@@ -135,7 +142,7 @@ var kindTable = [kindLimit]KindInfo{
 		Name: "cuda_vmm", Title: "CUDA VMM allocations", Noun: "allocation",
 		Advice: "The memory goes only when every mapping is unmapped and every handle released. " +
 			"Do both for each allocation.",
-		API: APICUDA, Limits: gpuLimits, Traits: SharedByHandle,
+		API: APICUDA, Limits: gpuLimits, Traits: SharedByHandle | MappedSeparately,
 	},
 	KindCUDAIPC: {
 		Name: "cuda_ipc", Title: "CUDA IPC imports", Noun: "import",
@@ -145,7 +152,7 @@ var kindTable = [kindLimit]KindInfo{
 	KindDMABuf: {
 		Name: "dmabuf", Title: "dma-buf descriptors", Noun: "descriptor",
 		Advice: "Close each descriptor once it has been registered.",
-		API:    APICUDA, Limits: gpuLimits, Overlaps: BorrowedHere,
+		API:    APICUDA, Limits: gpuLimits, Overlaps: BorrowedHere, Traits: HeldByDescriptors,
 	},
 	KindGDR: {
 		Name: "gdr", Title: "gdrcopy pins", Noun: "pin",
