@@ -45,7 +45,8 @@ func warn(message string) { say("warning: " + message) }
 // extraCommands are for builds that are not shipped.
 var extraCommands []*cobra.Command
 
-func rootCommand() *cobra.Command {
+// RootCommand returns the tree of commands, with their flags at the defaults.
+func RootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "mrtrace",
 		Short: "Find the line that leaks RDMA, CUDA or host memory, with no rebuild or restart",
@@ -72,7 +73,7 @@ func joinHeapFlag(args []string) []string {
 		return args
 	}
 	// With no "--", what follows the job's command is its own.
-	probe, _, _ := rootCommand().Find(args)
+	probe, _, _ := RootCommand().Find(args)
 	if probe.ParseFlags(args[1:i]) != nil || probe.Name() == "run" && probe.Flags().NArg() > 0 {
 		return args
 	}
@@ -87,7 +88,7 @@ func Main() int {
 }
 
 func execute() (exitCode int) {
-	root := rootCommand()
+	root := RootCommand()
 	root.SetArgs(joinHeapFlag(os.Args[min(len(os.Args), 1):]))
 	command, err := root.ExecuteC()
 	if err == nil {

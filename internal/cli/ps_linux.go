@@ -37,7 +37,7 @@ With a selector, list all that it finds. The ranks of other users' processes are
 		case format.value == "json":
 			encoder := json.NewEncoder(os.Stdout)
 			encoder.SetIndent("", "  ")
-			return encoder.Encode(map[string]any{"schema": 1, "processes": processes})
+			return encoder.Encode(ps.Listing{Processes: processes, Schema: ps.Schema})
 		}
 		_, err = fmt.Println(strings.Join(report.Columns(ps.Table(processes)), "\n"))
 		if len(processes) == 0 {

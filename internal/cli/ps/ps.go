@@ -16,6 +16,15 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
+// Schema is the version of the JSON form.
+const Schema = 1
+
+// Listing is the JSON form of the list.
+type Listing struct {
+	Processes []Process `json:"processes"`
+	Schema    int       `json:"schema"`
+}
+
 // Process is one line. A headroom of -1 means that there is no limit.
 type Process struct {
 	PID             int    `json:"pid"`
