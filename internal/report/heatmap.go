@@ -2,36 +2,50 @@ package report
 
 import (
 	"fmt"
-	"maps"
-	"slices"
+	"math"
+	"strconv"
 
 	"github.com/mrtrace/mrtrace/analyzer"
-	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
+)
+
+const (
+	maxHeatCells = 1 << 14
+	heatShades   = 8 // page.html has a colour for each
 )
 
 // heatMap has a cell for each rank, in rows of a round number, so that any rank can be found by eye.
 type heatMap struct {
-	Title, Least, Most string
-	Columns            []string
-	Rows               []heatRow
+	Title       string
+	Least, Most string // the ends of the scale
+	Columns     []string
+	Rows        []heatRow
 }
 
 type heatRow struct {
-	First int
-	Cells []cell
+	First int // rank
+	Cells []heatCell
 }
 
-type cell struct {
-	Title               string
-	Shade               int // from 0 to 7
-	IsMissing, IsBlamed bool
+type heatCell struct {
+	Title     string
+	Shade     int  // from 0 to heatShades-1
+	IsMissing bool // the rank was not watched
+	IsBlamed  bool // the rank has a finding of this kind
 }
 
-func heatMaps(r *analyzer.Report) (all []heatMap) {
+// rankPeak is the most that any process of one rank had of a kind.
+type rankPeak struct {
+	level int64
+	host  string
+}
+
+// heatMaps has one for each job and kind, where there are ranks to compare.
+func heatMaps(r *analyzer.Report) []*heatMap {
+	var all []*heatMap
 	for _, job := range r.Jobs {
-		for _, kind := range trace.Kinds() {
-			if m, hasAny := heatMapOf(r, job, kind); hasAny {
+		for _, k := range kinds {
+			if m := newHeatMap(r, job, k); m != nil {
 				all = append(all, m)
 			}
 		}
@@ -39,59 +53,100 @@ func heatMaps(r *analyzer.Report) (all []heatMap) {
 	return all
 }
 
-func heatMapOf(r *analyzer.Report, job analyzer.Job, kind trace.Kind) (m heatMap, hasAny bool) {
-	const mostCells, shades = 1 << 14, 8
-	peaks, hosts, blamed := map[int]int64{}, map[int]string{}, map[int]bool{}
-	for _, p := range r.Processes {
-		if p.Rank == nil || p.Job != job.ID {
-			continue
-		}
-		peak := p.Kinds[kind.String()].PeakBytes
-		if kind == trace.KindHost {
-			peak = p.Totals["anonymous"].Peak + p.Totals["shared"].Peak
-		}
-		peaks[*p.Rank], hosts[*p.Rank] = max(peaks[*p.Rank], peak), p.Host
+// newHeatMap returns nil unless two ranks were watched, and one has some of the kind.
+func newHeatMap(r *analyzer.Report, job analyzer.Job, k kind) *heatMap {
+	peaks := rankPeaks(r, job, k)
+	least := int64(math.MaxInt64)
+	most := int64(0)
+	lastRank := 0
+	for rank, peak := range peaks {
+		least = min(least, peak.level)
+		most = max(most, peak.level)
+		lastRank = max(lastRank, rank)
 	}
-	levels := slices.Collect(maps.Values(peaks))
-	if len(peaks) < 2 || slices.Max(levels) == 0 {
-		return m, false
-	}
-	for _, f := range suspects(r) {
-		for _, rank := range f.Ranks {
-			blamed[rank] = blamed[rank] || f.Kind == kind.String() && r.Processes[f.Processes[0]].Job == job.ID
-		}
+	if len(peaks) < 2 || most == 0 {
+		return nil
 	}
 	// The scale is never so narrow that equal ranks look different.
-	size, least := max(job.Size, min(slices.Max(slices.Collect(maps.Keys(peaks))), mostCells)+1), slices.Min(levels)
-	most := max(slices.Max(levels), least+least/2)
-	m = heatMap{Title: captionOf(kind), Least: units.Bytes(least), Most: units.Bytes(most)}
-	if size > mostCells {
-		size, m.Title = mostCells, fmt.Sprintf("%s in the first %s", m.Title, units.Count(mostCells, "rank"))
+	most = max(most, least+least/2)
+
+	m := &heatMap{Title: k.caption(), Least: k.quantity(least), Most: k.quantity(most)}
+	cells := max(job.Size, min(lastRank, maxHeatCells)+1)
+	if cells > maxHeatCells {
+		cells = maxHeatCells
+		m.Title += " in the first " + units.Count(maxHeatCells, "rank")
 	}
 	if len(r.Jobs) > 1 && job.ID != "" {
 		m.Title += ", job " + job.ID
 	}
-	width := 50
-	if size <= 200 {
-		width = min(size, 20)
-	} else if size > 2500 {
+	m.Columns = columnLabels(cells)
+
+	blamed := blamedRanks(r, job, k)
+	for rank := range cells {
+		peak, isWatched := peaks[rank]
+		if !isWatched {
+			m.add(rank, heatCell{Title: fmt.Sprintf("rank %d: not watched", rank), IsMissing: true})
+			continue
+		}
+		m.add(rank, heatCell{
+			Title:    fmt.Sprintf("rank %d on %s: %s", rank, peak.host, k.quantity(peak.level)),
+			Shade:    int(float64(peak.level-least) / float64(most-least+1) * heatShades),
+			IsBlamed: blamed[rank],
+		})
+	}
+	return m
+}
+
+// add takes the ranks in order.
+func (m *heatMap) add(rank int, cell heatCell) {
+	if rank%len(m.Columns) == 0 {
+		m.Rows = append(m.Rows, heatRow{First: rank})
+	}
+	row := &m.Rows[len(m.Rows)-1]
+	row.Cells = append(row.Cells, cell)
+}
+
+func rankPeaks(r *analyzer.Report, job analyzer.Job, k kind) map[int]rankPeak {
+	peaks := map[int]rankPeak{}
+	for i := range r.Processes {
+		p := &r.Processes[i]
+		if p.Rank != nil && p.Job == job.ID {
+			peaks[*p.Rank] = rankPeak{level: max(peaks[*p.Rank].level, k.peak(p)), host: p.Host}
+		}
+	}
+	return peaks
+}
+
+func blamedRanks(r *analyzer.Report, job analyzer.Job, k kind) map[int]bool {
+	blamed := map[int]bool{}
+	for _, f := range concerns(r) {
+		if f.Kind != k.Name || r.Processes[f.Processes[0]].Job != job.ID {
+			continue
+		}
+		for _, rank := range f.Ranks {
+			blamed[rank] = true
+		}
+	}
+	return blamed
+}
+
+// columnLabels chooses a map's width. The wider it is, the more of its labels are empty.
+func columnLabels(cells int) []string {
+	var width, labelEvery int
+	switch {
+	case cells <= 200:
+		width = min(cells, 20)
+		labelEvery = 1
+	case cells <= 2500:
+		width = 50
+		labelEvery = 5
+	default:
 		width = 100
+		labelEvery = 10
 	}
-	for column := range width {
-		if m.Columns = append(m.Columns, ""); column%5 == 0 && width <= 50 || column%10 == 0 || width <= 20 {
-			m.Columns[column] = fmt.Sprint(column)
-		}
+	labels := make([]string, width)
+	for column := 0; column < width; column += labelEvery {
+		labels[column] = strconv.Itoa(column)
 	}
-	for rank := range size {
-		if rank%width == 0 {
-			m.Rows = append(m.Rows, heatRow{First: rank})
-		}
-		c := cell{Title: fmt.Sprintf("rank %d: not watched", rank), IsMissing: true}
-		if peak, isWatched := peaks[rank]; isWatched {
-			shade := int(float64(peak-least) / float64(most-least+1) * shades)
-			c = cell{Title: fmt.Sprintf("rank %d on %s: %s", rank, hosts[rank], units.Bytes(peak)), Shade: shade, IsBlamed: blamed[rank]}
-		}
-		m.Rows[rank/width].Cells = append(m.Rows[rank/width].Cells, c)
-	}
-	return m, true
+	return labels
 }

@@ -1,4 +1,3 @@
-// Package report writes an analysis for people and for programs.
 package report
 
 import (
@@ -13,7 +12,7 @@ import (
 	"github.com/mrtrace/mrtrace/analyzer"
 )
 
-// JSON writes the report for programs.
+// JSON writes the report for programs. Names keep their exact text, with escapes for what is not printable.
 func JSON(w io.Writer, r *analyzer.Report) error {
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
@@ -26,17 +25,21 @@ func JSON(w io.Writer, r *analyzer.Report) error {
 	return err
 }
 
-// escapeUnprintable takes what JSON allows in a string and a terminal acts on, such as U+009B.
-func escapeUnprintable(text []byte) (escaped []byte) {
+// escapeUnprintable escapes what JSON allows in a string and a terminal acts on, such as U+009B.
+func escapeUnprintable(text []byte) []byte {
+	// The encoder has dealt with ASCII, but for DEL.
+	needsEscape := func(r rune) bool { return r > '~' && !unicode.IsPrint(r) }
+	var escaped []byte
 	for {
-		i := bytes.IndexFunc(text, func(r rune) bool { return r > '~' && !unicode.IsPrint(r) })
+		i := bytes.IndexFunc(text, needsEscape)
 		if i < 0 {
 			return append(escaped, text...)
 		}
+		escaped = append(escaped, text[:i]...)
 		r, size := utf8.DecodeRune(text[i:])
-		escaped, text = append(escaped, text[:i]...), text[i+size:]
 		for _, unit := range utf16.AppendRune(nil, r) {
 			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
 		}
+		text = text[i+size:]
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -12,159 +13,176 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// Live turns a series of reports, each as of its end, into views with growth rates. Its zero value is ready.
-type Live struct{ earlier []moment }
-
-type moment struct {
-	at     time.Duration
-	levels map[string]int64
+// Live turns a series of reports on one growing trace into views with rates of growth.
+// Its zero value is ready. It is not safe for concurrent use.
+type Live struct {
+	processRates rateMeter[processColumn]
+	siteRates    rateMeter[liveSite]
 }
 
+type processColumn struct {
+	process int
+	column  string // as in liveLevel.watchedAs
+}
+
+type liveSite struct{ kind, name string }
+
+// liveRow is a line of a table, with what it is sorted by.
 type liveRow struct {
 	cells       []string
 	bytes, rate int64
 }
 
-// rate is over the last few seconds, in bytes a second.
-func (l *Live) rate(now moment, key string, bytes int64) int64 {
-	now.levels[key] = bytes
-	for _, then := range l.earlier {
-		if before, known := then.levels[key]; known && now.at > then.at {
-			return int64(float64(bytes-before) / (now.at - then.at).Seconds())
-		}
+// View returns at most height lines, and at least one: the answer, the first findings, and tables of
+// the running processes and their sites. The lines are [Printable]. Elapsed is the trace's time,
+// and the report must have been made with [analyzer.AtEnd].
+func (l *Live) View(r *analyzer.Report, elapsed time.Duration, height int) []string {
+	const (
+		heightPerFinding = 8 // each has two lines, so they get a quarter of the screen
+		tableOverhead    = 6 // a blank line, a header and "... and 3 more", twice
+	)
+	l.processRates.startView(elapsed)
+	l.siteRates.startView(elapsed)
+	processes := l.processRows(r)
+	sites := l.siteRows(r)
+
+	verdict, sentence := Answer(r)
+	lines := []string{Printable(fmt.Sprintf("%s  %s  %s", units.Duration(elapsed), verdict, sentence))}
+	shown, _ := firstOf(concerns(r), height/heightPerFinding)
+	for _, f := range shown {
+		title := fmt.Sprintf("  %s: %s of %s%s, %s", f.Verdict, f.Rule, f.Kind, siteClause(f), describeWho(f, r))
+		lines = append(lines, Printable(title), Printable("    "+describeAmount(f)+limitClause(f)))
 	}
-	return 0
+
+	// The tables share the room equally, and each can have what the other leaves.
+	room := max(height-len(lines)-tableOverhead, 2)
+	processRoom := min(len(processes), max(room/2, room-len(sites)))
+	lines = appendTable(lines, "RANK PID COMMAND RESIDENT RATE RDMA RATE CUDA RATE REGIONS", processes, processRoom)
+	if len(sites) > 0 {
+		lines = appendTable(lines, "KIND HELD RATE COUNT SITE", sites, room-processRoom)
+	}
+	lines, _ = firstOf(lines, max(height, 1))
+	return lines
 }
 
-func signed(rate int64) string {
-	if rate > 0 {
-		return "+" + units.Bytes(rate) + "/s"
-	} else if rate < 0 {
-		return units.Bytes(rate) + "/s"
+// appendTable puts the fastest growth first.
+func appendTable(lines []string, header string, rows []liveRow, maxRows int) []string {
+	slices.SortStableFunc(rows, func(a, b liveRow) int {
+		return cmp.Or(cmp.Compare(b.rate, a.rate), cmp.Compare(b.bytes, a.bytes))
+	})
+	shown, more := firstOf(rows, maxRows)
+	cells := [][]string{strings.Fields(header)}
+	for _, row := range shown {
+		cells = append(cells, row.cells)
 	}
-	return "-"
+	lines = append(lines, "")
+	lines = append(lines, Columns(cells)...)
+	if more > 0 {
+		lines = append(lines, fmt.Sprintf("... and %d more", more))
+	}
+	return lines
 }
 
-// liveColumn is one sort of memory in the table of ranks.
-type liveColumn struct {
-	kind      trace.Kind // whose trend says if it is watched
+// liveLevel is a process's figure in one column of sizes.
+type liveLevel struct {
+	watchedAs string // the kind whose trend says if the column is watched
 	bytes     int64
 	isPending bool // it has not been sampled yet
 }
 
-func columnsOf(p analyzer.Process) []liveColumn {
-	var cuda int64
-	for _, kind := range []trace.Kind{trace.KindCUDADevice, trace.KindCUDAManaged, trace.KindCUDAVMM, trace.KindCUDAPinned} {
-		cuda += p.Kinds[kind.String()].LiveBytes
+// liveLevels fills the columns RESIDENT, RDMA and CUDA.
+func liveLevels(p *analyzer.Process) []liveLevel {
+	var rdma, cuda int64
+	for _, k := range kinds {
+		switch {
+		case !k.hasSizes():
+			continue
+		case k.isRDMA():
+			rdma += p.Kinds[k.Name].LiveBytes
+		case k.needsCUDA() && k.Overlaps == trace.OwnMemory: // or a buffer would count again for each pin
+			cuda += p.Kinds[k.Name].LiveBytes
+		}
 	}
-	return []liveColumn{
-		{kind: trace.KindHost, bytes: p.Totals["anonymous"].Last + p.Totals["shared"].Last, isPending: len(p.Totals) == 0},
-		{kind: trace.KindMR, bytes: p.Kinds[trace.KindMR.String()].LiveBytes},
-		{kind: trace.KindCUDADevice, bytes: cuda},
+	return []liveLevel{
+		{watchedAs: analyzer.KindHost, bytes: lastResident(p.Totals), isPending: len(p.Totals) == 0},
+		{watchedAs: analyzer.KindMR, bytes: rdma},
+		{watchedAs: analyzer.KindCUDADevice, bytes: cuda},
 	}
 }
 
-func (l *Live) byRank(r *analyzer.Report, now moment) (rows []liveRow) {
-	for _, p := range r.Processes {
-		if p.End != "running" {
-			continue
+func (l *Live) processRows(r *analyzer.Report) []liveRow {
+	var rows []liveRow
+	for i := range r.Processes {
+		if p := &r.Processes[i]; p.End == analyzer.EndRunning {
+			rows = append(rows, l.processRow(p))
 		}
-		row := liveRow{cells: []string{"-", fmt.Sprint(p.PID), p.Command}}
-		if p.Rank != nil {
-			row.cells[0] = fmt.Sprint(*p.Rank)
-		}
-		for _, c := range columnsOf(p) {
-			if p.Kinds[c.kind.String()].Trend == analyzer.Unwatched && c.bytes == 0 {
-				row.cells = append(row.cells, "?", "-")
-				continue
-			}
-			var rate int64
-			if !c.isPending {
-				rate = l.rate(now, fmt.Sprint(p.ID, " ", c.kind), c.bytes)
-			}
-			row.cells, row.bytes, row.rate = append(row.cells, units.Bytes(c.bytes), signed(rate)), max(row.bytes, c.bytes), max(row.rate, rate)
-		}
-		row.cells = append(row.cells, units.Number(p.Kinds["mr"].Live))
-		rows = append(rows, row)
 	}
 	return rows
 }
 
-func (l *Live) bySite(r *analyzer.Report, now moment) (rows []liveRow) {
-	type site struct{ kind, place string }
-	var order []site
-	held := map[site]analyzer.Amount{}
+func (l *Live) processRow(p *analyzer.Process) liveRow {
+	rank := "-"
+	if p.Rank != nil {
+		rank = strconv.Itoa(*p.Rank)
+	}
+	row := liveRow{cells: []string{rank, strconv.Itoa(p.PID), p.Command}}
+	for _, level := range liveLevels(p) {
+		if level.bytes == 0 && p.Kinds[level.watchedAs].Trend == analyzer.Unwatched {
+			row.cells = append(row.cells, "?", "-")
+			continue
+		}
+		var rate int64
+		if !level.isPending {
+			rate = l.processRates.measure(processColumn{p.ID, level.watchedAs}, level.bytes)
+		}
+		row.cells = append(row.cells, units.Bytes(level.bytes), signedRate(rate))
+		row.bytes = max(row.bytes, level.bytes)
+		row.rate = max(row.rate, rate)
+	}
+	row.cells = append(row.cells, units.Number(p.Kinds[analyzer.KindMR].Live))
+	return row
+}
+
+func (l *Live) siteRows(r *analyzer.Report) []liveRow {
+	var rows []liveRow
+	sites, held := heldBySite(r)
+	for _, site := range sites {
+		amount := held[site]
+		// An empty site is measured too, so that it has a rate when it fills again.
+		rate := l.siteRates.measure(site, amount.Bytes)
+		if amount.Count <= 0 {
+			continue
+		}
+		size := "-"
+		if kindNamed(site.kind).hasSizes() {
+			size = units.Bytes(amount.Bytes)
+		}
+		cells := []string{site.kind, size, signedRate(rate), units.Number(amount.Count), site.name}
+		rows = append(rows, liveRow{cells: cells, bytes: amount.Bytes, rate: rate})
+	}
+	return rows
+}
+
+// heldBySite sums over the running processes. It lists the sites in the report's order.
+func heldBySite(r *analyzer.Report) ([]liveSite, map[liveSite]analyzer.Amount) {
+	var sites []liveSite
+	held := map[liveSite]analyzer.Amount{}
 	for _, s := range r.Sites {
-		if s.SiteFrame < 0 || s.SiteFrame >= len(s.Stack) || r.Processes[s.Process].End != "running" {
+		if r.Processes[s.Process].End != analyzer.EndRunning {
 			continue
 		}
-		key := site{s.Kind, fmt.Sprintf("%s (%s)", nameOf(s.Stack[s.SiteFrame]), placeOf(s.Stack[s.SiteFrame]))}
-		if _, known := held[key]; !known {
-			order = append(order, key)
+		name, hasSite := siteName(s.Stack, s.SiteFrame)
+		if !hasSite {
+			continue
 		}
-		held[key] = analyzer.Amount{Count: held[key].Count + s.InUse.Count, Bytes: held[key].Bytes + s.InUse.Bytes}
-	}
-	for _, key := range order {
-		amount := held[key]
-		if rate := l.rate(now, fmt.Sprint(key), amount.Bytes); amount.Count > 0 {
-			rows = append(rows, liveRow{[]string{key.kind, units.Bytes(amount.Bytes), signed(rate), units.Number(amount.Count), key.place}, amount.Bytes, rate})
+		site := liveSite{kind: s.Kind, name: name}
+		amount, isListed := held[site]
+		if !isListed {
+			sites = append(sites, site)
 		}
+		amount.Count += s.InUse.Count
+		amount.Bytes += s.InUse.Bytes
+		held[site] = amount
 	}
-	return rows
-}
-
-// table has the fastest growth first.
-func table(header string, rows []liveRow, most int) (lines []string) {
-	slices.SortStableFunc(rows, func(a, b liveRow) int { return cmp.Or(cmp.Compare(b.rate, a.rate), cmp.Compare(b.bytes, a.bytes)) })
-	cells := [][]string{strings.Fields(header)}
-	for _, row := range rows[:min(len(rows), most)] {
-		cells = append(cells, row.cells)
-	}
-	if lines = Columns(cells); len(rows) > most {
-		lines = append(lines, fmt.Sprintf("... and %d more", len(rows)-most))
-	}
-	return lines
-}
-
-// Columns lines a table up.
-func Columns(rows [][]string) (lines []string) {
-	widths := make([]int, len(rows[0]))
-	for _, row := range rows {
-		for i, text := range row {
-			widths[i] = max(widths[i], len([]rune(text)))
-		}
-	}
-	for _, row := range rows {
-		var line strings.Builder
-		for i, text := range row {
-			fmt.Fprintf(&line, "%-*s  ", widths[i], Printable(text))
-		}
-		lines = append(lines, strings.TrimRight(line.String(), " "))
-	}
-	return lines
-}
-
-// View returns at most so many lines. The report's Sites must be in use at the end.
-func (l *Live) View(r *analyzer.Report, elapsed time.Duration, height int) []string {
-	const memory, linesPerFinding, otherLines = 5 * time.Second, 8, 6 // findings get a quarter of the screen
-	for len(l.earlier) > 1 && elapsed-l.earlier[0].at > memory {
-		l.earlier = l.earlier[1:]
-	}
-	now := moment{elapsed, map[string]int64{}}
-	ranks, sites := l.byRank(r, now), l.bySite(r, now)
-	l.earlier = append(l.earlier, now)
-
-	verdict, sentence := Answer(r)
-	lines := []string{Printable(fmt.Sprintf("%s  %s  %s", units.Duration(elapsed), verdict, sentence))}
-	found := suspects(r)
-	for _, f := range found[:min(len(found), height/linesPerFinding)] {
-		lines = append(lines, Printable(fmt.Sprintf("  %s: %s of %s%s, %s", f.Verdict, f.Rule, f.Kind, at(f), whoOf(f, r))), Printable("    "+amountOf(f)+limitOf(f)))
-	}
-	room := max(height-len(lines)-otherLines, 2)
-	forRanks := min(len(ranks), max(room/2, room-len(sites)))
-	lines = append(append(lines, ""), table("RANK PID COMMAND RESIDENT RATE RDMA RATE CUDA RATE REGIONS", ranks, forRanks)...)
-	if len(sites) > 0 {
-		lines = append(append(lines, ""), table("KIND HELD RATE COUNT SITE", sites, room-forRanks)...)
-	}
-	return lines[:min(len(lines), max(height, 1))]
+	return sites, held
 }

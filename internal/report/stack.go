@@ -10,87 +10,117 @@ import (
 	"github.com/mrtrace/mrtrace/analyzer"
 )
 
-// row is a frame to show, or several that are folded.
-type row struct{ Name, Place, Mark string }
+// noFrame is the index of a frame that a stack does not have.
+const noFrame = -1
 
-// fold gives a stack outermost first: the user's code with its callers, the library call
+// maxShownCallers is how many frames are shown above the user's code.
+const maxShownCallers = 4
+
+// stackRow is a frame to show, or several that are folded.
+type stackRow struct {
+	Name, Place, Mark string
+	isFolded          bool
+}
+
+// keyFrames are the indexes that shape a folded stack. Index 0 is innermost: the probed function.
+type keyFrames struct {
+	anchor int // the user's code or the site, whichever is further out
+	entry  int // the call into a library, or less than 0
+	site   int
+	top    int // the outermost that is shown
+}
+
+// foldStack gives a stack outermost first: the user's code with its callers, the library call
 // that it made, the site and the probed function. The frames between are folded.
-func fold(frames []analyzer.Frame, own, site int) (rows []row) {
-	const mostCallers = 4
+func foldStack(frames []analyzer.Frame, own, site int) []stackRow {
 	if len(frames) == 0 {
 		return nil
 	}
-	inner := max(own, site, 0)
-	top := min(inner+mostCallers, len(frames)-1)
-	if main := slices.IndexFunc(frames, func(f analyzer.Frame) bool { return f.Function == "main" }); main >= inner {
-		top = min(top, main)
-	}
-	for own >= 0 && top > inner && frames[top].Library != "" {
-		top--
-	}
-	// With no code of the user's, the outermost library call says most.
-	entry := own - 1
-	if own < 0 {
-		entry = slices.IndexFunc(frames[inner:], func(f analyzer.Frame) bool { return isEntry(f.Function) })
-		if entry >= 0 {
-			entry += inner
-			top = max(top, entry)
+	key := findKeyFrames(frames, own, site)
+	var rows []stackRow
+	for i := key.top; i >= 0; {
+		// A single frame takes no more room than its fold would.
+		if hidden := key.hiddenFrom(i); hidden > 1 {
+			rows = append(rows, foldedRow(frames[i-hidden+1:i+1]))
+			i -= hidden
+			continue
 		}
-	}
-	isShown := func(i int) bool { return i == 0 || i == site || i == entry || i >= inner && i <= inner+mostCallers }
-	for i := top; i >= 0; i-- {
-		end := i
-		for !isShown(end) && !isShown(end-1) {
-			end--
+		row := stackRow{Name: frameName(frames[i]), Place: framePlace(frames[i])}
+		switch i {
+		case own:
+			row.Mark = "<- your code"
+		case site:
+			row.Mark = "<- grows here"
 		}
-		switch {
-		case end < i:
-			rows, i = append(rows, row{Name: fmt.Sprintf("... %d frames in %s", i-end+1, modulesOf(frames[end:i+1]))}), end
-		case i == own:
-			rows = append(rows, row{nameOf(frames[i]), placeOf(frames[i]), "<- your code"})
-		case i == site:
-			rows = append(rows, row{nameOf(frames[i]), placeOf(frames[i]), "<- grows here"})
-		default:
-			rows = append(rows, row{Name: nameOf(frames[i]), Place: placeOf(frames[i])})
-		}
+		rows = append(rows, row)
+		i--
 	}
 	return rows
 }
 
-func isEntry(function string) bool {
-	return strings.HasPrefix(strings.TrimPrefix(function, "P"), "MPI_") || function == "_PyEval_EvalFrameDefault"
+func findKeyFrames(frames []analyzer.Frame, own, site int) keyFrames {
+	key := keyFrames{anchor: max(own, site, 0), entry: noFrame, site: site}
+	key.top = min(key.anchor+maxShownCallers, len(frames)-1)
+	main := slices.IndexFunc(frames, func(f analyzer.Frame) bool { return f.Function == "main" })
+	if main >= key.anchor {
+		key.top = min(key.top, main)
+	}
+	if own >= 0 {
+		key.entry = own - 1
+		for key.top > key.anchor && frames[key.top].Library != "" {
+			key.top--
+		}
+		return key
+	}
+	// With no code of the user's, the call into MPI or Python says most.
+	if i := slices.IndexFunc(frames[key.anchor:], isEntryPoint); i >= 0 {
+		key.entry = key.anchor + i
+		key.top = max(key.top, key.entry)
+	}
+	return key
 }
 
-func (p *page) stack(frames []analyzer.Frame, own, site int) {
-	rows := fold(frames, own, site)
-	nameWidth, placeWidth := 0, 0
-	for _, r := range rows {
-		if !strings.HasPrefix(r.Name, "... ") {
-			nameWidth, placeWidth = max(nameWidth, min(len(r.Name), width/2)), max(placeWidth, len(r.Place))
+func isEntryPoint(f analyzer.Frame) bool {
+	isMPI := strings.HasPrefix(f.Function, "MPI_") || strings.HasPrefix(f.Function, "PMPI_")
+	return isMPI || f.Function == "_PyEval_EvalFrameDefault"
+}
+
+func (k keyFrames) isShown(i int) bool {
+	isNearAnchor := i >= k.anchor && i <= k.anchor+maxShownCallers
+	return i == 0 || i == k.site || i == k.entry || isNearAnchor
+}
+
+// hiddenFrom counts the frames from i inwards, up to the next that is shown.
+func (k keyFrames) hiddenFrom(i int) int {
+	count := 0
+	for !k.isShown(i - count) {
+		count++
+	}
+	return count
+}
+
+func foldedRow(frames []analyzer.Frame) stackRow {
+	var modules []string
+	for _, frame := range slices.Backward(frames) {
+		name, _, _ := strings.Cut(moduleName(frame), ".so")
+		if name != "" && !slices.Contains(modules, name) {
+			modules = append(modules, name)
 		}
 	}
-	for _, r := range rows {
-		p.line(fmt.Sprintf("%s%-*s   %-*s   %s", indent, nameWidth, r.Name, placeWidth, r.Place, r.Mark))
-	}
+	return stackRow{Name: fmt.Sprintf("... %d frames in %s", len(frames), strings.Join(modules, ", ")), isFolded: true}
 }
 
-func nameOf(f analyzer.Frame) string { return cmp.Or(f.Function, fmt.Sprintf("%#x", f.Address)) }
+func frameName(f analyzer.Frame) string { return cmp.Or(f.Function, fmt.Sprintf("%#x", f.Address)) }
 
-func placeOf(f analyzer.Frame) string {
+// framePlace is the file and line, or else the module.
+func framePlace(f analyzer.Frame) string {
 	if f.Line > 0 {
 		return fmt.Sprintf("%s:%d", f.File, f.Line)
 	}
-	return pythonTag.ReplaceAllString(f.Module, "")
+	return moduleName(f)
 }
 
+// pythonTag is the long part of a name such as MPI.cpython-312-x86_64-linux-gnu.so.
 var pythonTag = regexp.MustCompile(`\.cpython-[\w-]+`)
 
-func modulesOf(frames []analyzer.Frame) string {
-	var names []string
-	for _, frame := range slices.Backward(frames) {
-		if name, _, _ := strings.Cut(pythonTag.ReplaceAllString(frame.Module, ""), ".so"); name != "" && !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	return strings.Join(names, ", ")
-}
+func moduleName(f analyzer.Frame) string { return pythonTag.ReplaceAllString(f.Module, "") }

@@ -3,105 +3,119 @@ package report
 import (
 	"fmt"
 	"io"
-	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
 const (
-	width         = 100
-	indent        = "      "
-	mostFindings  = 10
-	mostWarnings  = 12
-	mostRankSpans = 6
+	textWidth       = 100
+	indent          = "      " // as wide as a label and a space
+	maxTextFindings = 10
 )
 
-// Text writes the report for people, starting with the answer.
+// Text writes the report for people, starting with the answer. It makes one call of w.Write.
 func Text(w io.Writer, r *analyzer.Report) error {
-	p := &page{}
+	page := &textPage{}
 	verdict, sentence := Answer(r)
-	p.paragraph(fmt.Sprintf("%-4s ", verdict), fmt.Sprintf("%s. Traced %s.", sentence, extent(r)))
-	p.paragraphs(triage(r))
-	p.paragraphs(kernelTotals(r))
-	p.paragraphs(jobLines(r))
-	found := suspects(r)
-	for _, f := range found[:min(len(found), mostFindings)] {
-		p.finding(f, r)
+	page.wrap(fmt.Sprintf("%-4s ", verdict), fmt.Sprintf("%s. Traced %s.", sentence, extent(r)))
+	page.paragraphs(overview(r))
+
+	shown, more := firstOf(concerns(r), maxTextFindings)
+	for _, f := range shown {
+		page.finding(viewFinding(f, r))
 	}
-	notes := footnotes(r)
-	if more := len(found) - mostFindings; more > 0 {
-		notes = slices.Insert(notes, 0, line{"", fmt.Sprintf("... and %s; --format json lists them all.", units.Count(more, "smaller finding"))})
+
+	var closing []paragraph
+	if more > 0 {
+		text := fmt.Sprintf("... and %s; --format json lists them all.", units.Count(more, "smaller finding"))
+		closing = append(closing, paragraph{Text: text})
 	}
-	if len(notes) > 0 && len(found) > 0 {
-		p.line("")
+	closing = append(closing, notes(r)...)
+	if len(closing) > 0 && len(shown) > 0 {
+		page.line("")
 	}
-	p.paragraphs(notes)
-	_, err := io.WriteString(w, p.String())
+	page.paragraphs(closing)
+
+	_, err := io.WriteString(w, page.text.String())
 	return err
 }
 
-type page struct{ strings.Builder }
+// textPage lays the text report out. All that it is given is made [Printable].
+type textPage struct{ text strings.Builder }
 
-// Printable replaces what a terminal would act on. Names are the traced user's text.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, text)
+func (p *textPage) line(text string) {
+	p.text.WriteString(strings.TrimRight(Printable(text), " "))
+	p.text.WriteByte('\n')
 }
 
-func (p *page) line(text string) { p.WriteString(strings.TrimRight(Printable(text), " ") + "\n") }
-
-// paragraph wraps text beside a label.
-func (p *page) paragraph(label, text string) {
-	line := fmt.Sprintf("%-*s", len(indent)-1, label)
+// wrap breaks text into lines beside a label. A word that is too long for a line stays whole.
+func (p *textPage) wrap(label, text string) {
+	const margin = len(indent) - 1 // as each word brings a space
+	line := fmt.Sprintf("%-*s", margin, label)
 	for word := range strings.FieldsSeq(Printable(text)) {
-		if len(line)+1+len(word) > width && len(line) > len(indent) {
+		fits := len(line)+1+len(word) <= textWidth
+		hasWords := len(line) > len(indent)
+		if !fits && hasWords {
 			p.line(line)
-			line = indent[1:]
+			line = indent[:margin]
 		}
 		line += " " + word
 	}
 	p.line(line)
 }
 
-func (p *page) paragraphs(lines []line) {
-	for _, l := range lines {
-		p.paragraph(l.Label, l.Text)
+func (p *textPage) paragraphs(paragraphs []paragraph) {
+	for _, each := range paragraphs {
+		p.wrap(each.Label, each.Text)
 	}
 }
 
-func (p *page) finding(f analyzer.Finding, r *analyzer.Report) {
-	title := fmt.Sprintf("%s  %s", strings.ToUpper(string(f.Verdict)), headline(f))
-	who := whoOf(f, r)
+// detail wraps text under a finding's title, unless it is empty.
+func (p *textPage) detail(text string) {
+	if text != "" {
+		p.wrap("", text)
+	}
+}
+
+func (p *textPage) finding(f findingView) {
+	const gap = "  "
+	title := strings.ToUpper(string(f.Verdict)) + gap + f.Headline
+	titleWidth := max(textWidth-len(gap)-len(f.Who), 0)
 	p.line("")
-	p.line(fmt.Sprintf("%-*s  %s", max(width-len(who)-2, 0), title, who))
-	p.paragraph("", amountOf(f)+limitOf(f))
-	if spread := spreadOf(f, r); spread != "" {
-		p.paragraph("", spread)
-	}
+	p.line(fmt.Sprintf("%-*s", titleWidth, title) + gap + f.Who)
+	p.detail(f.Amount)
+	p.detail(f.Where)
 	if f.StackCut != "" {
-		p.paragraph("", "(the stack is cut short: "+f.StackCut+")")
+		p.detail("(the stack is cut short: " + f.StackCut + ")")
 	}
-	p.stack(f.Stack, f.OwnFrame, f.SiteFrame)
-	if callers := callersOf(f); len(callers) > 0 {
-		p.paragraph("", "Each caller's share:")
-		for _, caller := range callers {
-			p.line(indent + caller)
+	p.stack(f.Rows)
+	if len(f.Shares) > 0 {
+		p.detail("Each caller's share:")
+		for _, share := range f.Shares {
+			p.line(indent + share)
 		}
 	}
-	if len(f.OtherStack) > 0 {
-		p.paragraph("", f.OtherParty)
-		p.stack(f.OtherStack, f.OtherOwnFrame, -1)
+	if len(f.OtherRows) > 0 {
+		p.detail(f.OtherParty)
+		p.stack(f.OtherRows)
 	}
-	for _, text := range []string{f.Evidence, linksOf(f, r), f.Advice} {
-		if text != "" {
-			p.paragraph("", text)
+	p.detail(f.Evidence)
+	p.detail(f.Links)
+	p.detail(f.Advice)
+}
+
+// stack lines the frames up. A fold or a very long name sticks out, and does not widen its column.
+func (p *textPage) stack(rows []stackRow) {
+	var nameWidth, placeWidth int
+	for _, row := range rows {
+		if !row.isFolded {
+			nameWidth = max(nameWidth, min(len(row.Name), textWidth/2))
+			placeWidth = max(placeWidth, len(row.Place))
 		}
+	}
+	for _, row := range rows {
+		p.line(fmt.Sprintf("%s%-*s   %-*s   %s", indent, nameWidth, row.Name, placeWidth, row.Place, row.Mark))
 	}
 }

@@ -1,37 +1,69 @@
 package report
 
 import (
+	"io"
 	"strings"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
 
 	"github.com/mrtrace/mrtrace/analyzer"
 )
 
-func text(t *testing.T, r *analyzer.Report) string {
+const mib = 1 << 20
+
+func render(t *testing.T, write func(io.Writer, *analyzer.Report) error, r *analyzer.Report) string {
+	t.Helper()
 	var out strings.Builder
-	if err := Text(&out, r); err != nil {
+	if err := write(&out, r); err != nil {
 		t.Fatal(err)
 	}
 	return out.String()
 }
 
+func wantSame[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+// wantWords does not mind where lines are broken.
+func wantWords(t *testing.T, text string, phrases ...string) {
+	t.Helper()
+	unwrapped := strings.Join(strings.Fields(text), " ")
+	for _, phrase := range phrases {
+		if !strings.Contains(unwrapped, phrase) {
+			t.Errorf("missing %q in:\n%s", phrase, text)
+		}
+	}
+}
+
 func TestNamesCannotDriveTheTerminal(t *testing.T) {
 	const name = "evil\x1b[2J\nok\u202e"
-	got := text(t, &analyzer.Report{
-		Processes: []analyzer.Process{{Command: name}}, Warnings: []string{name},
+	r := &analyzer.Report{
+		Processes: []analyzer.Process{{Command: name, End: analyzer.EndRunning}},
+		Warnings:  []string{name},
 		Findings: []analyzer.Finding{{
 			Verdict: analyzer.Leak, Processes: []int{0}, Devices: []string{name}, OwnFrame: 1,
 			Stack: []analyzer.Frame{{Function: name, Module: name}, {Function: name, File: name, Line: 1}},
 		}},
-	})
-	if strings.ContainsAny(got, "\x1b\u202e") || strings.Contains(got, "\nok") {
-		t.Errorf("got %q", got)
+	}
+	for format, got := range map[string]string{
+		"text": render(t, Text, r),
+		"HTML": render(t, HTML, r),
+		"JSON": render(t, JSON, r),
+		"live": strings.Join(new(Live).View(r, 0, 24), "\n"),
+	} {
+		if strings.ContainsAny(got, "\x1b\u202e") || strings.Contains(got, "\nok") {
+			t.Errorf("%s: got %q", format, got)
+		}
 	}
 }
 
 func TestLevelIsSaidOnlyOfWhatWasWatched(t *testing.T) {
 	for watched, want := range map[string]bool{"probes": true, "partial": false} {
-		got := text(t, &analyzer.Report{
+		got := render(t, Text, &analyzer.Report{
 			Verdict: analyzer.Benign, Triage: map[string]analyzer.Trend{"mr": analyzer.Level},
 			Processes: []analyzer.Process{{Kinds: map[string]analyzer.Usage{"mr": {Watched: watched, Acquired: 1}}}},
 		})
@@ -41,8 +73,35 @@ func TestLevelIsSaidOnlyOfWhatWasWatched(t *testing.T) {
 	}
 }
 
-func TestSpans(t *testing.T) {
-	if got := spans([]int{0, 1, 2, 3, 7, 9, 10, 12, 14, 16, 18}); got != "0-3,7,9-10,12,14,16,..." {
-		t.Error(got)
+func TestAllClearClaimsNoMoreThanIsKnown(t *testing.T) {
+	for want, r := range map[string]analyzer.Report{
+		"no leak":                     {},
+		"no leak in what was sampled": {Triage: map[string]analyzer.Trend{"cuda_managed": analyzer.Unwatched}},
+		"nothing piles up but what is known already": {Suppressions: []analyzer.Suppression{{Hits: 1}}},
+	} {
+		r.Verdict = analyzer.Benign
+		verdict, sentence := Answer(&r)
+		wantSame(t, "the answer", verdict+" "+sentence, "ok "+want)
 	}
+}
+
+func TestTheCauseOfDeathsComesFirst(t *testing.T) {
+	r := &analyzer.Report{Processes: []analyzer.Process{
+		{PID: 1, End: analyzer.EndKilled, Signal: 15}, // a launcher's helper
+		{PID: 2, End: analyzer.EndKilled, Signal: 15, Rank: new(0)},
+		{PID: 3, End: analyzer.EndKilled, Signal: 2, Rank: new(1)}, // Ctrl-C
+		{PID: 4, End: analyzer.EndKilled, Signal: 11},
+		{PID: 5, End: analyzer.EndOOMKilled, Signal: 9},
+		{PID: 6, End: analyzer.EndExited},
+	}}
+	var pids []int
+	for _, p := range killedProcesses(r) {
+		pids = append(pids, p.PID)
+	}
+	wantSame(t, "pids", pids, []int{5, 4, 2})
+}
+
+func TestSpans(t *testing.T) {
+	wantSame(t, "seven spans", spans([]int{0, 1, 2, 3, 7, 9, 10, 12, 14, 16, 18}), "0-3,7,9-10,12,14,16,...")
+	wantSame(t, "six spans", spans([]int{0, 2, 4, 6, 8, 10, 11}), "0,2,4,6,8,10-11")
 }

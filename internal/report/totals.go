@@ -3,128 +3,122 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/mrtrace/mrtrace/analyzer"
-	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-var totalWords = []struct {
-	name, words string
-	isCount     bool
+// The totals that make up resident memory.
+const (
+	anonymousTotal = "anonymous"
+	sharedTotal    = "shared"
+)
+
+// shownTotals are keys of a report's totals, in the order in which they are shown.
+var shownTotals = []struct {
+	name string
+	noun string // of a total that is a count, and not a size
 }{
-	{"anonymous", "anonymous", false}, {"shared", "shared", false}, {"cached", "cached", false}, {"kernel", "kernel", false}, {"pinned", "pinned", false},
-	{"queue_pairs", "queue pair", true}, {"completion_queues", "completion queue", true}, {"domains", "domain", true},
+	{name: anonymousTotal},
+	{name: sharedTotal},
+	{name: "cached"},
+	{name: "kernel"},
+	{name: "pinned"},
+	{name: "queue_pairs", noun: "queue pair"},
+	{name: "completion_queues", noun: "completion queue"},
+	{name: "domains", noun: "domain"},
 }
 
-func describeTotals(totals map[string]analyzer.Total) string {
-	var parts []string
-	for _, w := range totalWords {
-		t := totals[w.name]
-		text, rate := w.words+" "+units.Bytes(t.Peak), units.Bytes(int64(t.PerSecond))
-		if w.isCount {
-			text, rate = units.Count(t.Peak, w.words), fmt.Sprintf("%.2g", t.PerSecond)
-			if t.PerSecond >= 10 {
-				rate = units.Number(int64(t.PerSecond))
+func peakResident(totals map[string]analyzer.Total) int64 {
+	return totals[anonymousTotal].Peak + totals[sharedTotal].Peak
+}
+
+func lastResident(totals map[string]analyzer.Total) int64 {
+	return totals[anonymousTotal].Last + totals[sharedTotal].Last
+}
+
+// kernelTotals gives what the kernel and nvidia-smi count, at its highest.
+func kernelTotals(r *analyzer.Report) []paragraph {
+	const (
+		maxCgroups  = 2
+		maxGPUHosts = 2
+	)
+	var paragraphs []paragraph
+	if text := describeTotals(highestTotals(r.Processes)); text != "" {
+		paragraphs = append(paragraphs, paragraph{"total", "The kernel's, at most in one process: " + text + "."})
+	}
+	largestFirst := slices.SortedStableFunc(slices.Values(r.Cgroups), func(a, b analyzer.Cgroup) int {
+		return cmp.Compare(peakResident(b.Totals), peakResident(a.Totals))
+	})
+	groups, _ := firstOf(largestFirst, maxCgroups)
+	for _, group := range groups {
+		paragraphs = append(paragraphs, paragraph{"total", describeCgroup(group)})
+	}
+	hosts, _ := firstOf(r.GPUs, maxGPUHosts)
+	for _, gpus := range hosts {
+		paragraphs = append(paragraphs, paragraph{"gpu", describeGPUs(gpus)})
+	}
+	return paragraphs
+}
+
+// highestTotals has the highest peak and the highest rate of each total, which can be of different processes.
+func highestTotals(processes []analyzer.Process) map[string]analyzer.Total {
+	highest := map[string]analyzer.Total{}
+	for _, p := range processes {
+		for name, total := range p.Totals {
+			highest[name] = analyzer.Total{
+				Peak:      max(highest[name].Peak, total.Peak),
+				PerSecond: max(highest[name].PerSecond, total.PerSecond),
 			}
 		}
-		if t.PerSecond > 0 {
+	}
+	return highest
+}
+
+// describeTotals writes "anonymous 101 MiB (+6.2 MiB/s), 3 queue pairs".
+func describeTotals(totals map[string]analyzer.Total) string {
+	var parts []string
+	for _, shown := range shownTotals {
+		total := totals[shown.name]
+		if total.Peak <= 0 {
+			continue
+		}
+		text := shown.name + " " + units.Bytes(total.Peak)
+		rate := units.Bytes(int64(total.PerSecond))
+		if shown.noun != "" {
+			text = units.Count(total.Peak, shown.noun)
+			rate = countRate(total.PerSecond)
+		}
+		if total.PerSecond > 0 {
 			text += " (+" + rate + "/s)"
 		}
-		if t.Peak > 0 {
-			parts = append(parts, text)
-		}
+		parts = append(parts, text)
 	}
 	return strings.Join(parts, ", ")
 }
 
-// kernelTotals gives what the kernel counts, at its highest.
-func kernelTotals(r *analyzer.Report) (lines []line) {
-	most := map[string]analyzer.Total{}
-	for _, p := range r.Processes {
-		for name, t := range p.Totals {
-			most[name] = analyzer.Total{Peak: max(most[name].Peak, t.Peak), PerSecond: max(most[name].PerSecond, t.PerSecond)}
-		}
+// countRate keeps at least two figures.
+func countRate(perSecond float64) string {
+	if perSecond >= 10 {
+		return units.Number(int64(perSecond))
 	}
-	if text := describeTotals(most); text != "" {
-		lines = append(lines, line{"total", "The kernel's, at most in one process: " + text + "."})
-	}
-	const mostCgroups = 2
-	groups := slices.Clone(r.Cgroups)
-	slices.SortStableFunc(groups, func(a, b analyzer.Cgroup) int {
-		return cmp.Compare(b.Totals["anonymous"].Peak+b.Totals["shared"].Peak, a.Totals["anonymous"].Peak+a.Totals["shared"].Peak)
-	})
-	for _, g := range groups[:min(len(groups), mostCgroups)] {
-		limit := "no limit"
-		if g.LimitBytes > 0 {
-			limit = "limit " + units.Bytes(g.LimitBytes)
-		}
-		lines = append(lines, line{"total", fmt.Sprintf("The cgroup %s on %s (%s): %s.", g.Path, g.Host, limit, describeTotals(g.Totals))})
-	}
-	for _, g := range r.GPUs[:min(len(r.GPUs), mostCgroups)] {
-		lines = append(lines, line{"gpu", fmt.Sprintf(
-			"nvidia-smi on %s, at its highest: %s of %s in use, of which the traced calls explain %s; BAR1 %s of %s, of which they explain %s.",
-			g.Host, units.Bytes(g.UsedBytes), units.Bytes(g.TotalBytes), percent(g.ExplainedBytes, g.UsedBytes),
-			units.Bytes(g.BAR1UsedBytes), units.Bytes(g.BAR1TotalBytes), percent(g.BAR1ExplainedBytes, g.BAR1UsedBytes))})
-	}
-	return lines
+	return fmt.Sprintf("%.2g", perSecond)
 }
 
-// HeapCallCost is about what a probed call of malloc or free costs the job.
-const HeapCallCost = 10 * time.Microsecond
-
-// footnotes says what the report rests on, and what it leaves out.
-func footnotes(r *analyzer.Report) (lines []line) {
-	for _, f := range r.BaseFindings[:min(len(r.BaseFindings), mostFindings)] {
-		lines = append(lines, line{"base", fmt.Sprintf("As in the base: %s%s, %s.", headline(f), at(f), amountOf(f))})
+func describeCgroup(g analyzer.Cgroup) string {
+	limit := "no limit"
+	if g.LimitBytes > 0 {
+		limit = "limit " + units.Bytes(g.LimitBytes)
 	}
-	unused := 0
-	for _, s := range r.Suppressions {
-		if s.Hits == 0 {
-			unused++
-			continue
-		}
-		lines = append(lines, line{"supp", fmt.Sprintf("leak:%s (%s:%d) suppressed %s: %s, %s.",
-			s.Pattern, s.File, s.Line, units.Count(s.Hits, "hit"), units.Count(s.Count, "object"), units.Bytes(s.Bytes))})
-	}
-	if unused > 0 {
-		lines = append(lines, line{"supp", units.Count(unused, "suppression") + " had no hit."})
-	}
-	var failures []string
-	for _, kind := range trace.Kinds() {
-		errors := usageOf(r, kind.String()).errors
-		for _, what := range slices.Sorted(maps.Keys(errors)) {
-			failures = append(failures, fmt.Sprintf("%s failed: %s.", units.Count(errors[what], "call"), what))
-		}
-	}
-	if len(failures) > 0 {
-		lines = append(lines, line{"note", strings.Join(failures, " ")})
-	}
-	if r.HeapCalls > 0 {
-		lines = append(lines, line{"note", fmt.Sprintf("malloc and free were probed for %s, which at about %d µs each cost the job %s.",
-			units.Count(r.HeapCalls, "call"), HeapCallCost.Microseconds(), units.Duration(time.Duration(r.HeapCalls)*HeapCallCost))})
-	}
-	for _, warning := range r.Warnings[:min(len(r.Warnings), mostWarnings)] {
-		lines = append(lines, line{"note", warning})
-	}
-	if more := len(r.Warnings) - mostWarnings; more > 0 {
-		lines = append(lines, line{"note", fmt.Sprintf("... and %d more; --format json lists them all.", more)})
-	}
-	return lines
+	return fmt.Sprintf("The cgroup %s on %s (%s): %s.", g.Path, g.Host, limit, describeTotals(g.Totals))
 }
 
-func seconds(s float64) string {
-	return units.Duration(time.Duration(min(s, 1e9) * float64(time.Second)))
-}
-
-func extent(r *analyzer.Report) string {
-	var longest float64
-	for _, process := range r.Processes {
-		longest = max(longest, process.Seconds)
-	}
-	return fmt.Sprintf("%s for %s", units.Count(len(r.Processes), "process"), seconds(longest))
+func describeGPUs(g analyzer.GPUTotals) string {
+	memory := fmt.Sprintf("%s of %s in use, of which the traced calls explain %s",
+		units.Bytes(g.UsedBytes), units.Bytes(g.TotalBytes), percent(g.ExplainedBytes, g.UsedBytes))
+	bar1 := fmt.Sprintf("BAR1 %s of %s, of which they explain %s",
+		units.Bytes(g.BAR1UsedBytes), units.Bytes(g.BAR1TotalBytes), percent(g.BAR1ExplainedBytes, g.BAR1UsedBytes))
+	return fmt.Sprintf("nvidia-smi on %s, at its highest: %s; %s.", g.Host, memory, bar1)
 }

@@ -1,0 +1,80 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/internal/units"
+)
+
+// Answer is the report in a word, such as "LEAK" or "ok", and a sentence with no full stop.
+// The sentence has the job's own names, and is not yet [Printable].
+func Answer(r *analyzer.Report) (verdict, sentence string) {
+	verdict = strings.ToUpper(string(r.Verdict))
+	found := concerns(r)
+	switch {
+	case len(found) > 0:
+		sentence = headlineWithSite(found[0])
+		if len(found) > 1 {
+			sentence += ", and " + units.Count(len(found)-1, "more finding")
+		}
+	case r.Verdict != analyzer.Benign:
+		sentence = "nothing was seen to pile up, but the trace does not settle it"
+		if len(r.Warnings) > 0 {
+			sentence += " (see the notes)"
+		}
+	default:
+		verdict = "ok"
+		sentence = allClear(r)
+	}
+
+	if killed := killedProcesses(r); len(killed) > 0 && killed[0].End == analyzer.EndOOMKilled {
+		sentence = fmt.Sprintf("%s was killed for lack of memory; %s", processName(killed[0]), sentence)
+	}
+	if missing := missingRanks(r); missing != "" {
+		sentence = missing + "; " + sentence
+	}
+	return verdict, sentence
+}
+
+// allClear claims no more than was watched and shown.
+func allClear(r *analyzer.Report) string {
+	hasHits := slices.ContainsFunc(r.Suppressions, func(s analyzer.Suppression) bool { return s.Hits > 0 })
+	// No total stands in for managed memory, so it is unwatched wherever there were no probes.
+	wasOnlySampled := r.Triage[analyzer.KindCUDAManaged] == analyzer.Unwatched
+	switch {
+	case len(r.BaseFindings) > 0 || hasHits:
+		return "nothing piles up but what is known already"
+	case wasOnlySampled:
+		return "no leak in what was sampled"
+	default:
+		return "no leak"
+	}
+}
+
+// concerns are the findings that are not benign. People are shown no others.
+func concerns(r *analyzer.Report) []*analyzer.Finding {
+	var found []*analyzer.Finding
+	for i := range r.Findings {
+		if r.Findings[i].Verdict != analyzer.Benign {
+			found = append(found, &r.Findings[i])
+		}
+	}
+	return found
+}
+
+// extent says how much was traced, as in "3 processes for 35.6 s".
+func extent(r *analyzer.Report) string {
+	var longest float64
+	for _, process := range r.Processes {
+		longest = max(longest, process.Seconds)
+	}
+	return fmt.Sprintf("%s for %s", units.Count(len(r.Processes), "process"), duration(longest))
+}
+
+// overview is what stands between the answer and the findings.
+func overview(r *analyzer.Report) []paragraph {
+	return slices.Concat(triage(r), kernelTotals(r), jobParagraphs(r), endParagraphs(r))
+}

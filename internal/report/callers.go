@@ -1,0 +1,94 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/internal/units"
+)
+
+// callerShare is the part of a finding, from 0 to 1, that callers with the same summary have.
+type callerShare struct {
+	summary string
+	share   float64
+}
+
+// callerShares has a line for each caller of a finding, heaviest first. It is nil if there is only one.
+func callerShares(f *analyzer.Finding) []string {
+	const maxCallers = 6
+	shares := sumShares(f)
+	if len(shares) < 2 {
+		return nil
+	}
+	const precision = 1e4 // of a share, so that equal ones keep their order
+	slices.SortStableFunc(shares, func(a, b callerShare) int { return int(precision * (b.share - a.share)) })
+
+	var lines []string
+	shown, more := firstOf(shares, maxCallers)
+	rest := 1.0
+	for _, s := range shown {
+		lines = append(lines, fmt.Sprintf("%3.0f%%  %s", 100*s.share, s.summary))
+		rest -= s.share
+	}
+	if more > 0 {
+		lines = append(lines, fmt.Sprintf("%3.0f%%  %s", 100*max(rest, 0), units.Count(more, "other")))
+	}
+	return lines
+}
+
+// sumShares joins the callers that a reader could not tell apart.
+func sumShares(f *analyzer.Finding) []callerShare {
+	var shares []callerShare
+	for _, caller := range f.Callers {
+		// The callers of a sampled finding can have different sites.
+		summary := summarizeCaller(caller, f.Sampled)
+		i := slices.IndexFunc(shares, func(s callerShare) bool { return s.summary == summary })
+		if i < 0 {
+			i = len(shares)
+			shares = append(shares, callerShare{summary: summary})
+		}
+		shares[i].share += caller.Share
+	}
+	return shares
+}
+
+// summarizeCaller writes a stack in one line, such as "MPI_Bcast <- exchange:15".
+func summarizeCaller(c analyzer.Caller, withSite bool) string {
+	var parts []string
+	for _, i := range summaryFrames(c, withSite) {
+		if i < max(c.SiteFrame, 0) || i >= len(c.Stack) {
+			continue
+		}
+		frame := c.Stack[i]
+		isOwn := frame.Library == ""
+		callsOwnCode := c.OwnFrame >= 0 && i > c.OwnFrame
+		switch {
+		case !isOwn && callsOwnCode:
+			// Such as the C library's start-up, which all callers have.
+		case isOwn && frame.Line > 0 && i != c.SiteFrame:
+			// Only the user's lines tell callers apart usefully.
+			parts = append(parts, fmt.Sprintf("%s:%d", frame.Function, frame.Line))
+		default:
+			parts = append(parts, cmp.Or(frame.Function, frame.Module))
+		}
+	}
+	return cmp.Or(strings.Join(parts, " <- "), "(no caller)")
+}
+
+// summaryFrames picks the user's code and the library call that it makes. Where there is no such
+// call, it picks the site's nearest callers. An index can be outside the stack.
+func summaryFrames(c analyzer.Caller, withSite bool) []int {
+	var picks []int
+	if withSite {
+		picks = append(picks, c.SiteFrame)
+	}
+	if c.OwnFrame < 0 || c.OwnFrame == c.SiteFrame {
+		picks = append(picks, c.SiteFrame+1, c.SiteFrame+2, c.SiteFrame+3)
+	} else {
+		picks = append(picks, c.OwnFrame-1, c.OwnFrame)
+	}
+	return slices.Compact(picks)
+}

@@ -1,0 +1,155 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/internal/units"
+)
+
+// findingView is a finding in words, for the text and the HTML report to lay out.
+type findingView struct {
+	*analyzer.Finding
+	Headline  string
+	Who       string // its ranks or processes
+	Amount    string // with the rate, and the limit that is reached first
+	Where     string // its hosts, and how its ranks differ
+	Links     string
+	Rows      []stackRow
+	OtherRows []stackRow
+	Shares    []string // of its callers
+}
+
+func viewFinding(f *analyzer.Finding, r *analyzer.Report) findingView {
+	return findingView{
+		Finding:   f,
+		Headline:  headline(f),
+		Who:       describeWho(f, r),
+		Amount:    describeAmount(f) + limitClause(f),
+		Where:     describeWhere(f, r),
+		Links:     describeLinks(f, r),
+		Rows:      foldStack(f.Stack, f.OwnFrame, f.SiteFrame),
+		OtherRows: foldStack(f.OtherStack, f.OtherOwnFrame, noFrame),
+		Shares:    callerShares(f),
+	}
+}
+
+// describeAmount writes "80 MiB in 80 regions on rxe0, +8 MiB/s in all".
+func describeAmount(f *analyzer.Finding) string {
+	hasSizes := kindNamed(f.Kind).hasSizes()
+	count := units.Count(f.Count, countedNoun(f))
+	var text string
+	switch {
+	case !hasSizes, f.Count > 0 && f.Bytes == 0:
+		text = count
+	case f.Count > 0:
+		text = units.Bytes(f.Bytes) + " in " + count
+	default:
+		text = units.Bytes(f.Bytes)
+	}
+	if f.Sampled {
+		text += " (sampled)"
+	}
+	if len(f.Devices) > 0 {
+		text += " on " + strings.Join(f.Devices, ", ")
+	}
+	if hasSizes && f.BytesPerSecond > 0 {
+		text += fmt.Sprintf(", +%s/s", units.Bytes(f.BytesPerSecond))
+		if len(f.Processes) > 1 {
+			text += " in all"
+		}
+	}
+	return text
+}
+
+// countedNoun is what a finding's Count counts.
+func countedNoun(f *analyzer.Finding) string {
+	// A failed release has a second stack only if its object is known.
+	releasesNoObject := f.Rule == analyzer.RuleFailedRelease && len(f.OtherStack) == 0
+	switch {
+	case f.Sampled:
+		return "step"
+	case f.Rule == analyzer.RuleFailedAcquire, releasesNoObject:
+		return "call"
+	case f.Unexplained != "" && f.Unexplained != analyzer.UnexplainedRegions:
+		plural := strings.ReplaceAll(f.Unexplained, "-", " ") // such as "queue pairs"
+		return strings.TrimSuffix(plural, "s")
+	default:
+		return kindNamed(f.Kind).noun()
+	}
+}
+
+// limitClause is "; the memlock limit (1 GiB) is reached in about 2 min", or empty.
+func limitClause(f *analyzer.Finding) string {
+	if f.Limit == "" {
+		return ""
+	}
+	limit := fmt.Sprintf("%s (%s)", limitName(f.Limit), kindNamed(f.Kind).quantity(f.LimitValue))
+	if f.Limit == analyzer.LimitRegions {
+		limit = "the adapter's limit of " + units.Count(f.LimitValue, "region")
+	}
+	if f.SecondsToLimit < 1 {
+		return fmt.Sprintf("; %s has been reached", limit)
+	}
+	return fmt.Sprintf("; %s is reached in about %s", limit, duration(f.SecondsToLimit))
+}
+
+// describeWho names a finding's ranks, or else its processes.
+func describeWho(f *analyzer.Finding, r *analyzer.Report) string {
+	first := &r.Processes[f.Processes[0]]
+	if len(f.Ranks) == 0 {
+		who := commandAndPID(first)
+		if others := len(f.Processes) - 1; others > 0 {
+			who += fmt.Sprintf(" and %d more", others)
+		}
+		return who
+	}
+	watched := map[int]bool{}
+	for _, process := range r.Processes {
+		if process.Rank != nil && process.Job == first.Job {
+			watched[*process.Rank] = true
+		}
+	}
+	who := fmt.Sprintf("%s (%d of %d)", rankList(f.Ranks), len(f.Ranks), len(watched))
+	if len(r.Jobs) > 1 && first.Job != "" {
+		who = fmt.Sprintf("job %s, %s", first.Job, who)
+	}
+	return who
+}
+
+// describeWhere names a finding's hosts if there are several to choose from, and says how its ranks differ.
+func describeWhere(f *analyzer.Finding, r *analyzer.Report) string {
+	var hosts []string
+	for _, id := range f.Processes {
+		if host := r.Processes[id].Host; !slices.Contains(hosts, host) {
+			hosts = append(hosts, host)
+		}
+	}
+	var sentences []string
+	if slices.ContainsFunc(r.Processes, func(p analyzer.Process) bool { return p.Host != hosts[0] }) {
+		sentences = append(sentences, "On "+shortList(hosts)+".")
+	}
+	spread := f.Spread
+	differsByOverATenth := 10*(spread.Most-spread.Least) > spread.Most
+	if len(f.Ranks) > 1 && differsByOverATenth {
+		sentences = append(sentences, fmt.Sprintf("In each rank from %s to %s, with a median of %s.",
+			units.Bytes(spread.Least), units.Bytes(spread.Most), units.Bytes(spread.Median)))
+	}
+	if len(f.Outliers) > 0 {
+		sentences = append(sentences, fmt.Sprintf("Outliers: %s.", rankList(f.Outliers)))
+	}
+	return strings.Join(sentences, " ")
+}
+
+func describeLinks(f *analyzer.Finding, r *analyzer.Report) string {
+	if len(f.Linked) == 0 {
+		return ""
+	}
+	var others []string
+	for _, i := range f.Linked {
+		others = append(others, headlineWithSite(&r.Findings[i]))
+	}
+	return "Linked, as it has the same cause: " + strings.Join(others, "; ") + "."
+}
