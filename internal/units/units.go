@@ -11,18 +11,22 @@ import (
 
 // Bytes writes a size such as "9.4 GiB".
 func Bytes(n int64) string {
-	value, unit := float64(n), 0
-	for math.Abs(value) >= 1023.5 {
+	const prefixes = "KMGTPE"
+	const roundsToNextUnit = 1023.5
+	value := float64(n)
+	power := 0
+	for math.Abs(value) >= roundsToNextUnit {
 		value /= 1024
-		unit++
+		power++
 	}
-	if unit == 0 {
+	if power == 0 {
 		return fmt.Sprintf("%d B", n)
 	}
-	return fmt.Sprintf("%s %ciB", short(value), "KMGTPE"[unit-1])
+	return fmt.Sprintf("%s %ciB", rounded(value), prefixes[power-1])
 }
 
-func short(value float64) string {
+// rounded writes a number with one decimal below 100, unless that is 0, and with none from there on.
+func rounded(value float64) string {
 	if math.Abs(value) >= 100 {
 		return strconv.FormatFloat(value, 'f', 0, 64)
 	}
@@ -38,43 +42,53 @@ func Number(n int64) string {
 	return digits
 }
 
-// Count writes a number with its noun, such as "1 region" or "3 processes".
+// Count writes a number with its noun, such as "1 region" or "3 processes". The noun's plural must be regular.
 func Count[N int | int64](n N, noun string) string {
-	switch {
-	case n == 1:
-	case strings.HasSuffix(noun, "s"):
-		noun += "es"
-	default:
-		noun += "s"
+	if n != 1 {
+		noun = plural(noun)
 	}
 	return Number(int64(n)) + " " + noun
 }
 
-// Duration writes a time span to two or three figures.
+func plural(noun string) string {
+	if strings.HasSuffix(noun, "s") {
+		return noun + "es"
+	}
+	return noun + "s"
+}
+
+// Duration writes a time span to two or three figures, such as "1.5 ms" or "14 min".
 func Duration(d time.Duration) string {
 	switch {
 	case d < time.Second:
-		return short(d.Seconds()*1000) + " ms"
+		return rounded(d.Seconds()*1000) + " ms"
 	case d < 2*time.Minute:
-		return short(d.Seconds()) + " s"
+		return rounded(d.Seconds()) + " s"
 	case d < 2*time.Hour:
-		return short(d.Minutes()) + " min"
+		return rounded(d.Minutes()) + " min"
 	}
-	return short(d.Hours()) + " h"
+	return rounded(d.Hours()) + " h"
 }
 
 // ParseBytes reads a size such as "4096", "64K", "32MiB" or "1 GB". All units are powers of 1024.
+// The number must be whole and not negative. An error is written for the user who gave the text.
 func ParseBytes(text string) (int64, error) {
-	digits := strings.TrimSuffix(strings.TrimSuffix(strings.ToUpper(strings.TrimSpace(text)), "B"), "I")
-	shift := 0
-	if len(digits) > 0 {
-		if unit := strings.IndexByte("KMGT", digits[len(digits)-1]); unit >= 0 {
-			digits, shift = digits[:len(digits)-1], 10*(unit+1)
-		}
-	}
+	digits, unit := cutUnit(strings.ToUpper(strings.TrimSpace(text)))
 	n, err := strconv.ParseInt(strings.TrimSpace(digits), 10, 64)
-	if err != nil || n < 0 || n > math.MaxInt64>>shift {
+	if err != nil || n < 0 || n > math.MaxInt64/unit {
 		return 0, fmt.Errorf("%q is not a size such as 512K, 32M or 1G", text)
 	}
-	return n << shift, nil
+	return n * unit, nil
+}
+
+// cutUnit splits a size in capitals into its number and the bytes in its unit.
+func cutUnit(size string) (digits string, unit int64) {
+	size = strings.TrimSuffix(size, "B")
+	size = strings.TrimSuffix(size, "I")
+	for i, prefix := range []string{"K", "M", "G", "T"} {
+		if digits, found := strings.CutSuffix(size, prefix); found {
+			return digits, 1 << (10 * (i + 1))
+		}
+	}
+	return size, 1
 }

@@ -1,177 +1,178 @@
-// Package cgroup reads the memory controller, of either version.
+// Package cgroup finds a process's control groups and reads their memory controller, of version 1 or 2.
+//
+// It needs no privilege, and is safe for concurrent use. The mounts are read once, at the first call.
 package cgroup
 
 import (
-	"errors"
-	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/prometheus/procfs"
 )
 
-// Group is a cgroup. The zero value is none.
+// Group is a cgroup in the hierarchy of the memory controller. The zero value is none.
+// Values for the same cgroup are equal.
 type Group struct {
 	Path    string // within its hierarchy
-	Version uint8
-	folder  string
+	Version uint8  // 1 or 2
+	folder  string // where its files are; empty if the hierarchy is not mounted
 }
 
 // Exists reports whether g is a group.
 func (g Group) Exists() bool { return g.Version != 0 }
 
-const noLimit = -1
+func (g Group) parent() Group {
+	return Group{Path: path.Dir(g.Path), Version: g.Version, folder: path.Dir(g.folder)}
+}
 
-var mounts = sync.OnceValue(func() []*procfs.MountInfo {
-	all, _ := procfs.GetMounts()
-	return all
-})
+// Holds reports whether a process is in the group, or in one below it.
+func (g Group) Holds(pid int) bool { return host.holds(g, pid) }
 
-// leafOf returns the group that a process is in. Its folder is empty if the hierarchy is not mounted.
-func leafOf(pid int) (leaf Group, top string) {
-	p, err := procfs.NewProc(pid)
+// Limiting returns the group with the lowest memory limit among a process's own and those above it; of equals,
+// the outermost. With no limit, it is the innermost that counts memory. It may be none.
+func Limiting(pid int) Group { return host.limiting(pid) }
+
+// Contains reports whether a process is in a cgroup of any hierarchy, or below it.
+// If the group's path starts with a mount point, only that hierarchy counts.
+func Contains(group string, pid int) bool { return host.contains(group, pid) }
+
+// machine is a tree of files that has /proc and the mounted hierarchies in it.
+type machine struct {
+	root   string
+	mounts func() []*procfs.MountInfo
+}
+
+var host = newMachine("/")
+
+func newMachine(root string) *machine {
+	m := &machine{root: root}
+	m.mounts = sync.OnceValue(m.readMounts)
+	return m
+}
+
+func (m *machine) readMounts() []*procfs.MountInfo {
+	proc, err := procfs.NewFS(path.Join(m.root, "proc"))
 	if err != nil {
-		return leaf, ""
+		return nil
 	}
-	memberships, _ := p.Cgroups()
-	for _, m := range memberships {
-		if slices.Contains(m.Controllers, "memory") {
-			leaf = Group{Path: m.Path, Version: 1}
+	mounts, _ := proc.GetMounts()
+	return mounts
+}
+
+// memberships returns a process's group in each hierarchy, or nothing if it has gone.
+func (m *machine) memberships(pid int) []procfs.Cgroup {
+	proc, err := procfs.NewFS(path.Join(m.root, "proc"))
+	if err != nil {
+		return nil
+	}
+	process, err := proc.Proc(pid)
+	if err != nil {
+		return nil
+	}
+	memberships, _ := process.Cgroups()
+	return memberships
+}
+
+// unifiedHierarchy is the ID of version 2's only hierarchy.
+const unifiedHierarchy = 0
+
+// leafOf returns the group that a process is in, and the folder of the outermost group that is mounted.
+func (m *machine) leafOf(pid int) (leaf Group, topFolder string) {
+	for _, membership := range m.memberships(pid) {
+		// A machine can have both versions, but a controller is in only one.
+		if slices.Contains(membership.Controllers, "memory") {
+			leaf = Group{Path: membership.Path, Version: 1}
 			break
-		} else if m.HierarchyID == 0 {
-			leaf = Group{Path: m.Path, Version: 2}
+		}
+		if membership.HierarchyID == unifiedHierarchy {
+			leaf = Group{Path: membership.Path, Version: 2}
 		}
 	}
-	for _, m := range mounts() {
-		_, hasMemory := m.SuperOptions["memory"]
-		if (leaf.Version == 1 && m.FSType == "cgroup" && hasMemory || leaf.Version == 2 && m.FSType == "cgroup2") && IsWithin(leaf.Path, m.Root) {
-			leaf.folder, top = path.Join(m.MountPoint, strings.TrimPrefix(leaf.Path, m.Root)), m.MountPoint
+	for _, mount := range m.mounts() { // a later mount can hide an earlier one
+		if mountsMemory(mount, leaf.Version) && isWithin(leaf.Path, mount.Root) {
+			topFolder = path.Join(m.root, mount.MountPoint)
+			leaf.folder = path.Join(topFolder, strings.TrimPrefix(leaf.Path, mount.Root))
 		}
 	}
-	return leaf, top
+	return leaf, topFolder
 }
 
-// IsWithin reports whether a cgroup's path is another, or is below that.
-func IsWithin(inner, outer string) bool {
-	return !strings.HasPrefix(inner, "/..") && strings.HasPrefix(inner+"/", strings.TrimSuffix(outer, "/")+"/")
+// mountsMemory reports whether a mount is of the hierarchy in which a version has the memory controller.
+func mountsMemory(mount *procfs.MountInfo, version uint8) bool {
+	switch version {
+	case 1:
+		_, hasMemory := mount.SuperOptions["memory"]
+		return mount.FSType == "cgroup" && hasMemory
+	case 2:
+		return mount.FSType == "cgroup2"
+	}
+	return false
 }
 
-// Contains reports whether a process is in a cgroup of any hierarchy, or below it. The path can start with the mount point.
-func Contains(group string, pid int) bool {
-	group, mountPoint := path.Clean("/"+group), ""
-	var mount *procfs.MountInfo
-	for _, m := range mounts() {
-		if strings.HasPrefix(m.FSType, "cgroup") && IsWithin(group, m.MountPoint) && len(m.MountPoint) > len(mountPoint) {
-			mount, mountPoint = m, m.MountPoint
-		}
-	}
-	if mount != nil {
-		group = path.Join(mount.Root, strings.TrimPrefix(group, mountPoint))
-	}
-	p, err := procfs.NewProc(pid)
-	if err != nil {
-		return false
-	}
-	memberships, _ := p.Cgroups()
-	return slices.ContainsFunc(memberships, func(m procfs.Cgroup) bool {
-		isMounted := mount == nil || mount.FSType == "cgroup2" && m.HierarchyID == 0 || slices.ContainsFunc(m.Controllers, func(controller string) bool {
-			name, value, _ := strings.Cut(controller, "=")
-			option, has := mount.SuperOptions[name]
-			return has && option == value
-		})
-		return isMounted && IsWithin(m.Path, group)
-	})
+// isWithin reports whether a cgroup's path is another, or is below that.
+func isWithin(inner, outer string) bool {
+	outsideOurNamespace := strings.HasPrefix(inner, "/..")
+	return !outsideOurNamespace && strings.HasPrefix(inner+"/", strings.TrimSuffix(outer, "/")+"/")
 }
 
-// Limiting returns the group with the lowest memory limit among a process's own
-// and those above it. With no limit, it is the innermost that counts memory.
-func Limiting(pid int) (chosen Group) {
-	g, top := leafOf(pid)
+func (m *machine) holds(g Group, pid int) bool {
+	leaf, _ := m.leafOf(pid)
+	return isWithin(leaf.Path, g.Path)
+}
+
+func (m *machine) limiting(pid int) Group {
+	leaf, topFolder := m.leafOf(pid)
+	var chosen Group
 	lowest := int64(noLimit)
-	for ; g.folder != ""; g.Path, g.folder = path.Dir(g.Path), path.Dir(g.folder) {
+	for g := leaf; g.folder != ""; g = g.parent() {
 		limit, err := g.limit()
-		if err == nil && (!chosen.Exists() || limit != noLimit && (lowest == noLimit || limit <= lowest)) {
-			chosen, lowest = g, limit
+		isLowest := limit != noLimit && (lowest == noLimit || limit <= lowest)
+		if err == nil && (isLowest || !chosen.Exists()) {
+			chosen = g
+			lowest = limit
 		}
-		if g.folder == top {
+		if g.folder == topFolder {
 			break
 		}
 	}
 	return chosen
 }
 
-// Holds reports whether a process is in the group, or in one below it.
-func (g Group) Holds(pid int) bool {
-	leaf, _ := leafOf(pid)
-	return IsWithin(leaf.Path, g.Path)
+func (m *machine) contains(group string, pid int) bool {
+	group = path.Clean("/" + group)
+	mount := m.mountAround(group)
+	if mount != nil {
+		group = path.Join(mount.Root, strings.TrimPrefix(group, mount.MountPoint))
+	}
+	return slices.ContainsFunc(m.memberships(pid), func(membership procfs.Cgroup) bool {
+		hierarchyCounts := mount == nil || mountsHierarchyOf(mount, membership)
+		return hierarchyCounts && isWithin(membership.Path, group)
+	})
 }
 
-func (g Group) number(name string) (int64, error) {
-	text, err := os.ReadFile(path.Join(g.folder, name))
-	if err != nil {
-		return 0, err
-	} else if strings.HasPrefix(string(text), "max") {
-		return noLimit, nil
+// mountAround returns the innermost mount of a hierarchy that has a folder in it, or nil.
+func (m *machine) mountAround(folder string) *procfs.MountInfo {
+	var innermost *procfs.MountInfo
+	for _, mount := range m.mounts() {
+		if !strings.HasPrefix(mount.FSType, "cgroup") || !isWithin(folder, mount.MountPoint) {
+			continue
+		}
+		if innermost == nil || len(mount.MountPoint) > len(innermost.MountPoint) {
+			innermost = mount
+		}
 	}
-	return strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	return innermost
 }
 
-var errWholeMachine = errors.New("the root cgroup is the whole machine")
-
-func (g Group) limit() (int64, error) {
-	if g.Version == 2 {
-		return g.number("memory.max")
+func mountsHierarchyOf(mount *procfs.MountInfo, membership procfs.Cgroup) bool {
+	if mount.FSType == "cgroup2" && membership.HierarchyID == unifiedHierarchy {
+		return true
 	}
-	if _, err := os.Stat(path.Join(g.folder, "release_agent")); err == nil {
-		return 0, errWholeMachine
-	}
-	limit, err := g.number("memory.limit_in_bytes")
-	if limit >= 1<<62 {
-		limit = noLimit
-	}
-	return limit, err
-}
-
-func (g Group) table(name string) (map[string]int64, error) {
-	text, err := os.ReadFile(path.Join(g.folder, name))
-	values := map[string]int64{}
-	for line := range strings.Lines(string(text)) {
-		key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
-		values[key], _ = strconv.ParseInt(value, 10, 64)
-	}
-	return values, err
-}
-
-// Usage is a group's memory with that of the groups below it, in bytes.
-type Usage struct {
-	Anonymous, Shared, Cached int64
-	Kernel                    int64 // with version 2, only what can't be reclaimed
-	Limit                     int64 // -1 if there is none
-	Headroom                  int64 // below the limit, once the cache has given way
-}
-
-// Usage reads the group's totals.
-func (g Group) Usage() (u Usage, err error) {
-	if !g.Exists() {
-		return u, errWholeMachine
-	}
-	stat, err := g.table("memory.stat")
-	if err != nil {
-		return u, err
-	}
-	if g.Version == 1 {
-		u = Usage{Anonymous: stat["total_rss"], Shared: stat["total_shmem"], Cached: stat["total_cache"] - stat["total_shmem"]}
-		u.Kernel, _ = g.number("memory.kmem.usage_in_bytes")
-	} else {
-		u = Usage{Anonymous: stat["anon"], Shared: stat["shmem"], Cached: stat["file"] - stat["shmem"]}
-		// Kernels before 5.18 give only the parts.
-		parts := stat["slab_unreclaimable"] + stat["kernel_stack"] + stat["pagetables"] + stat["percpu"]
-		u.Kernel = max(stat["kernel"]-stat["slab_reclaimable"], parts) + stat["sock"]
-	}
-	u.Limit, err = g.limit()
-	u.Headroom = max(u.Limit-u.Anonymous-u.Shared-u.Kernel, 0)
-	return u, err
+	return slices.ContainsFunc(membership.Controllers, func(controller string) bool {
+		name, value, _ := strings.Cut(controller, "=") // as in name=systemd
+		option, found := mount.SuperOptions[name]
+		return found && option == value
+	})
 }

@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"kernel.org/pub/linux/libs/security/libcap/psx"
+
+	"github.com/mrtrace/mrtrace/internal/host/proc"
 )
 
 // Set is a set of capabilities.
@@ -29,50 +31,58 @@ const (
 	ForTracing = BPF | Perfmon | SysAdmin | Resource | NetAdmin | Ptrace | Checkpoint
 )
 
-// String is in the form that setcap takes.
+var capabilityNames = []struct {
+	capability Set
+	name       string
+}{
+	{BPF, "cap_bpf"},
+	{Perfmon, "cap_perfmon"},
+	{SysAdmin, "cap_sys_admin"},
+	{Resource, "cap_sys_resource"},
+	{NetAdmin, "cap_net_admin"},
+	{Ptrace, "cap_sys_ptrace"},
+	{Checkpoint, "cap_checkpoint_restore"},
+}
+
+// String names the set's capabilities that are ForTracing, in the form that setcap takes.
 func (s Set) String() string {
 	var names []string
-	for _, c := range []struct {
-		Set
-		name string
-	}{
-		{BPF, "cap_bpf"}, {Perfmon, "cap_perfmon"}, {SysAdmin, "cap_sys_admin"}, {Resource, "cap_sys_resource"},
-		{NetAdmin, "cap_net_admin"}, {Ptrace, "cap_sys_ptrace"}, {Checkpoint, "cap_checkpoint_restore"},
-	} {
-		if s&c.Set != 0 {
+	for _, c := range capabilityNames {
+		if s.has(c.capability) {
 			names = append(names, c.name)
 		}
 	}
 	return strings.Join(names, ",")
 }
 
-func read() (sets [2]unix.CapUserData) {
-	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	return sets
-}
+func (s Set) has(all Set) bool { return s&all == all }
 
-// Granted is what the process started with.
-var Granted = func() Set {
-	sets := read()
-	return Set(sets[0].Permitted) | Set(sets[1].Permitted)<<32
-}()
+// Granted is the permitted set that the process started with.
+var Granted = permitted()
+
+// capUserData is how capget and capset hold the sets: the low 32 bits, and then the high.
+type capUserData [2]unix.CapUserData
+
+func permitted() Set {
+	var data capUserData
+	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &data[0])
+	return Set(data[0].Permitted) | Set(data[1].Permitted)<<32
+}
 
 // IsRoot reports whether the user is root, who has no need of limits.
 func IsRoot() bool { return os.Getuid() == 0 }
 
-// InFirstNamespace reports whether the process is in the machine's own user namespace, where alone its capabilities count.
-func InFirstNamespace() bool {
-	const first = "user:[4026531837]"
-	namespace, err := os.Readlink("/proc/self/ns/user")
-	return err != nil || namespace == first
-}
+// InFirstNamespace reports whether the process is in the machine's own user namespace,
+// where alone its capabilities count.
+func InFirstNamespace() bool { return proc.InInitialUserNamespace() }
 
 // MayProbe reports whether placing probes is worth a try.
-func MayProbe() bool {
-	return InFirstNamespace() && (Granted&SysAdmin != 0 || Granted&(BPF|Perfmon) == BPF|Perfmon)
-}
+func MayProbe() bool { return InFirstNamespace() && Granted.allowsProbes() }
 
-// KeepOnly drops all other capabilities from every thread, for good. It does nothing for root.
+func (s Set) allowsProbes() bool { return s.has(SysAdmin) || s.has(BPF|Perfmon) }
+
+// KeepOnly drops all other capabilities from every thread, for good. It does nothing for root,
+// and fails if the program is set-uid or set-gid.
 func KeepOnly(kept Set) error {
 	switch {
 	case IsRoot():
@@ -82,16 +92,25 @@ func KeepOnly(kept Set) error {
 	case Granted == 0:
 		return nil
 	}
-	// Ambient capabilities go with the inheritable ones.
-	kept &= Granted
-	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	sets := &[2]unix.CapUserData{{Effective: uint32(kept), Permitted: uint32(kept)}, {Effective: uint32(kept >> 32), Permitted: uint32(kept >> 32)}}
-	_, _, errno := psx.Syscall3(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(sets)), 0)
-	runtime.KeepAlive(header)
-	runtime.KeepAlive(sets)
-	if errno != 0 {
-		return fmt.Errorf("can't drop capabilities: %w", errno)
+	if err := setOnAllThreads(kept & Granted); err != nil {
+		return fmt.Errorf("can't drop capabilities: %w", err)
 	}
 	// Gaining capabilities has closed /proc/self to us. Others stay out as long as we have any that they lack.
 	return unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0)
+}
+
+// setOnAllThreads makes s the effective and the permitted set. It empties the inheritable set,
+// and the ambient capabilities go with that.
+func setOnAllThreads(s Set) error {
+	low := uint32(s)
+	high := uint32(s >> 32)
+	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	data := &capUserData{{Effective: low, Permitted: low}, {Effective: high, Permitted: high}}
+	_, _, errno := psx.Syscall3(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(data)), 0)
+	runtime.KeepAlive(header)
+	runtime.KeepAlive(data)
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }

@@ -9,24 +9,24 @@ import (
 	"syscall"
 )
 
-// Mapping is a range of memory.
+// Mapping is a range of a process's memory: a line of /proc/PID/maps.
 type Mapping struct {
 	Start, End  uint64
 	Permissions string // such as r-xp
-	Offset      uint64
+	Offset      uint64 // in the file
 	Device      string
 	Inode       uint64 // 0 if no file backs it
-	Path        string
+	Path        string // without the mark of a deleted file
 }
 
-// Code lists the task's executable mappings.
+// Code lists the task's executable mappings, as Mappings does.
 func (t Task) Code() ([]Mapping, error) {
 	return t.Mappings(func(permissions string) bool { return permissions[2] == 'x' })
 }
 
-// Mappings lists those whose permissions are wanted.
+// Mappings lists, by address, the task's mappings whose permissions are wanted.
+// The error is ErrGone if the task is exiting.
 func (t Task) Mappings(wanted func(permissions string) bool) ([]Mapping, error) {
-	// procfs's parser would join the spaces in a path.
 	text, err := os.ReadFile(t.path("maps"))
 	if err != nil {
 		return nil, err
@@ -34,29 +34,45 @@ func (t Task) Mappings(wanted func(permissions string) bool) ([]Mapping, error) 
 	if len(text) == 0 {
 		return nil, ErrGone
 	}
+	return parseMaps(string(text), wanted), nil
+}
+
+// parseMaps keeps the runs of spaces in a path, which procfs's parser would join.
+func parseMaps(text string, wanted func(permissions string) bool) []Mapping {
+	const permissionsLength = len("r-xp")
 	var mappings []Mapping
-	for line := range strings.Lines(string(text)) {
-		const addresses, permissions, offset, device, inode, path = 0, 1, 2, 3, 4, 5
-		if _, rest, _ := strings.Cut(line, " "); len(rest) < 4 || !wanted(rest[:4]) {
-			continue
+	for line := range strings.Lines(text) {
+		_, rest, _ := strings.Cut(line, " ")
+		if len(rest) >= permissionsLength && wanted(rest[:permissionsLength]) {
+			mappings = append(mappings, parseMapping(line))
 		}
-		fields := append(strings.SplitN(strings.TrimSuffix(line, "\n"), " ", path+1), "")
-		m := Mapping{Permissions: fields[permissions], Device: fields[device], Path: strings.TrimSuffix(strings.TrimLeft(fields[path], " "), " (deleted)")}
-		start, end, _ := strings.Cut(fields[addresses], "-")
-		m.Start, _ = strconv.ParseUint(start, 16, 64)
-		m.End, _ = strconv.ParseUint(end, 16, 64)
-		m.Offset, _ = strconv.ParseUint(fields[offset], 16, 64)
-		m.Inode, _ = strconv.ParseUint(fields[inode], 10, 64)
-		mappings = append(mappings, m)
 	}
-	return mappings, nil
+	return mappings
+}
+
+func parseMapping(line string) Mapping {
+	rest := strings.TrimSuffix(line, "\n")
+	addresses, rest, _ := strings.Cut(rest, " ")
+	permissions, rest, _ := strings.Cut(rest, " ")
+	offset, rest, _ := strings.Cut(rest, " ")
+	device, rest, _ := strings.Cut(rest, " ")
+	inode, path, _ := strings.Cut(rest, " ")
+	start, end, _ := strings.Cut(addresses, "-")
+
+	m := Mapping{Permissions: permissions, Device: device}
+	m.Start, _ = strconv.ParseUint(start, 16, 64)
+	m.End, _ = strconv.ParseUint(end, 16, 64)
+	m.Offset, _ = strconv.ParseUint(offset, 16, 64)
+	m.Inode, _ = strconv.ParseUint(inode, 10, 64)
+	m.Path = strings.TrimSuffix(strings.TrimLeft(path, " "), " (deleted)")
+	return m
 }
 
 // ErrNotRegular marks a mapping of a device, which must not be opened.
 var ErrNotRegular = errors.New("not a regular file")
 
-// Open opens the very file that is mapped, even if its path now leads
-// elsewhere or lies in another mount namespace.
+// Open opens the very file that is mapped, even if its path now leads elsewhere or lies in another
+// mount namespace. Without the privilege for /proc/PID/map_files, the file must still be at its path.
 func (t Task) Open(m Mapping) (*os.File, error) {
 	file, err := openRegular(t.path("map_files", fmt.Sprintf("%x-%x", m.Start, m.End)))
 	if err == nil || errors.Is(err, ErrNotRegular) {
@@ -64,17 +80,24 @@ func (t Task) Open(m Mapping) (*os.File, error) {
 	}
 	// The loader splits its mappings as it goes, and the process may have ended.
 	for _, path := range []string{t.path("root", m.Path), m.Path} {
-		if info, err := os.Stat(path); err == nil && info.Sys().(*syscall.Stat_t).Ino == m.Inode {
+		if hasInode(path, m.Inode) {
 			return openRegular(path)
 		}
 	}
 	return nil, err
 }
 
+func hasInode(path string, inode uint64) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Sys().(*syscall.Stat_t).Ino == inode
+}
+
 func openRegular(path string) (*os.File, error) {
-	if info, err := os.Stat(path); err != nil {
+	info, err := os.Stat(path)
+	if err != nil {
 		return nil, err
-	} else if !info.Mode().IsRegular() {
+	}
+	if !info.Mode().IsRegular() {
 		return nil, ErrNotRegular
 	}
 	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
