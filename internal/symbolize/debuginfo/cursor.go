@@ -1,41 +1,27 @@
 package debuginfo
 
 import (
-	"errors"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
 )
 
-// The parsers panic with these, and Lookup returns them.
-var (
-	errDamaged = errors.New("the debug data is malformed")
-	errLimit   = errors.New("the debug data is beyond a limit")
-	errSlow    = errors.New("the debug data takes too long to read")
-)
-
-func need(holds bool, otherwise error) {
-	if !holds {
-		panic(otherwise)
-	}
-}
-
-// cursor reads a section in order.
+// cursor reads a section in order. Its methods panic as require does.
 type cursor struct {
 	data     *Data
-	in       *elffile.Contents
-	at       uint64
-	buffered []byte
+	section  *elffile.Contents
+	offset   uint64
+	buffered []byte // from the offset on
 }
 
-func (d *Data) cursorAt(in *elffile.Contents, offset uint64) *cursor {
-	return &cursor{data: d, in: in, at: offset}
+func (d *Data) cursorAt(section *elffile.Contents, offset uint64) *cursor {
+	return &cursor{data: d, section: section, offset: offset}
 }
 
 func (c *cursor) fill() {
-	need(time.Now().Before(c.data.deadline), errSlow)
-	c.buffered = c.in.From(c.at)
-	need(len(c.buffered) > 0, errDamaged)
+	require(time.Now().Before(c.data.deadline), errSlow)
+	c.buffered = c.section.From(c.offset)
+	require(len(c.buffered) > 0, errMalformed)
 }
 
 func (c *cursor) byte() byte {
@@ -43,63 +29,84 @@ func (c *cursor) byte() byte {
 		c.fill()
 	}
 	b := c.buffered[0]
-	c.buffered, c.at = c.buffered[1:], c.at+1
+	c.buffered = c.buffered[1:]
+	c.offset++
 	return b
 }
 
 func (c *cursor) skip(size uint64) {
-	need(size <= c.in.Size, errDamaged)
-	c.buffered, c.at = c.buffered[min(size, uint64(len(c.buffered))):], c.at+size
+	require(size <= c.section.Size, errMalformed)
+	c.buffered = c.buffered[min(size, uint64(len(c.buffered))):]
+	c.offset += size
 }
 
-func (c *cursor) fixed(size uint64) (number uint64) {
+// fixed reads a little-endian number of some bytes.
+func (c *cursor) fixed(size uint64) uint64 {
+	var number uint64
 	for i := range size {
 		number |= uint64(c.byte()) << (8 * i)
 	}
 	return number
 }
 
+// leb128 reads a number of any length, and says how many bits it had.
 func (c *cursor) leb128() (number uint64, bits int) {
-	for more := true; more; bits += 7 {
+	const more = 0x80
+	for {
 		b := c.byte()
-		number, more = number|uint64(b&0x7f)<<bits, b >= 0x80
+		number |= uint64(b&^more) << bits
+		bits += 7
+		if b&more == 0 {
+			return number, bits
+		}
 	}
-	return number, bits
 }
 
-func (c *cursor) unsigned() uint64 {
+func (c *cursor) uleb128() uint64 {
 	number, _ := c.leb128()
 	return number
 }
 
-// signed returns the two's complement.
-func (c *cursor) signed() uint64 {
+// sleb128 returns the two's complement.
+func (c *cursor) sleb128() uint64 {
 	number, bits := c.leb128()
 	unused := max(64-bits, 0)
 	return uint64(int64(number<<unused) >> unused)
 }
 
-// extent reads the length that a unit or a table starts with.
-func (c *cursor) extent() (end, offsetSize uint64) {
+// initialLength reads what a unit or a table starts with. It returns where
+// that ends, and the size of an offset in it: 4, or 8 in the 64-bit format.
+func (c *cursor) initialLength() (end, offsetSize uint64) {
 	const marks64Bits = 0xffffffff
-	length, offsetSize := c.fixed(4), uint64(4)
+	offsetSize = 4
+	length := c.fixed(offsetSize)
 	if length == marks64Bits {
-		length, offsetSize = c.fixed(8), 8
+		offsetSize = 8
+		length = c.fixed(offsetSize)
 	}
-	need(length <= c.in.Size-c.at, errDamaged)
-	return c.at + length, offsetSize
+	require(length <= c.section.Size-c.offset, errMalformed)
+	return c.offset + length, offsetSize
 }
 
-// skipText returns the text as a value.
-func (c *cursor) skipText() (v value, isEmpty bool) {
-	v = value{class: text, in: c.in, number: c.at}
-	for isEmpty = true; c.byte() != 0; {
+// version reads that of a unit or a table.
+func (c *cursor) version() uint64 {
+	version := c.fixed(2)
+	require(2 <= version && version <= 5, errMalformed)
+	return version
+}
+
+// skipString returns a string as a value, which costs no memory.
+func (c *cursor) skipString() (v value, isEmpty bool) {
+	start := c.offset
+	isEmpty = true
+	for c.byte() != 0 {
 		isEmpty = false
 	}
-	return v, isEmpty
+	return value{class: classString, section: c.section, number: start}, isEmpty
 }
 
-func (c *cursor) text() string {
+// string reads one, and cuts it at elffile.MaxName.
+func (c *cursor) string() string {
 	var text []byte
 	for b := c.byte(); b != 0 && len(text) < elffile.MaxName; b = c.byte() {
 		text = append(text, b)

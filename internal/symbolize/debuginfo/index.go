@@ -1,53 +1,34 @@
 package debuginfo
 
 import (
-	"cmp"
 	"slices"
 	"sort"
 )
 
-// unitRange is code of the unit that starts at an offset.
+// unitRange is some code of a unit.
 type unitRange struct {
 	span
-	unit uint64
-}
-
-func sortByAddress[T interface{ start() uint64 }](list []T) {
-	slices.SortStableFunc(list, func(a, b T) int { return cmp.Compare(a.start(), b.start()) })
-}
-
-func (s span) start() uint64 { return s.low }
-
-// covering searches a sorted list.
-func covering[T interface {
-	start() uint64
-	has(uint64) bool
-}](list []T, address uint64) *T {
-	after := sort.Search(len(list), func(i int) bool { return list[i].start() > address })
-	if after == 0 || !list[after-1].has(address) {
-		return nil
-	}
-	return &list[after-1]
+	unitStart uint64
 }
 
 // unitFor returns the unit with the code at an address, or nil.
 func (d *Data) unitFor(address uint64) *unit {
 	// Not every compiler adds to .debug_aranges. What it lacks takes a look at every unit.
 	for covering(d.index, address) == nil && len(d.indexers) > 0 {
-		next := d.indexers[0]
+		indexer := d.indexers[0]
 		d.indexers = d.indexers[1:]
-		_ = survive(next) // the sound start is of use
-		d.tidyIndex()
+		_ = try(indexer) // the sound start is of use
+		d.sortIndex()
 	}
 	if found := covering(d.index, address); found != nil {
-		return d.unitAt(found.unit)
+		return d.unitAt(found.unitStart)
 	}
 	return nil
 }
 
-// tidyIndex drops the ranges that lie inside others, as covering would not look past them. Every unit
+// sortIndex also drops the ranges that lie inside others, as covering would not look past them. Every unit
 // that uses a template or an inline function lists the one copy that the linker has kept.
-func (d *Data) tidyIndex() {
+func (d *Data) sortIndex() {
 	sortByAddress(d.index)
 	var end uint64
 	d.index = slices.DeleteFunc(d.index, func(r unitRange) bool {
@@ -57,57 +38,79 @@ func (d *Data) tidyIndex() {
 	})
 }
 
-func (d *Data) addToIndex(code span, unit uint64) {
-	if last := len(d.index) - 1; last >= 0 && d.index[last].unit == unit && d.index[last].high == code.low {
-		d.index[last].high = code.high
-		return
-	}
-	need(len(d.index) < mostItems, errLimit)
-	d.index = append(d.index, unitRange{code, unit})
-}
-
-func (d *Data) indexAddressRanges() {
-	const pairSize = 16
-	for c := d.cursorAt(d.addressRanges, 0); c.at < d.addressRanges.Size; {
-		start := c.at
-		end, offsetSize := c.extent()
-		c.skip(2) // the version
-		unit := c.fixed(offsetSize)
-		addressSize, segmentSize := c.byte(), c.byte()
-		need(addressSize == pairSize/2 && segmentSize == 0, errDamaged)
-		for c.skip((start - c.at) % pairSize); c.at+pairSize <= end; {
-			if low, size := c.fixed(pairSize/2), c.fixed(pairSize/2); wasKept(low) && low < low+size {
-				d.addToIndex(span{low, low + size}, unit)
-			}
+func (d *Data) addToIndex(code span, unitStart uint64) {
+	if len(d.index) > 0 {
+		last := &d.index[len(d.index)-1]
+		if last.unitStart == unitStart && last.high == code.low {
+			last.high = code.high
+			return
 		}
-		c.skip(end - c.at)
+	}
+	require(len(d.index) < maxItems, errLimit)
+	d.index = append(d.index, unitRange{code, unitStart})
+}
+
+func (d *Data) indexAranges() {
+	c := d.cursorAt(d.aranges, 0)
+	for c.offset < d.aranges.Size {
+		d.indexArangeSet(c)
 	}
 }
 
-func (d *Data) indexOtherUnits() {
+// indexArangeSet reads one unit's header and tuples, each of which is an address and a length.
+func (d *Data) indexArangeSet(c *cursor) {
+	const tupleSize = 2 * addressSize
+	start := c.offset
+	end, offsetSize := c.initialLength()
+	c.skip(2) // version
+	unitStart := c.fixed(offsetSize)
+	require(c.byte() == addressSize, errMalformed)
+	require(c.byte() == 0, errMalformed)   // segment_selector_size
+	c.skip((start - c.offset) % tupleSize) // up to a multiple of that from the start
+
+	for c.offset+tupleSize <= end {
+		if code := c.spanWithLength(); code.isCode() {
+			d.addToIndex(code, unitStart)
+		}
+	}
+	c.skip(end - c.offset)
+}
+
+func (c *cursor) spanWithLength() span {
+	low := c.fixed(addressSize)
+	return span{low, low + c.fixed(addressSize)}
+}
+
+// indexUnlistedUnits adds the units that are not in the index yet, by the ranges of their first entries.
+func (d *Data) indexUnlistedUnits() {
 	isListed := map[uint64]bool{}
-	for _, known := range d.index {
-		isListed[known.unit] = true
+	for _, listed := range d.index {
+		isListed[listed.unitStart] = true
 	}
-	for i := 0; d.starts[i] < d.info.Size; i++ {
-		if d.findUnitsUpTo(d.starts[i]); !isListed[d.starts[i]] {
-			u := d.unitAt(d.starts[i])
-			u.eachRange(&u.root, func(code span) { d.addToIndex(code, u.start) })
+	for i := 0; d.unitStarts[i] < d.info.Size; i++ {
+		start := d.unitStarts[i]
+		d.findUnitStartAfter(start)
+		if isListed[start] {
+			continue
 		}
+		u := d.unitAt(start)
+		u.eachRange(&u.root, func(code span) { d.addToIndex(code, start) })
 	}
 }
 
-func (d *Data) findUnitsUpTo(offset uint64) {
-	for last := d.starts[len(d.starts)-1]; last <= offset; {
-		need(len(d.starts) < mostItems, errLimit)
-		last, _ = d.cursorAt(d.info, last).extent()
-		d.starts = append(d.starts, last)
+// findUnitStartAfter extends unitStarts until the last is beyond an offset.
+func (d *Data) findUnitStartAfter(offset uint64) {
+	last := d.unitStarts[len(d.unitStarts)-1]
+	for last <= offset {
+		require(len(d.unitStarts) < maxItems, errLimit)
+		last, _ = d.cursorAt(d.info, last).initialLength()
+		d.unitStarts = append(d.unitStarts, last)
 	}
 }
 
-// unitAround returns the unit that has an entry.
+// unitAround returns the unit that has the entry at an offset.
 func (d *Data) unitAround(offset uint64) *unit {
-	d.findUnitsUpTo(offset)
-	after := sort.Search(len(d.starts), func(i int) bool { return d.starts[i] > offset })
-	return d.unitAt(d.starts[after-1])
+	d.findUnitStartAfter(offset)
+	after := sort.Search(len(d.unitStarts), func(i int) bool { return d.unitStarts[i] > offset })
+	return d.unitAt(d.unitStarts[after-1])
 }

@@ -2,86 +2,102 @@ package debuginfo
 
 import "math"
 
-type span struct{ low, high uint64 }
-
-func (s span) has(address uint64) bool { return s.low <= address && address < s.high }
-
-// wasKept tells real code from what the linker dropped, which it leaves at address 0, 1, -1 or -2.
-func wasKept(address uint64) bool { return address > 1 && address < math.MaxUint64-1 }
-
 // eachRange visits the code that an entry covers.
 func (u *unit) eachRange(entry *attributes, visit func(span)) {
-	add := func(low, high uint64) {
-		if wasKept(low) && low < high {
-			visit(span{low, high})
+	add := func(s span) {
+		if s.isCode() {
+			visit(s)
 		}
 	}
-	if low, high := entry[lowAddress], entry[highAddress]; low.class != absent && high.class == constant {
-		add(u.address(low), u.address(low)+high.number)
-	} else if low.class != absent && high.class != absent {
-		add(u.address(low), u.address(high))
+	if entry[atLowPC].class != classAbsent && entry[atHighPC].class != classAbsent {
+		add(u.contiguousRange(entry))
 	}
-	switch list, d := entry[rangeList], u.data; {
-	case list.class == rangesIndex:
-		base := u.root[rangesBase]
-		u.readRangeList(d.cursorAt(d.rangeLists, base.number+u.indexed(d.rangeLists, base, list.number, u.offsetSize)), add)
-	case list.class == constant && u.version >= 5:
-		u.readRangeList(d.cursorAt(d.rangeLists, list.number), add)
-	case list.class == constant:
-		u.readOldRanges(d.cursorAt(d.oldRanges, list.number), add)
+
+	d := u.data
+	switch list := entry[atRanges]; {
+	case list.class == classRnglistIndex:
+		offset := u.element(d.rnglists, atRnglistsBase, list.number, u.offsetSize)
+		u.readRnglist(d.cursorAt(d.rnglists, u.root[atRnglistsBase].number+offset), add)
+	case list.class == classConstant && u.version >= 5:
+		u.readRnglist(d.cursorAt(d.rnglists, list.number), add)
+	case list.class == classConstant:
+		u.readRanges(d.cursorAt(d.ranges, list.number), add)
 	}
 }
 
-func (u *unit) readRangeList(c *cursor, add func(low, high uint64)) {
-	const (
-		endOfList = iota
-		baseIndex
-		startAndEndIndexes
-		startIndexAndLength
-		offsetPair
-		baseAddress
-		startAndEnd
-		startAndLength
-	)
-	base, baseWasKept := u.address(u.root[lowAddress]), true
-	for sort := c.byte(); sort != endOfList; sort = c.byte() {
-		switch sort {
-		case baseIndex:
-			base = u.addressAt(c.unsigned())
-			baseWasKept = wasKept(base)
-		case baseAddress:
-			base = c.fixed(u.addressSize)
-			baseWasKept = wasKept(base)
-		case offsetPair:
-			if low, high := c.unsigned(), c.unsigned(); baseWasKept {
-				add(base+low, base+high)
-			}
-		case startAndEndIndexes:
-			add(u.addressAt(c.unsigned()), u.addressAt(c.unsigned()))
-		case startAndEnd:
-			add(c.fixed(u.addressSize), c.fixed(u.addressSize))
-		case startIndexAndLength:
-			low := u.addressAt(c.unsigned())
-			add(low, low+c.unsigned())
-		case startAndLength:
-			low := c.fixed(u.addressSize)
-			add(low, low+c.unsigned())
-		default:
-			panic(errDamaged)
-		}
+func (u *unit) contiguousRange(entry *attributes) span {
+	low := u.addressOf(entry[atLowPC])
+	high := entry[atHighPC]
+	if high.class == classConstant { // a length
+		return span{low, low + high.number}
 	}
+	return span{low, u.addressOf(high)}
 }
 
-func (u *unit) readOldRanges(c *cursor, add func(low, high uint64)) {
-	base := u.address(u.root[lowAddress])
+// The kinds of entry in a range list, from section 7.25 of DWARF 5.
+const (
+	rleEndOfList    = 0x00
+	rleBaseAddressx = 0x01
+	rleStartxEndx   = 0x02
+	rleStartxLength = 0x03
+	rleOffsetPair   = 0x04
+	rleBaseAddress  = 0x05
+	rleStartEnd     = 0x06
+	rleStartLength  = 0x07
+)
+
+// readRnglist reads a list in .debug_rnglists.
+func (u *unit) readRnglist(c *cursor, add func(span)) {
+	base := u.addressOf(u.root[atLowPC])
+	baseIsDropped := false // the unit's own base is often 0, and no tombstone
 	for {
-		switch low, high := c.fixed(u.addressSize), c.fixed(u.addressSize); {
+		switch c.byte() {
+		case rleEndOfList:
+			return
+		case rleBaseAddressx:
+			base = u.indexedAddress(c.uleb128())
+			baseIsDropped = isTombstone(base)
+		case rleBaseAddress:
+			base = c.fixed(addressSize)
+			baseIsDropped = isTombstone(base)
+		case rleOffsetPair:
+			low := base + c.uleb128()
+			high := base + c.uleb128()
+			if !baseIsDropped {
+				add(span{low, high})
+			}
+		case rleStartxEndx:
+			low := u.indexedAddress(c.uleb128())
+			add(span{low, u.indexedAddress(c.uleb128())})
+		case rleStartxLength:
+			low := u.indexedAddress(c.uleb128())
+			add(span{low, low + c.uleb128()})
+		case rleStartEnd:
+			low := c.fixed(addressSize)
+			add(span{low, c.fixed(addressSize)})
+		case rleStartLength:
+			low := c.fixed(addressSize)
+			add(span{low, low + c.uleb128()})
+		default:
+			panic(errMalformed)
+		}
+	}
+}
+
+// readRanges reads a list in .debug_ranges, which the versions before 5 have.
+func (u *unit) readRanges(c *cursor, add func(span)) {
+	const selectsBase = math.MaxUint64
+	base := u.addressOf(u.root[atLowPC])
+	for {
+		low := c.fixed(addressSize)
+		high := c.fixed(addressSize)
+		switch {
 		case low == 0 && high == 0:
 			return
-		case low == math.MaxUint64:
+		case low == selectsBase:
 			base = high
 		default:
-			add(base+low, base+high)
+			add(span{base + low, base + high})
 		}
 	}
 }

@@ -4,165 +4,105 @@ import "debug/dwarf"
 
 // unit is a compilation unit.
 type unit struct {
-	data              *Data
-	start, first, end uint64 // its header, and its entries
+	data                   *Data
+	start, firstEntry, end uint64 // in .debug_info
 	encoding
-	abbreviations map[uint64]*abbreviation
-	root          attributes
+	abbreviations map[uint64]*abbreviation // by code
+	root          attributes               // of the first entry
 
-	isRead bool // and so are the rest
-	lines  lineTable
-	scopes []scope // a function comes before the calls inlined into it
+	// The body is read at the first lookup in the unit's code.
+	bodyIsRead bool
+	lines      lineTable
+	scopes     []scope // a function comes before the calls inlined into it
 }
 
 // scope is a range of a function or an inlined call.
 type scope struct {
 	span
-	entry uint64
+	entry uint64 // its offset
 }
 
-// attributes are those of an entry that matter here, each in its slot.
-type attributes [slotCount]value
-
-const (
-	ignored = iota
-	plainName
-	linkageName
-	origin
-	lowAddress
-	highAddress
-	rangeList
-	callFile
-	callLine
-	lineProgram
-	buildFolder
-	addressBase
-	textOffsetsBase
-	rangesBase
-	slotCount
-)
-
-const attrMIPSLinkageName = 0x2007
-
-var slots = map[dwarf.Attr]uint8{
-	dwarf.AttrName: plainName, dwarf.AttrLinkageName: linkageName, attrMIPSLinkageName: linkageName,
-	dwarf.AttrAbstractOrigin: origin, dwarf.AttrSpecification: origin,
-	dwarf.AttrLowpc: lowAddress, dwarf.AttrHighpc: highAddress, dwarf.AttrRanges: rangeList,
-	dwarf.AttrCallFile: callFile, dwarf.AttrCallLine: callLine, dwarf.AttrStmtList: lineProgram, dwarf.AttrCompDir: buildFolder,
-	dwarf.AttrAddrBase: addressBase, dwarf.AttrStrOffsetsBase: textOffsetsBase, dwarf.AttrRnglistsBase: rangesBase,
-}
-
-type abbreviation struct {
-	tag    dwarf.Tag
-	fields []field
-	size   uint64 // of its fields together, if each has a fixed one
-	varies bool
-}
-
-type field struct {
-	slot           uint8
-	form, implicit uint64
-}
-
-// unitAt reads a unit's header and first entry.
+// unitAt returns the unit at an offset, with its header and its first entry read.
 func (d *Data) unitAt(start uint64) *unit {
 	if u := d.units[start]; u != nil {
 		return u
-	} else if d.cached > mostCached {
-		d.units, d.cached = map[uint64]*unit{}, 0
 	}
-	u, c := &unit{data: d, start: start}, d.cursorAt(d.info, start)
-	u.end, u.offsetSize = c.extent()
-	u.version = c.fixed(2)
-	need(2 <= u.version && u.version <= 5, errDamaged)
-	var abbreviations uint64
-	if u.version < 5 {
-		abbreviations, u.addressSize = c.fixed(u.offsetSize), c.fixed(1)
-	} else {
-		const typeUnit, skeletonUnit, splitUnit, splitTypeUnit, idSize = 2, 4, 5, 6, 8
-		sort := c.byte()
-		u.addressSize, abbreviations = c.fixed(1), c.fixed(u.offsetSize)
-		switch sort {
-		case skeletonUnit, splitUnit:
-			c.skip(idSize)
-		case typeUnit, splitTypeUnit:
-			c.skip(idSize + u.offsetSize)
-		}
+	if d.cachedItems > maxCachedItems {
+		d.dropUnits()
 	}
-	need(u.addressSize == 8, errDamaged)
-	u.first, u.abbreviations = c.at, d.readAbbreviations(abbreviations, &u.encoding)
-	u.readFields(c, u.readCode(c), &u.root)
+	u := &unit{data: d, start: start}
+	c := d.cursorAt(d.info, start)
+	abbrevOffset := u.readHeader(c)
+	u.firstEntry = c.offset
+	u.abbreviations = d.readAbbreviations(abbrevOffset, &u.encoding)
+	u.readAttributes(c, u.readAbbreviationCode(c), &u.root)
 	d.units[start] = u
 	return u
 }
 
-func (d *Data) readAbbreviations(offset uint64, e *encoding) map[uint64]*abbreviation {
-	const unitsOwnSize = 32
-	table, c, count := map[uint64]*abbreviation{}, d.cursorAt(d.abbreviations, offset), unitsOwnSize
-	for code := c.unsigned(); code != 0; code = c.unsigned() {
-		a := &abbreviation{tag: dwarf.Tag(c.unsigned())}
-		c.skip(1) // whether it has children
-		for name, form := c.unsigned(), c.unsigned(); name|form != 0; name, form = c.unsigned(), c.unsigned() {
-			f := field{slot: slots[dwarf.Attr(name)], form: form}
-			if form == formImplicitConst {
-				f.implicit = c.signed()
-			}
-			size, isFixed := e.sizeOf(form)
-			a.fields, a.size, a.varies = append(a.fields, f), a.size+size, a.varies || !isFixed
-			need(len(a.fields) <= mostAttributes, errLimit)
-		}
-		table[code], count = a, count+len(a.fields)+4
-		need(count <= mostItems, errLimit)
+// The types of unit whose headers have more than a compilation unit's.
+const (
+	utType         = 0x02
+	utSkeleton     = 0x04
+	utSplitCompile = 0x05
+	utSplitType    = 0x06
+)
+
+// readHeader returns where the unit's abbreviations are.
+func (u *unit) readHeader(c *cursor) (abbrevOffset uint64) {
+	u.end, u.offsetSize = c.initialLength()
+	u.version = c.version()
+	if u.version < 5 {
+		abbrevOffset = c.fixed(u.offsetSize)
+		require(c.byte() == addressSize, errMalformed)
+		return abbrevOffset
 	}
-	d.cached += count
-	return table
-}
-
-var endOfChildren abbreviation
-
-// readCode reads the start of an entry.
-func (u *unit) readCode(c *cursor) *abbreviation {
-	code := c.unsigned()
-	if code == 0 {
-		return &endOfChildren
+	unitType := c.byte()
+	require(c.byte() == addressSize, errMalformed)
+	abbrevOffset = c.fixed(u.offsetSize)
+	switch unitType {
+	case utSkeleton, utSplitCompile:
+		c.skip(8) // dwo_id
+	case utType, utSplitType:
+		c.skip(8 + u.offsetSize) // type_signature and type_offset
 	}
-	a := u.abbreviations[code]
-	need(a != nil, errDamaged)
-	return a
+	return abbrevOffset
 }
 
-func (u *unit) readFields(c *cursor, a *abbreviation, into *attributes) {
-	*into = attributes{}
-	for _, f := range a.fields {
-		if f.form == formImplicitConst {
-			into[f.slot] = value{class: constant, number: f.implicit}
-		} else {
-			into[f.slot] = c.value(f.form, &u.encoding, u.start)
-		}
+// readBody reads the line table and the scopes. A damaged unit is read once, and then has neither.
+func (u *unit) readBody() {
+	if u.bodyIsRead {
+		return
 	}
+	u.bodyIsRead = true
+	lines := u.readLineTable()
+	scopes := u.readScopes()
+	u.lines = lines
+	u.scopes = scopes
+	u.data.cachedItems += len(lines.rows) + len(lines.files) + len(lines.directories) + len(scopes)
 }
 
-func (u *unit) entryAt(offset uint64) (tag dwarf.Tag, entry attributes) {
-	c := u.data.cursorAt(u.data.info, offset)
-	a := u.readCode(c)
-	u.readFields(c, a, &entry)
-	return a.tag, entry
-}
-
-func (u *unit) readScopes() (scopes []scope) {
+// readScopes goes through all the unit's entries, which is where a lookup spends its time.
+func (u *unit) readScopes() []scope {
+	var scopes []scope
 	var entry attributes
-	for c := u.data.cursorAt(u.data.info, u.first); c.at < u.end; {
-		offset := c.at
-		a := u.readCode(c)
-		isScope := a.tag == dwarf.TagSubprogram || a.tag == dwarf.TagInlinedSubroutine
-		if !isScope && !a.varies {
-			c.skip(a.size)
-		} else if u.readFields(c, a, &entry); isScope {
-			u.eachRange(&entry, func(s span) {
-				need(len(scopes) < mostItems, errLimit)
-				scopes = append(scopes, scope{s, offset})
-			})
+	c := u.data.cursorAt(u.data.info, u.firstEntry)
+	for c.offset < u.end {
+		offset := c.offset
+		abbrev := u.readAbbreviationCode(c)
+		isScope := abbrev.tag == dwarf.TagSubprogram || abbrev.tag == dwarf.TagInlinedSubroutine
+		if !isScope && !abbrev.sizeVaries {
+			c.skip(abbrev.size)
+			continue
 		}
+		u.readAttributes(c, abbrev, &entry)
+		if !isScope {
+			continue
+		}
+		u.eachRange(&entry, func(code span) {
+			require(len(scopes) < maxItems, errLimit)
+			scopes = append(scopes, scope{code, offset})
+		})
 	}
 	return scopes
 }

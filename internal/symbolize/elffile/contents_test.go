@@ -25,7 +25,7 @@ func (r *countedReader) ReadAt(into []byte, offset int64) (int, error) {
 func TestCompressedContentsAreReadInAnyOrder(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	var whole []byte
-	for len(whole) < 2*mostPages*pageSize {
+	for len(whole) < 2*maxCachedPages*pageSize {
 		whole = strconv.AppendInt(append(whole, " a text of some length "...), random.Int64N(1e6), 10)
 	}
 	var byZlib bytes.Buffer
@@ -34,13 +34,17 @@ func TestCompressedContentsAreReadInAnyOrder(t *testing.T) {
 		t.Fatal(err)
 	}
 	zstdWriter, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest))
-	for method, packed := range map[elf.CompressionType][]byte{elf.COMPRESS_ZLIB: byZlib.Bytes(), elf.COMPRESS_ZSTD: zstdWriter.EncodeAll(whole, nil)} {
+	for method, packed := range map[elf.CompressionType][]byte{
+		elf.COMPRESS_ZLIB: byZlib.Bytes(),
+		elf.COMPRESS_ZSTD: zstdWriter.EncodeAll(whole, nil),
+	} {
 		file := &countedReader{ReaderAt: bytes.NewReader(packed)}
-		c := &Contents{Size: uint64(len(whole)), source: newUnpacker(io.NewSectionReader(file, 0, int64(len(packed))), method, int64(len(whole)))}
+		source := newDecompressor(io.NewSectionReader(file, 0, int64(len(packed))), method, int64(len(whole)))
+		c := &Contents{Size: uint64(len(whole)), source: source}
 		check := func(offset uint64) int {
 			got := c.From(offset)
-			if len(got) == 0 || !bytes.HasPrefix(whole[offset:], got) || len(c.pages) > mostPages {
-				t.Fatalf("%v: at %d there are %d wrong bytes, or %d pages are kept", method, offset, len(got), len(c.pages))
+			if len(got) == 0 || !bytes.HasPrefix(whole[offset:], got) || len(c.pages) > maxCachedPages {
+				t.Fatalf("%v: at %d, %d bytes are wrong or %d pages are kept", method, offset, len(got), len(c.pages))
 			}
 			return len(got)
 		}
@@ -48,12 +52,13 @@ func TestCompressedContentsAreReadInAnyOrder(t *testing.T) {
 			offset += check(uint64(offset))
 		}
 		for range 16 {
-			c.Rest()
+			c.DropCaches()
 			check(random.Uint64N(c.Size))
 		}
-		c.Rest()
+		c.DropCaches()
 		file.read = 0
-		if check(c.Size - 1); method == elf.COMPRESS_ZLIB && file.read > len(packed)/3 {
+		check(c.Size - 1)
+		if method == elf.COMPRESS_ZLIB && file.read > len(packed)/3 {
 			t.Errorf("the last byte took %d of %d bytes", file.read, len(packed))
 		}
 	}

@@ -9,71 +9,67 @@ import (
 	"io"
 )
 
-// The limits on what a file may declare. docs/trace-format.md lists them.
+// Probes exist for x86-64 alone, whatever machine reads the files.
 const (
-	maxHeaders     = 1 << 14 // of segments, and of sections
-	maxSymbols     = 4 << 20 // in one table
-	maxDefinitions = 512     // of the functions that are asked for
-	maxRead        = 32 << 20
-	maxUnpacked    = 16 << 30 // of a section
-	// MaxName is where a name is cut.
-	MaxName = 4 << 10
+	machine             = elf.EM_X86_64
+	tlsOffsetRelocation = uint32(elf.R_X86_64_TPOFF64)
 )
 
-// ErrLimit marks a file that declares more than mrtrace reads.
-var ErrLimit = errors.New("beyond the limit")
+// ErrForeign marks a file that is not ELF code for this architecture.
+var ErrForeign = errors.New("not a 64-bit ELF file for this architecture")
 
-func checkLimit(what string, declared, limit uint64) error {
-	if declared > limit {
-		return fmt.Errorf("it declares %d %s, which is %w of %d", declared, what, ErrLimit, limit)
-	}
-	return nil
-}
-
-// Section is a section's header.
-type Section struct {
-	Name string
-	elf.Section64
-}
-
-func (s *Section) is(kind elf.SectionType) bool { return elf.SectionType(s.Type) == kind }
-
-// New parses the headers. The file keeps reading from contents.
+// New parses the headers. The File keeps reading from contents, which must stay open.
+// An error is [ErrForeign], wraps [ErrLimit], is that of contents, or says how the file is damaged.
 //
 // It does not use elf.NewFile, which copies each name and so needs gigabytes for a file of megabytes.
 func New(contents io.ReaderAt) (*File, error) {
-	start := make([]byte, binary.Size(elf.Header64{}))
-	n, err := contents.ReadAt(start, 0)
-	switch {
-	case err != nil && !errors.Is(err, io.EOF):
+	header, err := readFileHeader(contents)
+	if err != nil {
 		return nil, err
-	case !bytes.HasPrefix(start, []byte(elf.ELFMAG)):
-		return nil, ErrForeign
-	case n < len(start):
-		return nil, errCut
-	}
-	var header elf.Header64
-	_, _ = binary.Decode(start, binary.LittleEndian, &header)
-	if elf.Class(header.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 || elf.Machine(header.Machine) != machine {
-		return nil, ErrForeign
 	}
 	f := &File{Entry: header.Entry, contents: contents}
-	if f.Segments, err = readHeaders[elf.Prog64](f, "segments", header.Phoff, uint64(header.Phnum), header.Phentsize); err != nil {
+	f.Segments, err = readHeaders[elf.Prog64](f, "segments", header.Phoff, uint64(header.Phnum), header.Phentsize)
+	if err != nil {
 		return nil, err
 	}
-	if err := f.readSections(&header); err != nil {
+	f.Sections, err = f.readSections(header)
+	if err != nil {
 		return nil, err
 	}
 	return f, nil
 }
 
-func readHeaders[T any](f *File, what string, offset, count uint64, size uint16) ([]T, error) {
-	if err := checkLimit(what, count, maxHeaders); err != nil || count == 0 {
+func readFileHeader(contents io.ReaderAt) (*elf.Header64, error) {
+	var header elf.Header64
+	data := make([]byte, binary.Size(header))
+	n, err := contents.ReadAt(data, 0)
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
 		return nil, err
-	} else if int(size) != binary.Size(new(T)) {
+	case !bytes.HasPrefix(data, []byte(elf.ELFMAG)):
+		return nil, ErrForeign
+	case n < len(data):
+		return nil, errTruncated
+	}
+	_, _ = binary.Decode(data, binary.LittleEndian, &header) // the sizes are equal
+	if elf.Class(header.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 || elf.Machine(header.Machine) != machine {
+		return nil, ErrForeign
+	}
+	return &header, nil
+}
+
+// readHeaders reads a table of program or section headers. What names them in an error.
+func readHeaders[T any](f *File, what string, offset, count uint64, entrySize uint16) ([]T, error) {
+	if count == 0 {
+		return nil, nil
+	}
+	if err := checkLimit(what, count, maxHeaders); err != nil {
+		return nil, err
+	}
+	if int(entrySize) != binary.Size(new(T)) {
 		return nil, fmt.Errorf("the headers of its %s have the wrong size", what)
 	}
-	data, err := f.readAt(offset, count*uint64(size))
+	data, err := f.readAt(offset, count*uint64(entrySize))
 	if err != nil {
 		return nil, err
 	}
@@ -82,31 +78,45 @@ func readHeaders[T any](f *File, what string, offset, count uint64, size uint16)
 	return headers, err
 }
 
-func (f *File) readSections(header *elf.Header64) error {
+func (f *File) readSectionHeaders(header *elf.Header64) ([]elf.Section64, error) {
 	count := uint64(header.Shnum)
 	if count == 0 && header.Shoff != 0 { // a large number is kept in the first header
 		first, err := readHeaders[elf.Section64](f, "sections", header.Shoff, 1, header.Shentsize)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		count = first[0].Size
 	}
-	headers, err := readHeaders[elf.Section64](f, "sections", header.Shoff, count, header.Shentsize)
-	if len(headers) == 0 {
-		return err
-	} else if int(header.Shstrndx) >= len(headers) {
-		return errors.New("its sections have no names")
-	}
-	const longestName, mostNames = 64, 1 << 20 // those that matter are short
-	names, err := f.readAt(headers[header.Shstrndx].Off, min(headers[header.Shstrndx].Size, mostNames))
-	for _, h := range headers {
-		name := names[min(int(h.Name), len(names)):]
-		f.Sections = append(f.Sections, Section{string(untilNull(name[:min(len(name), longestName)])), h})
-	}
-	return err
+	return readHeaders[elf.Section64](f, "sections", header.Shoff, count, header.Shentsize)
 }
 
-func untilNull(data []byte) []byte {
+func (f *File) readSections(header *elf.Header64) ([]Section, error) {
+	// The names that matter are short.
+	const maxSectionName, maxNameTable = 64, 1 << 20
+
+	headers, err := f.readSectionHeaders(header)
+	if err != nil || len(headers) == 0 {
+		return nil, err
+	}
+	if int(header.Shstrndx) >= len(headers) {
+		return nil, errors.New("its sections have no names")
+	}
+	nameTable := headers[header.Shstrndx]
+	names, err := f.readAt(nameTable.Off, min(nameTable.Size, maxNameTable))
+	if err != nil {
+		return nil, err
+	}
+	sections := make([]Section, len(headers))
+	for i, h := range headers {
+		name := names[min(int(h.Name), len(names)):]
+		name = name[:min(len(name), maxSectionName)]
+		sections[i] = Section{Name: cString(name), Section64: h}
+	}
+	return sections, nil
+}
+
+// cString returns what comes before the first null byte.
+func cString(data []byte) string {
 	text, _, _ := bytes.Cut(data, []byte{0})
-	return text
+	return string(text)
 }

@@ -4,41 +4,25 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/hex"
-	"errors"
 	"hash/crc32"
 	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
 )
 
 const (
-	debugFolder        = "/usr/lib/debug"
-	largestChecksummed = 16 << 30
+	debugFolder    = "/usr/lib/debug"
+	maxChecksummed = 16 << 30
 )
-
-type debugFile struct {
-	*elffile.File
-	contents *os.File
-	path     string // inside its root
-}
-
-func (d *debugFile) close() { _ = d.contents.Close() }
 
 func hasDebugInfo(file *elffile.File) bool {
 	return file.Section(".debug_info") != nil || file.Section(".zdebug_info") != nil
 }
 
-// checkPlain also refuses the files of /proc, which have no size, and some of which act when read.
-func checkPlain(info fs.FileInfo, err error) error {
-	if err == nil && (!info.Mode().IsRegular() || info.Size() == 0) {
-		return errors.New("not a plain file")
-	}
-	return err
-}
+func hasAllSymbols(file *elffile.File) bool { return file.Section(".symtab") != nil }
 
+// buildIDPaths returns where a build's debug file is installed, if the ID is long enough to say.
 func buildIDPaths(id string) []string {
 	if len(id) <= 2 {
 		return nil
@@ -46,51 +30,79 @@ func buildIDPaths(id string) []string {
 	return []string{filepath.Join(debugFolder, ".build-id", id[:2], id[2:]+".debug")}
 }
 
-// findDebugFile looks where GDB does. A file from another build would give
-// wrong lines, so its build ID or its checksum must match.
-func findDebugFile(file *elffile.File, path string, roots []string) *debugFile {
-	id := file.BuildID()
-	candidates := buildIDPaths(id)
-	link := file.SectionData(".gnu_debuglink")
-	name, rest, _ := bytes.Cut(link, []byte{0})
-	if len(rest) >= crc32.Size {
-		folder, name := filepath.Dir(path), filepath.Base(string(name))
-		candidates = append(candidates,
-			filepath.Join(folder, name), filepath.Join(folder, ".debug", name), filepath.Join(debugFolder, folder, name))
+// debugLink is a .gnu_debuglink section: the name and the checksum of a file's debug file.
+type debugLink struct {
+	name     string
+	checksum uint32
+}
+
+func readDebugLink(file *elffile.File) (link debugLink, found bool) {
+	name, rest, _ := bytes.Cut(file.SectionData(".gnu_debuglink"), []byte{0})
+	if len(rest) < crc32.Size {
+		return debugLink{}, false
 	}
-	return search(roots, candidates, func(d *debugFile) bool {
-		if id != "" {
-			return d.BuildID() == id && (hasDebugInfo(d.File) || d.Section(".symtab") != nil && d.path != path)
-		}
-		checksum := crc32.NewIEEE()
-		_, err := io.Copy(checksum, io.LimitReader(d.contents, largestChecksummed))
-		return err == nil && checksum.Sum32() == binary.LittleEndian.Uint32(link[len(link)-crc32.Size:])
+	checksum := binary.LittleEndian.Uint32(rest[len(rest)-crc32.Size:])
+	return debugLink{name: filepath.Base(string(name)), checksum: checksum}, true
+}
+
+// paths returns where the debug file of a file in some folder may be.
+func (l debugLink) paths(folder string) []string {
+	return []string{
+		filepath.Join(folder, l.name),
+		filepath.Join(folder, ".debug", l.name),
+		filepath.Join(debugFolder, folder, l.name),
+	}
+}
+
+func (l debugLink) matches(candidate *openFile) bool {
+	checksum := crc32.NewIEEE()
+	_, err := io.Copy(checksum, io.LimitReader(candidate.contents, maxChecksummed))
+	return err == nil && checksum.Sum32() == l.checksum
+}
+
+// findDebugFile looks where GDB does, and may return nil. A file from another
+// build would give wrong lines, so its build ID or its checksum must match.
+func findDebugFile(file *elffile.File, path string, roots []string) *openFile {
+	id := file.BuildID()
+	paths := buildIDPaths(id)
+	link, hasLink := readDebugLink(file)
+	if hasLink {
+		paths = append(paths, link.paths(filepath.Dir(path))...)
+	}
+	if id == "" {
+		return search(roots, paths, link.matches)
+	}
+	return search(roots, paths, func(candidate *openFile) bool {
+		addsSymbols := hasAllSymbols(candidate.File) && candidate.path != path
+		return candidate.BuildID() == id && (hasDebugInfo(candidate.File) || addsSymbols)
 	})
 }
 
-// findSharedDebugFile finds the file into which dwz has moved what several debug files share.
-func findSharedDebugFile(file *elffile.File, path string, roots []string) *debugFile {
+// findSupplementaryFile finds the file into which dwz has moved what several debug files share, or returns nil.
+func findSupplementaryFile(file *elffile.File, path string, roots []string) *openFile {
 	name, rawID, found := bytes.Cut(file.SectionData(".gnu_debugaltlink"), []byte{0})
 	if !found {
 		return nil
 	}
 	id := hex.EncodeToString(rawID)
-	candidates := append(buildIDPaths(id), filepath.Join("/", string(name)), filepath.Join(filepath.Dir(path), string(name)))
-	return search(roots, candidates, func(d *debugFile) bool { return d.BuildID() == id })
+	asAbsolute := filepath.Join("/", string(name))
+	asRelative := filepath.Join(filepath.Dir(path), string(name))
+	paths := append(buildIDPaths(id), asAbsolute, asRelative)
+	return search(roots, paths, func(candidate *openFile) bool { return candidate.BuildID() == id })
 }
 
-func search(roots, paths []string, fits func(*debugFile) bool) *debugFile {
+// search tries each path in each root, and returns the first file that fits, or nil.
+func search(roots, paths []string, fits func(*openFile) bool) *openFile {
 	for _, root := range roots {
 		for _, path := range paths {
-			contents, err := openPlain(filepath.Join(root, path))
-			if err != nil {
+			candidate := openELF(root, path)
+			if candidate == nil {
 				continue
 			}
-			d := &debugFile{contents: contents, path: path}
-			if d.File, err = elffile.New(contents); err == nil && fits(d) {
-				return d
+			if fits(candidate) {
+				return candidate
 			}
-			d.close()
+			candidate.close()
 		}
 	}
 	return nil

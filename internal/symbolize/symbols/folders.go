@@ -10,58 +10,86 @@ import (
 // Folders finds files of code and debug data by build ID, whatever their names. It is not safe for concurrent use.
 type Folders struct {
 	roots  []string
-	best   map[string]candidate
-	tables map[string]*Table
+	best   map[string]candidate // by build ID; nil until the folders have been walked
+	tables map[string]*Table    // by build ID
 }
 
-// NewFolders reads nothing until it is asked.
+// NewFolders reads nothing until it is asked. It then reads the headers of every file below the roots.
 func NewFolders(roots []string) *Folders { return &Folders{roots: roots, tables: map[string]*Table{}} }
 
-// candidate is the best file so far for one build.
+// candidate is one copy of a build.
 type candidate struct {
-	path  string
-	worth int
+	path   string
+	detail detail
 }
 
-// worth ranks the copies of a build: lines, then all functions' names, then only the exported ones.
-func worth(file *elffile.File) int {
-	if hasDebugInfo(file) {
-		return 3
-	} else if file.Section(".symtab") != nil {
-		return 2
+// detail ranks the copies of a build by what they can name.
+type detail int
+
+const (
+	exportedFunctions detail = iota + 1
+	allFunctions
+	sourceLines
+)
+
+func detailOf(file *elffile.File) detail {
+	switch {
+	case hasDebugInfo(file):
+		return sourceLines
+	case hasAllSymbols(file):
+		return allFunctions
 	}
-	return 1
+	return exportedFunctions
 }
 
-func (f *Folders) index() {
+// Table returns the symbols of a build, or nil if no folder has it. Its files stay open until it is garbage.
+func (f *Folders) Table(buildID string) *Table {
+	if len(f.roots) == 0 || buildID == "" {
+		return nil
+	}
+	if f.best == nil {
+		f.walk()
+	}
+	best, found := f.best[buildID]
+	if !found {
+		return nil
+	}
+	table, isOpen := f.tables[buildID]
+	if !isOpen {
+		table = f.open(best.path)
+		f.tables[buildID] = table
+	}
+	return table
+}
+
+func (f *Folders) open(path string) *Table {
+	file := openELF("", path)
+	if file == nil {
+		return nil
+	}
+	return Open(file.File, path, append([]string{""}, f.roots...))
+}
+
+func (f *Folders) walk() {
 	f.best = map[string]candidate{}
 	for _, root := range f.roots {
+		// With the separator, a root that is a link is followed.
 		_ = filepath.WalkDir(root+string(filepath.Separator), func(path string, _ fs.DirEntry, _ error) error {
-			if file := search([]string{""}, []string{path}, func(d *debugFile) bool { return d.BuildID() != "" }); file != nil {
-				if id, found := file.BuildID(), (candidate{path, worth(file.File)}); found.worth > f.best[id].worth {
-					f.best[id] = found
-				}
-				file.close()
-			}
+			f.consider(path)
 			return nil
 		})
 	}
 }
 
-// Table returns the symbols of a build, or nil.
-func (f *Folders) Table(buildID string) (table *Table) {
-	if len(f.roots) == 0 || buildID == "" {
-		return nil
-	} else if f.best == nil {
-		f.index()
+func (f *Folders) consider(path string) {
+	file := openELF("", path)
+	if file == nil {
+		return
 	}
-	if table, known := f.tables[buildID]; known || f.best[buildID].path == "" {
-		return table
+	defer file.close()
+	id := file.BuildID()
+	found := candidate{path: path, detail: detailOf(file.File)}
+	if id != "" && found.detail > f.best[id].detail {
+		f.best[id] = found
 	}
-	// The file stays open until the table is garbage.
-	if file := search([]string{""}, []string{f.best[buildID].path}, func(*debugFile) bool { return true }); file != nil {
-		table = Open(file.File, file.path, append([]string{""}, f.roots...))
-	}
-	f.tables[buildID] = table
-	return table
 }

@@ -10,18 +10,21 @@ import (
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
 )
 
-// functions finds a symbol table's function by address. The names stay in the file.
-type functions struct {
-	table  *elffile.SymbolTable
-	places []place
+// functionIndex finds a symbol table's functions by address. The names stay in the file.
+type functionIndex struct {
+	table     *elffile.SymbolTable
+	functions []function // by address
 }
 
-type place struct {
-	address     uint64
-	size, index uint32
+// function is small, as a library can have millions.
+type function struct {
+	address uint64
+	size    uint32
+	symbol  uint32 // its index in the table
 }
 
-func indexFunctions(table *elffile.SymbolTable) functions {
+// indexFunctions ignores errors, as the sound start of a damaged table is of use.
+func indexFunctions(table *elffile.SymbolTable) functionIndex {
 	isCode := func(s elffile.Symbol) bool { return s.IsFunction() && s.Size > 0 }
 	count := 0
 	_ = table.Each(func(s elffile.Symbol) {
@@ -29,43 +32,59 @@ func indexFunctions(table *elffile.SymbolTable) functions {
 			count++
 		}
 	})
-	places := make([]place, 0, count)
-	_ = table.Each(func(s elffile.Symbol) { // the sound start of a table is of use
+	functions := make([]function, 0, count)
+	_ = table.Each(func(s elffile.Symbol) {
 		if isCode(s) {
-			places = append(places, place{s.Address, uint32(min(s.Size, math.MaxUint32)), s.Index})
+			size := uint32(min(s.Size, math.MaxUint32))
+			functions = append(functions, function{address: s.Address, size: size, symbol: s.Index})
 		}
 	})
-	slices.SortFunc(places, func(a, b place) int { return cmp.Or(cmp.Compare(a.address, b.address), cmp.Compare(a.index, b.index)) })
-	return functions{table, places}
+	slices.SortFunc(functions, func(a, b function) int {
+		return cmp.Or(cmp.Compare(a.address, b.address), cmp.Compare(a.symbol, b.symbol))
+	})
+	return functionIndex{table: table, functions: functions}
+}
+
+func (x functionIndex) firstAfter(address uint64) int {
+	return sort.Search(len(x.functions), func(i int) bool { return x.functions[i].address > address })
+}
+
+// aliasesAt returns the names of the function at an address. It returns
+// nothing rather than a function that only comes before the address.
+func (x functionIndex) aliasesAt(address uint64) []alias {
+	const maxAliases = 64 // a linker can fold thousands of equal functions into one
+	end := x.firstAfter(address)
+	if end == 0 {
+		return nil
+	}
+	last := end - 1
+	first := min(x.firstAfter(x.functions[last].address-1), last) // an address of 0 wraps around
+
+	var aliases []alias
+	for _, f := range x.functions[first:min(end, first+maxAliases)] {
+		if address-f.address >= uint64(f.size) {
+			continue
+		}
+		symbol := x.table.At(f.symbol)
+		isInternal := symbol.IsLocal() || x.table.IsObsolete(symbol)
+		aliases = append(aliases, alias{name: x.table.Name(symbol), isInternal: isInternal})
+	}
+	return aliases
 }
 
 // alias is one name of a function.
 type alias struct {
-	name      string
-	obscurity int
+	name       string
+	isInternal bool // a new program can't link to it
 }
 
-// aliasesAt returns nothing rather than a function that only comes before the address.
-func (f *functions) aliasesAt(address uint64) (aliases []alias) {
-	const mostAliases = 64 // a linker can fold thousands of equal functions into one
-	firstAfter := func(address uint64) int {
-		return sort.Search(len(f.places), func(i int) bool { return f.places[i].address > address })
+// obscurity is least for the name that a caller would write: a public one, with few underscores in front, and short.
+func (a alias) obscurity() int {
+	const perUnderscore, ofInternal = 1000, 100000
+	underscores := len(a.name) - len(strings.TrimLeft(a.name, "_"))
+	obscurity := len(a.name) + perUnderscore*underscores
+	if a.isInternal {
+		obscurity += ofInternal
 	}
-	end := firstAfter(address)
-	if end == 0 {
-		return nil
-	}
-	start := min(firstAfter(f.places[end-1].address-1), end-1)
-	for _, p := range f.places[start:min(end, start+mostAliases)] {
-		if address-p.address >= uint64(p.size) {
-			continue
-		}
-		symbol := f.table.At(p.index)
-		a := alias{name: f.table.Name(symbol)}
-		if a.obscurity = len(a.name) + 1000*(len(a.name)-len(strings.TrimLeft(a.name, "_"))); symbol.IsLocal() || f.table.IsObsolete(symbol) {
-			a.obscurity += 100000
-		}
-		aliases = append(aliases, a)
-	}
-	return aliases
+	return obscurity
 }

@@ -73,7 +73,10 @@ func TestWhereverTheDebugDataIs(t *testing.T) {
 		withID    = "-Wl,--build-id=0xabcdef01"
 		withoutID = "-Wl,--build-id=none"
 	)
-	whole := []trace.Line{{Function: "a_long_inlined_name", File: "lib.c", Number: 2}, {Function: "hidden", File: "lib.c", Number: 3}}
+	whole := []trace.Line{
+		{Function: "a_long_inlined_name", File: "lib.c", Number: 2},
+		{Function: "hidden", File: "lib.c", Number: 3},
+	}
 	for _, c := range []struct {
 		name, flags, script string
 		want                []trace.Line
@@ -83,7 +86,7 @@ func TestWhereverTheDebugDataIs(t *testing.T) {
 		{"inside, as .zdebug sections", "-gz=zlib-gnu", ":", whole},
 		{"inside, with Zstandard", "", "objcopy --compress-debug-sections=zstd lib.so", whole},
 		{"inside, with no index", "", "objcopy -R .debug_aranges lib.so", whole},
-		{"by build ID", withID, split + "mkdir -p usr/lib/debug/.build-id/ab; mv lib.debug usr/lib/debug/.build-id/ab/cdef01.debug", whole},
+		{"by build ID", withID, split + "install -D lib.debug usr/lib/debug/.build-id/ab/cdef01.debug", whole},
 		{"by debuglink", withID, link, whole},
 		{"by debuglink and checksum", withoutID, link + "mkdir .debug; mv lib.debug .debug", whole},
 		{"shared by dwz", withID, "cp lib.so twin.so; dwz -m shared.debug -M /shared.debug lib.so twin.so", whole},
@@ -94,6 +97,7 @@ func TestWhereverTheDebugDataIs(t *testing.T) {
 		{"stripped", "", "strip lib.so", nil},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			root, address := library(t, c.flags, c.script)
 			got := Open(open(t, root), "/lib.so", []string{root}).Lookup(address)
 			for i := range got {
@@ -103,5 +107,34 @@ func TestWhereverTheDebugDataIs(t *testing.T) {
 				t.Errorf("got %+v, want %+v", got, c.want)
 			}
 		})
+	}
+}
+
+func TestFoldersChooseTheCopyThatSaysMost(t *testing.T) {
+	root, address := library(t, "-Wl,--build-id=0xabcdef01", `mkdir b; mv lib.so b/whole
+		strip -o a-stripped b/whole; strip --strip-debug -o c-symbols b/whole; mkfifo pipe`)
+	folders := NewFolders([]string{root})
+	if table := folders.Table("abcdef01"); table == nil || len(table.Lookup(address)) != 2 {
+		t.Error("the copy with lines was not chosen")
+	}
+	if folders.Table("abcdef02") != nil || folders.Table("") != nil {
+		t.Error("a build that is not there has a table")
+	}
+}
+
+func TestTheAliasThatACallerWouldWrite(t *testing.T) {
+	root, _ := library(t, "", `echo 'void __sync(void) {}
+		#define ALIAS(name) void name(void) __attribute__((alias("__sync")))
+		ALIAS(_s); ALIAS(sync_file); ALIAS(sync_file_now); static ALIAS(s);' >lib.c
+		gcc -shared -fPIC -o lib.so lib.c`)
+	file := open(t, root)
+	functions, _ := file.Exports("__sync")
+	table := Open(file, "/lib.so", nil)
+	end := functions[0].Address + functions[0].Size
+	if got := table.Name(end - 1); got != "sync_file" {
+		t.Errorf("the function is %q", got)
+	}
+	if got := table.Name(end); got != "" {
+		t.Errorf("what follows it is %q", got)
 	}
 }

@@ -3,83 +3,143 @@ package unwind
 import (
 	"bytes"
 	"errors"
+	"fmt"
 
 	"github.com/go-delve/delve/pkg/dwarf/frame"
 	"github.com/go-delve/delve/pkg/dwarf/leb128"
 	"github.com/go-delve/delve/pkg/dwarf/op"
 )
 
-// The interpreters trust their input, and running out of memory is no panic that could be survived.
+// Delve's interpreters trust their input, and running out of memory is no panic that could be recovered from.
 // docs/trace-format.md lists these limits.
 const (
-	largestEntry      = 256 << 10
-	largestUnindexed  = 16 << 20
-	largestExpression = 256
-	mostRegisters     = 256
-	mostRemembered    = 64
+	maxEntrySize      = 256 << 10 // of a CIE or an FDE
+	maxUnindexedSize  = 16 << 20  // of a section that is parsed whole
+	maxExpressionSize = 256
+	maxRegisters      = 256
+	maxRemembered     = 64 // states at once
 )
 
 var errLimit = errors.New("an unwind rule is beyond the limits")
 
-// operands has r for a register, n for another number, b for a block, and digits for fixed sizes.
-var operands = map[byte]string{
-	frame.DW_CFA_set_loc: "8", frame.DW_CFA_advance_loc1: "1", frame.DW_CFA_advance_loc2: "2", frame.DW_CFA_advance_loc4: "4",
-	frame.DW_CFA_offset: "n", frame.DW_CFA_offset_extended: "rn", frame.DW_CFA_offset_extended_sf: "rn",
-	frame.DW_CFA_val_offset: "rn", frame.DW_CFA_val_offset_sf: "rn", frame.DW_CFA_register: "rn",
-	frame.DW_CFA_restore_extended: "r", frame.DW_CFA_undefined: "r", frame.DW_CFA_same_value: "r",
-	frame.DW_CFA_def_cfa: "nn", frame.DW_CFA_def_cfa_sf: "nn", frame.DW_CFA_def_cfa_register: "n",
-	frame.DW_CFA_def_cfa_offset: "n", frame.DW_CFA_def_cfa_offset_sf: "n", frame.DW_CFA_GNU_args_size: "n",
-	frame.DW_CFA_def_cfa_expression: "b", frame.DW_CFA_expression: "rb", frame.DW_CFA_val_expression: "rb",
-	frame.DW_CFA_lo_user: "1", frame.DW_CFA_hi_user: "1",
+// recoverAsError turns a panic of Delve's into an error. Defer it.
+func recoverAsError(err *error) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("damaged file: %v", cause)
+	}
+}
+
+// operand is how an operand of a call frame instruction is encoded.
+type operand int
+
+const (
+	// The value of each of these is its size.
+	fixed1 operand = 1
+	fixed2 operand = 2
+	fixed4 operand = 4
+	fixed8 operand = 8
+
+	leb      operand = -1 // a LEB128 number
+	register operand = -2 // LEB128, of a register that gets a rule
+	block    operand = -3 // a LEB128 length, and an expression
+)
+
+// operands has those of each instruction that has any.
+var operands = map[byte][]operand{
+	frame.DW_CFA_set_loc:            {fixed8},
+	frame.DW_CFA_advance_loc1:       {fixed1},
+	frame.DW_CFA_advance_loc2:       {fixed2},
+	frame.DW_CFA_advance_loc4:       {fixed4},
+	frame.DW_CFA_offset:             {leb},
+	frame.DW_CFA_offset_extended:    {register, leb},
+	frame.DW_CFA_offset_extended_sf: {register, leb},
+	frame.DW_CFA_val_offset:         {register, leb},
+	frame.DW_CFA_val_offset_sf:      {register, leb},
+	frame.DW_CFA_register:           {register, leb},
+	frame.DW_CFA_restore_extended:   {register},
+	frame.DW_CFA_undefined:          {register},
+	frame.DW_CFA_same_value:         {register},
+	frame.DW_CFA_def_cfa:            {leb, leb},
+	frame.DW_CFA_def_cfa_sf:         {leb, leb},
+	frame.DW_CFA_def_cfa_register:   {leb},
+	frame.DW_CFA_def_cfa_offset:     {leb},
+	frame.DW_CFA_def_cfa_offset_sf:  {leb},
+	frame.DW_CFA_GNU_args_size:      {leb},
+	frame.DW_CFA_def_cfa_expression: {block},
+	frame.DW_CFA_expression:         {register, block},
+	frame.DW_CFA_val_expression:     {register, block},
+	frame.DW_CFA_lo_user:            {fixed1},
+	frame.DW_CFA_hi_user:            {fixed1},
 }
 
 // checkInstructions bounds the registers and the remembered states, each of which is a copy of them all.
 func checkInstructions(programs ...[]byte) error {
 	remembered := 0
 	for _, program := range programs {
-		if len(program) > largestEntry {
+		if len(program) > maxEntrySize {
 			return errLimit
 		}
 		for in := bytes.NewBuffer(program); in.Len() > 0; {
-			const withOperandInside = 0xc0
-			code := in.Next(1)[0]
-			switch {
-			case code&withOperandInside != 0:
-				code &= withOperandInside
-			case code == frame.DW_CFA_remember_state:
+			opcode := readOpcode(in)
+			switch opcode {
+			case frame.DW_CFA_remember_state:
 				remembered++
-			case code == frame.DW_CFA_restore_state:
+			case frame.DW_CFA_restore_state:
 				remembered--
 			}
-			if remembered > mostRemembered || !skipOperands(in, operands[code]) {
+			if remembered > maxRemembered {
 				return errLimit
+			}
+			if err := checkOperands(in, operands[opcode]); err != nil {
+				return err
 			}
 		}
 	}
 	return nil
 }
 
-func skipOperands(in *bytes.Buffer, sorts string) (withinLimits bool) {
-	for _, sort := range sorts {
-		if '0' <= sort && sort <= '9' {
-			in.Next(int(sort - '0'))
-			continue
-		}
-		number, _ := leb128.DecodeUnsigned(in)
-		if sort == 'r' && number >= mostRegisters || sort == 'b' && number > largestExpression {
-			return false
-		} else if sort == 'b' {
-			in.Next(int(number))
-		}
+func readOpcode(in *bytes.Buffer) byte {
+	const highBits = 0xc0 // where these are set, the others are an operand
+	first := in.Next(1)[0]
+	if first&highBits != 0 {
+		return first & highBits
 	}
-	return true
+	return first
 }
 
-// checkExpression looks at every byte, as a jump can lead into an operand.
+// checkOperands reads past an instruction's operands.
+func checkOperands(in *bytes.Buffer, encodings []operand) error {
+	for _, encoding := range encodings {
+		switch encoding {
+		case leb:
+			leb128.DecodeUnsigned(in)
+		case register:
+			n, _ := leb128.DecodeUnsigned(in)
+			if n >= maxRegisters {
+				return errLimit
+			}
+		case block:
+			size, _ := leb128.DecodeUnsigned(in)
+			if size > maxExpressionSize {
+				return errLimit
+			}
+			in.Next(int(size))
+		default:
+			in.Next(int(encoding))
+		}
+	}
+	return nil
+}
+
+// leb128More is set in each byte of a LEB128 number but the last.
+const leb128More = 0x80
+
+// checkExpression refuses DW_OP_implicit_value with a size of more than two bytes, as the interpreter allocates
+// whatever size follows it. It looks at every byte, as a jump can lead into an operand.
 func checkExpression(expression []byte) error {
-	for i := 2; i < len(expression); i++ {
-		// The interpreter allocates whatever size follows this operation.
-		if expression[i-2] == byte(op.DW_OP_implicit_value) && expression[i-1]&expression[i] >= 0x80 {
+	for i := range len(expression) - 2 {
+		sizeIsLong := expression[i+1]&leb128More != 0 && expression[i+2]&leb128More != 0
+		if expression[i] == byte(op.DW_OP_implicit_value) && sizeIsLong {
 			return errLimit
 		}
 	}

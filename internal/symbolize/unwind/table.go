@@ -1,11 +1,9 @@
 package unwind
 
 import (
-	"debug/elf"
 	"encoding/binary"
 	"errors"
 	"slices"
-	"sort"
 	"strings"
 
 	"github.com/go-delve/delve/pkg/dwarf/frame"
@@ -13,107 +11,95 @@ import (
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
 )
 
-// Table gives the unwind rules of one file. It is not safe for concurrent use.
+// Table is the call frame information of one file. It is not safe for concurrent use.
 type Table struct {
-	file      *elffile.File
-	index     []byte // .eh_frame_hdr's sorted pairs of offsets: function, FDE
-	indexBase uint64
-	unindexed frame.FrameDescriptionEntries
-	parsed    bool
-	rules     map[uint64]lookup
+	file  *elffile.File
+	index searchTable
+	rows  map[uint64]parsedRow // by each address that was asked for
+
+	unindexed       frame.FrameDescriptionEntries
+	unindexedIsRead bool
 }
 
-type lookup struct {
-	rule *rule
-	err  error
+type parsedRow struct {
+	row *row
+	err error
 }
 
-// rule says how to get a caller's registers at one address.
-type rule struct {
-	cfa         frame.DWRule
-	registers   [RegisterCount]frame.DWRule
-	signalFrame bool
-}
-
-var errNoInfo = errors.New("no unwind information")
-
-// NewTable reads only the file's index; a rule is parsed when it is first needed.
+// NewTable reads only the file's index; a row is parsed when it is first needed. The file must stay open.
 func NewTable(file *elffile.File) *Table {
-	t := &Table{file: file, rules: map[uint64]lookup{}}
-	// Version 1 with 4-byte relative entries, which is what every linker writes.
-	const usualEncoding, headerSize = "\x01\x1b\x03\x3b", 12
-	for _, p := range file.Segments {
-		if elf.ProgType(p.Type) != elf.PT_GNU_EH_FRAME {
-			continue
-		}
-		if data, err := file.Read(p.Vaddr, p.Filesz); err == nil && len(data) >= headerSize && string(data[:4]) == usualEncoding {
-			count := min(int(binary.LittleEndian.Uint32(data[8:])), (len(data)-headerSize)/8)
-			t.index, t.indexBase = data[headerSize:][:count*8], p.Vaddr
-		}
-		break
-	}
-	return t
+	return &Table{file: file, index: readSearchTable(file), rows: map[uint64]parsedRow{}}
 }
 
-func (t *Table) ruleAt(address uint64) (*rule, error) {
-	found, known := t.rules[address]
+// rowAt returns errNoInfo for an address that has no row, and another error if that is damaged.
+func (t *Table) rowAt(address uint64) (*row, error) {
+	parsed, known := t.rows[address]
 	if !known {
-		found.rule, found.err = t.parseRule(address)
-		t.rules[address] = found
+		parsed.row, parsed.err = t.parseRow(address)
+		t.rows[address] = parsed
 	}
-	return found.rule, found.err
+	return parsed.row, parsed.err
 }
 
-func (t *Table) parseRule(address uint64) (_ *rule, err error) {
-	defer elffile.Survive(&err)
-	fde, err := t.indexedEntry(address)
+func (t *Table) parseRow(address uint64) (_ *row, err error) {
+	defer recoverAsError(&err)
+	fde, err := t.indexedFDE(address)
 	if errors.Is(err, errNoInfo) {
-		fde, err = t.unindexedEntry(address)
+		fde, err = t.unindexedFDE(address)
 	}
-	if errors.Is(err, errNoInfo) && address-t.file.Entry < entryCodeSize && t.file.Entry != 0 {
-		return &rule{}, nil // the loader's start-up code has no caller, and often no rules
-	} else if err != nil {
+	if errors.Is(err, errNoInfo) && t.isEntryCode(address) {
+		return &row{}, nil // the loader's start-up code has no caller, and often no rules
+	}
+	if err != nil {
 		return nil, err
 	}
 	if err := checkInstructions(fde.CIE.InitialInstructions, fde.Instructions); err != nil {
 		return nil, err
 	}
-	row, err := fde.EstablishFrame(address)
+	context, err := fde.EstablishFrame(address)
 	if err != nil {
 		return nil, err
 	}
-	r := &rule{cfa: row.CFA}
+	r := &row{cfa: context.CFA}
 	if strings.Contains(fde.CIE.Augmentation, "S") {
-		r.signalFrame = true // a plain store, since the lab's emulator can get a SETcc to a fresh page wrong
+		r.isSignalFrame = true // a plain store, since the lab's emulator can get a SETcc to a fresh page wrong
 	}
-	for number := range r.registers {
-		r.registers[number] = row.Regs[uint64(number)]
+	for number := range r.rules {
+		r.rules[number] = context.Regs[uint64(number)]
 	}
 	return r, nil
 }
 
-func (t *Table) indexWord(i int) uint64 {
-	return t.indexBase + uint64(int32(binary.LittleEndian.Uint32(t.index[i*4:])))
+func (t *Table) isEntryCode(address uint64) bool {
+	return t.file.Entry != 0 && address-t.file.Entry < entryCodeSize
 }
 
-// indexedEntry hands the parser one FDE and its CIE, as the whole section of
+// A CIE or an FDE starts with its length. An FDE then has the distance from there back to its CIE.
+const (
+	lengthSize       = 4
+	ciePointerOffset = lengthSize
+	ciePointerSize   = 4
+)
+
+// indexedFDE hands the parser one FDE and its CIE, as the whole section of
 // a large library would take long enough to lose events.
-func (t *Table) indexedEntry(address uint64) (*frame.FrameDescriptionEntry, error) {
-	after := sort.Search(len(t.index)/8, func(i int) bool { return t.indexWord(2*i) > address })
-	if after == 0 {
+func (t *Table) indexedFDE(address uint64) (*frame.FrameDescriptionEntry, error) {
+	fdeAddress, found := t.index.nearestFDE(address)
+	if !found {
 		return nil, errNoInfo
 	}
-	fdeAddress := t.indexWord(2*after - 1)
 	fde, err := t.readEntry(fdeAddress)
 	if err != nil {
 		return nil, err
 	}
-	cie, err := t.readEntry(fdeAddress + 4 - uint64(binary.LittleEndian.Uint32(fde[4:])))
+	ciePointer := fde[ciePointerOffset:]
+	cie, err := t.readEntry(fdeAddress + ciePointerOffset - uint64(binary.LittleEndian.Uint32(ciePointer)))
 	if err != nil {
 		return nil, err
 	}
-	binary.LittleEndian.PutUint32(fde[4:], uint32(len(cie)+4))
-	// The FDE keeps its address, since the pointers in it are relative.
+
+	// The CIE moves to just before the FDE. That keeps its address, since the pointers in it are relative.
+	binary.LittleEndian.PutUint32(ciePointer, uint32(len(cie)+ciePointerOffset))
 	entries, err := frame.Parse(slices.Concat(cie, fde), binary.LittleEndian, 0, wordSize, fdeAddress-uint64(len(cie)))
 	if err != nil {
 		return nil, err
@@ -124,29 +110,25 @@ func (t *Table) indexedEntry(address uint64) (*frame.FrameDescriptionEntry, erro
 	return entries[0], nil
 }
 
+// readEntry returns a CIE or an FDE, with its length.
 func (t *Table) readEntry(address uint64) ([]byte, error) {
-	length, err := t.file.Read(address, 4)
+	data, err := t.file.Read(address, lengthSize)
 	if err != nil {
 		return nil, err
 	}
-	size := binary.LittleEndian.Uint32(length)
-	if size < 4 || size > largestEntry {
+	length := binary.LittleEndian.Uint32(data)
+	if length < ciePointerSize || length > maxEntrySize {
 		return nil, errors.New("an unwind entry has an impossible length")
 	}
-	return t.file.Read(address, 4+uint64(size))
+	return t.file.Read(address, lengthSize+uint64(length))
 }
 
-// unindexedEntry serves static programs, which have no index, and code that
+// unindexedFDE serves static programs, which have no index, and code that
 // was built with rules for debuggers only.
-func (t *Table) unindexedEntry(address uint64) (*frame.FrameDescriptionEntry, error) {
-	if !t.parsed {
-		t.parsed = true
-		entries := parseSection(t.file, ".debug_frame", 0)
-		var more frame.FrameDescriptionEntries
-		if section := t.file.Section(".eh_frame"); section != nil && t.index == nil {
-			more = parseSection(t.file, section.Name, section.Addr)
-		}
-		t.unindexed = entries.Append(more) // which also sorts
+func (t *Table) unindexedFDE(address uint64) (*frame.FrameDescriptionEntry, error) {
+	if !t.unindexedIsRead {
+		t.unindexedIsRead = true // first, so that sections that make the parser panic are read once
+		t.unindexed = t.readUnindexed()
 	}
 	fde, err := t.unindexed.FDEForPC(address)
 	if err != nil {
@@ -155,10 +137,20 @@ func (t *Table) unindexedEntry(address uint64) (*frame.FrameDescriptionEntry, er
 	return fde, nil
 }
 
-func parseSection(file *elffile.File, name string, address uint64) frame.FrameDescriptionEntries {
-	if contents, err := file.Open(name); err != nil || contents.Size > largestUnindexed {
+func (t *Table) readUnindexed() frame.FrameDescriptionEntries {
+	debugFrame := t.parseSection(".debug_frame", 0)
+	var ehFrame frame.FrameDescriptionEntries
+	if section := t.file.Section(".eh_frame"); section != nil && t.index.entries == nil {
+		ehFrame = t.parseSection(section.Name, section.Addr)
+	}
+	return debugFrame.Append(ehFrame) // which also sorts
+}
+
+// parseSection takes the address of .eh_frame, or 0 for the format of .debug_frame.
+func (t *Table) parseSection(name string, address uint64) frame.FrameDescriptionEntries {
+	if contents, err := t.file.Open(name); err != nil || contents.Size > maxUnindexedSize {
 		return nil
 	}
-	entries, _ := frame.Parse(file.SectionData(name), binary.LittleEndian, 0, wordSize, address)
+	entries, _ := frame.Parse(t.file.SectionData(name), binary.LittleEndian, 0, wordSize, address)
 	return entries
 }
