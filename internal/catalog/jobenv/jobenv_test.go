@@ -21,9 +21,12 @@ func TestRankAndJob(t *testing.T) {
 		"MV2_COMM_WORLD_RANK=0 LSB_JOBID=6":                                     {0, "6"},
 		"PALS_RANKID=9 PALS_APID=ab":                                            {9, "ab"},
 		"FLUX_TASK_RANK=1 FLUX_JOB_ID=f2":                                       {1, "f2"},
+		"SLURM_PROCID=0 SLURM_JOB_ID=88 ENVIRONMENT=BATCH":                      {none, "88"},
+		"SLURM_PROCID=0 SLURM_JOB_ID=88 ENVIRONMENT=BATCH SLURM_STEP_ID=0":      {0, "88.0"},
 		"PMI_RANK=x PMIX_RANK=-1 SLURM_PROCID=2":                                {2, ""},
 	} {
-		environment, rank := Keep(strings.Fields(variables)), none
+		environment := Keep(strings.Fields(variables))
+		rank := none
 		if r := Rank(environment); r != nil {
 			rank = *r
 		}
@@ -34,8 +37,52 @@ func TestRankAndJob(t *testing.T) {
 }
 
 func TestSecretsAreNotKept(t *testing.T) {
-	got := Keep([]string{"AWS_SECRET_ACCESS_KEY=x", "SLURM_JWT=x", "PMIX_SERVER_URI=x", "UCX_RCACHE_MAX_SIZE=1G", "PMI_RANK=1"})
+	got := Keep(strings.Fields("AWS_SECRET_ACCESS_KEY=x SLURM_JWT=x PMIX_SERVER_URI=x ENVIRONMENT=x =x " +
+		"UCX_RCACHE_MAX_SIZE=1G PMI_RANK=1"))
 	if !slices.Equal(got, []string{"UCX_RCACHE_MAX_SIZE=1G", "PMI_RANK=1"}) {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestSize(t *testing.T) {
+	for variables, want := range map[string]int{
+		"SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_NTASKS=8": 2,
+		"SLURM_PROCID=2 SLURM_STEP_NUM_TASKS=2 SLURM_NTASKS=8": 8,
+		"PMI_RANK=0 PMI_SIZE=2000000000":                       0,
+		"PMI_ID=0 SLURM_PROCID=0 SLURM_NTASKS=8":               0,
+		"PMI_SIZE=2":                                           0,
+	} {
+		if got := Size(strings.Fields(variables)); got != want {
+			t.Errorf("%q gives %d ranks, want %d", variables, got, want)
+		}
+	}
+}
+
+func TestIsIn(t *testing.T) {
+	const arrayTask = "SLURM_JOB_ID=88 SLURM_ARRAY_JOB_ID=80 SLURM_ARRAY_TASK_ID=8 SLURM_STEP_ID=2"
+	for _, c := range []struct{ variables, in, notIn string }{
+		{"SLURM_JOB_ID=88", "88 88.batch", "8 88.0 _ _.batch"},
+		{arrayTask, "88 88.2 80_8 80_8.2", "80 80_9 88.batch 88.3"},
+		{"SLURM_JOB_ID=88 SLURM_SCRIPT_CONTEXT=epilog_slurmd", "", "88"},
+		{"SLURM_JOB_ID=88 SLURM_SCRIPT_CONTEXT=prolog_slurmd PMI_RANK=0", "88", ""},
+		{"PBS_JOBID=123.head.example", "123 123.head 123.head.example", "12 123.h"},
+	} {
+		for _, job := range strings.Fields(c.in + " " + c.notIn) {
+			want := slices.Contains(strings.Fields(c.in), job)
+			if got := IsIn(strings.Fields(c.variables), job); got != want {
+				t.Errorf("%q is in %s: got %t", c.variables, job, got)
+			}
+		}
+	}
+}
+
+func TestOneLaunchSpansTheScriptAndAStep(t *testing.T) {
+	launch := func(variables string) string { return Launch(strings.Fields("SLURM_JOB_ID=88 " + variables)) }
+	here := launch("OMPI_COMM_WORLD_RANK=0 PMIX_NAMESPACE=a")
+	if here == "" || here != launch("OMPI_COMM_WORLD_RANK=1 PMIX_NAMESPACE=a SLURM_STEP_ID=0") {
+		t.Error("the ranks of one mpirun differ")
+	}
+	if here == launch("OMPI_COMM_WORLD_RANK=0 PMIX_NAMESPACE=b") || launch("PMIX_RANK=0 PMIX_NAMESPACE=a") != "" {
+		t.Error("another launch is taken for it")
 	}
 }

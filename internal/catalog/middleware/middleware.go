@@ -1,30 +1,67 @@
-// Package middleware is what mrtrace knows about the libraries between a
-// program and its memory. All of it is in the table in table.go.
+// Package middleware is what mrtrace knows about the libraries between a program and its memory:
+// how to recognise their frames, which caches and pools they keep, and which settings bound those.
+//
+// All of it is in table.go, which has a [Library] for each. A library has a [Store] for each cache or pool,
+// and a store has a [Setting] for each environment variable that bounds it.
+//
+// # Adding a setting
+//
+// Say that UCX 1.23 gains UCX_GDR_COPY_RCACHE_MAX_SIZE. Find UCX's store for trace.KindGDR, and add to its settings:
+//
+//	{Name: "UCX_GDR_COPY_RCACHE_MAX_SIZE", Value: "{size}", Default: "no limit", from: "1.23"},
+//
+// That is all. Traces now keep the variable, and a finding in that store says, for that version or a later one,
+// "set UCX_GDR_COPY_RCACHE_MAX_SIZE=64M (not set in the job; default: no limit)".
+//
+// # Adding a library
+//
+// Add a row to libraries. This one has a registration cache:
+//
+//	{
+//		Name:    "Acme",
+//		modules: []string{"libacme"},
+//		stores: []Store{
+//			{
+//				kinds:    regions,
+//				Lazy:     true,
+//				Advice:   "Acme's cache keeps each region. Reuse the buffers, or bound the cache.",
+//				settings: []Setting{{Name: "ACME_CACHE_ENTRIES", Value: "{count}", Default: "no limit"}},
+//			},
+//		},
+//	},
+//
+// The tests check every row, and that no earlier row hides it.
 package middleware
 
 import (
 	"path"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-
-	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// Library is a family of modules.
+// Library is a family of modules. Callers must not change one.
 type Library struct {
+	// Name is what reports call it.
 	Name string
 	Role Role
-	// These are prefixes. Functions are for a library that is linked in, or inlined.
-	modules, functions []string
 	// Hooks says that it patches the C library's mmap and the like.
-	Hooks       bool
+	Hooks bool
+	// IsTransport says that it moves messages, and so keeps buffers for them.
 	IsTransport bool
-	// The first match in the constants of a module with this prefix is the version.
+
+	// modules are prefixes of the names of its files.
+	modules []string
+	// functions are prefixes of its functions, for when it is linked into another file, or inlined.
+	functions []string
+
+	// versionIn is the prefix of those of its modules that have its version among their constants.
 	versionIn string
-	version   *regexp.Regexp
-	stores    []Store
+	// version finds that, as the first group of its first match.
+	version *regexp.Regexp
+
+	// stores are tried in order, so those with functions go before those without.
+	stores []Store
 }
 
 // Role is what a library has to do with the memory that is acquired through it.
@@ -37,52 +74,43 @@ const (
 	Interpreter             // it owns the memory for code that stacks don't show
 )
 
-// Store is a cache or a pool that a library keeps.
-type Store struct {
-	kinds []trace.Kind
-	marks []string // functions, one of which is on the stack; none for any stack through the library
-	// Lazy caches hold on to what their user is done with.
-	Lazy     bool
-	isPool   bool // which grows in the marked function, for whichever caller finds it empty
-	Advice   string
-	settings []Setting
-}
-
-// Setting is an environment variable that bounds a store.
-type Setting struct {
-	Name string
-	// Value can have {size}, {bytes} and {count} in it, for a bound.
-	Value, Default string
-	from, before   string // versions
-}
-
-func hasPrefix(text string, prefixes []string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
-}
-
-// Of returns the library that a frame belongs to, or nil for the user's own code.
+// Of returns the library that a frame belongs to, or nil for the user's own code. Module is the name of the
+// frame's file, and function is demangled. A library that has no row gets a new value with only a Name and a Role.
 func Of(module, modulePath, function string) *Library {
 	for i := range libraries {
-		if hasPrefix(module, libraries[i].modules) {
+		if hasAnyPrefix(module, libraries[i].modules) {
 			return &libraries[i]
 		}
 	}
 	if name, found := pythonPackage(modulePath); found {
 		return &Library{Name: name, Role: Interpreter}
 	}
-	if name, _, isLibrary := strings.Cut(module, ".so"); isLibrary && (hasPrefix(modulePath, systemFolders) || hasPrefix(module, commonLibraries)) {
+	name, _, isShared := strings.Cut(module, ".so")
+	if isShared && (hasAnyPrefix(modulePath, systemFolders) || hasAnyPrefix(module, commonLibraries)) {
 		return &Library{Name: name}
 	}
-	// A template's name starts with its result type.
-	name := function[:strings.IndexAny(function+"(", "<(")]
+	return ofFunction(function)
+}
+
+func ofFunction(function string) *Library {
+	name := withoutResultType(function)
 	for i := range libraries {
-		if hasPrefix(function, libraries[i].functions) || hasPrefix(name[strings.LastIndex(name, " ")+1:], libraries[i].functions) {
+		if hasAnyPrefix(function, libraries[i].functions) || hasAnyPrefix(name, libraries[i].functions) {
 			return &libraries[i]
 		}
 	}
 	return nil
 }
 
+// withoutResultType returns "std::sort" for "void std::sort<int>", as a template's name starts with that type.
+func withoutResultType(function string) string {
+	if end := strings.IndexAny(function, "<("); end >= 0 {
+		function = function[:end]
+	}
+	return function[strings.LastIndex(function, " ")+1:]
+}
+
+// pythonPackage returns the package that an extension module is installed in.
 func pythonPackage(modulePath string) (name string, found bool) {
 	for _, folder := range []string{"/site-packages/", "/dist-packages/"} {
 		if _, rest, found := strings.Cut(modulePath, folder); found {
@@ -91,65 +119,10 @@ func pythonPackage(modulePath string) (name string, found bool) {
 			return name, true
 		}
 	}
-	return "Python", path.Base(path.Dir(modulePath)) == "lib-dynload"
+	isStandard := path.Base(path.Dir(modulePath)) == "lib-dynload"
+	return "Python", isStandard
 }
 
-// Version finds a library's version in a module's constants, which it reads only if need be.
-func Version(module string, constants func() []byte) string {
-	for _, l := range libraries {
-		if l.version != nil && hasPrefix(module, l.modules) && strings.HasPrefix(module, l.versionIn) {
-			if match := l.version.FindSubmatch(constants()); match != nil {
-				return string(match[1])
-			}
-		}
-	}
-	return ""
-}
-
-// StoreOf returns the store that a stack with these functions adds to, or nil.
-func (l *Library) StoreOf(kind trace.Kind, functions []string) *Store {
-	for i, store := range l.stores {
-		if slices.Contains(store.kinds, kind) && (len(store.marks) == 0 || slices.ContainsFunc(functions, func(f string) bool { return hasPrefix(f, store.marks) })) {
-			return &l.stores[i]
-		}
-	}
-	return nil
-}
-
-// GrowsIn reports whether a function is where a pool takes more memory.
-func (s *Store) GrowsIn(function string) bool { return s.isPool && hasPrefix(function, s.marks) }
-
-// Settings returns those that a version has. With no version, it returns the newest's.
-func (s *Store) Settings(version string) []Setting {
-	return slices.DeleteFunc(slices.Clone(s.settings), func(setting Setting) bool {
-		if version == "" {
-			return setting.before != ""
-		}
-		return setting.from != "" && isOlder(version, setting.from) || setting.before != "" && !isOlder(version, setting.before)
-	})
-}
-
-// DependsOnVersion reports whether older versions have other settings.
-func (s *Store) DependsOnVersion() bool {
-	return slices.ContainsFunc(s.settings, func(setting Setting) bool { return setting.before != "" })
-}
-
-func isOlder(a, b string) bool {
-	numbers := func(version string) (list []int) {
-		for part := range strings.SplitSeq(version, ".") {
-			n, _ := strconv.Atoi(part)
-			list = append(list, n)
-		}
-		return list
-	}
-	return slices.Compare(numbers(a), numbers(b)) < 0
-}
-
-// IsSetting reports whether an environment variable bears on one of the stores.
-func IsSetting(name string) bool {
-	return hasPrefix(name, relatedSettings) || slices.ContainsFunc(libraries, func(l Library) bool {
-		return slices.ContainsFunc(l.stores, func(s Store) bool {
-			return slices.ContainsFunc(s.settings, func(setting Setting) bool { return setting.Name == name })
-		})
-	})
+func hasAnyPrefix(text string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }

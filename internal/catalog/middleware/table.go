@@ -6,52 +6,59 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
+// The kinds that several stores have.
 var (
 	regions  = []trace.Kind{trace.KindMR}
 	imports  = []trace.Kind{trace.KindCUDAIPC}
 	host     = []trace.Kind{trace.KindHost, trace.KindHeap}
 	onDevice = []trace.Kind{trace.KindCUDADevice, trace.KindCUDAVMM}
 	anyPool  = []trace.Kind{trace.KindMR, trace.KindHost, trace.KindHeap, trace.KindCUDAPinned, trace.KindCUDADevice}
-
-	plainVersion = regexp.MustCompile(`(\d\.\d{1,2}\.\d{1,2})(?:(?:rc|a|amzn)[\d.]+)?\x00`)
 )
 
-// relatedSettings are prefixes of more variables that a trace keeps, for whoever reads it.
-var relatedSettings = []string{
-	"UCX_RCACHE_", "UCX_IB_RCACHE_", "UCX_IB_REG_METHODS", "UCX_MEMTYPE_CACHE", "OMPI_MCA_mpi_leave_pinned", "OMPI_MCA_rcache_",
-	"OMPI_MCA_btl_smcuda_use_cuda_ipc", "OMPI_MCA_osc_rdma_max_attach", "FI_MR_CACHE_", "FI_MR_CUDA_CACHE_", "FI_EFA_MR_",
-	"NCCL_DMABUF_ENABLE", "NCCL_CUMEM_", "PYTORCH_ALLOC_CONF",
-}
+// plainVersion finds a string that ends with a version of three numbers.
+var plainVersion = regexp.MustCompile(`(\d\.\d{1,2}\.\d{1,2})(?:(?:rc|a|amzn)[\d.]+)?\x00`)
 
-// These are not the user's code either, though nothing more is known of them.
-var (
-	systemFolders   = []string{"/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"}
-	commonLibraries = []string{"libopenblas", "libblas", "liblapack", "libmkl", "libfftw", "libhdf5", "libnetcdf", "libhwloc", "libcublas", "libcudnn", "libcufft"}
-)
-
-// Of a library's stores, the first that fits a stack is taken. All these
-// variables are read when the library starts, so a change needs a restart.
+// libraries are tried in order: Open MPI's libmpi is known by its soname before any other is.
+// The package's comment shows how to add a row, and Library, Store and Setting explain the fields.
 var libraries = []Library{
 	{
-		Name: "UCX", modules: []string{"libucp", "libuct", "libucs", "libucm", "libucc"}, functions: []string{"ucp_", "uct_", "ucs_", "ucm_"},
-		Hooks: true, IsTransport: true, versionIn: "libucp", version: plainVersion,
+		Name:        "UCX",
+		Hooks:       true,
+		IsTransport: true,
+		modules:     []string{"libucp", "libuct", "libucs", "libucm", "libucc"},
+		functions:   []string{"ucp_", "uct_", "ucs_", "ucm_"},
+		versionIn:   "libucp",
+		version:     plainVersion,
 		stores: []Store{
 			{
-				kinds: anyPool, isPool: true, marks: []string{"ucs_mpool_grow"},
-				Advice: "One of UCX's memory pools grows, which it does when its items don't come back. Look for requests that are never " +
-					"completed or freed, messages that are never received, and endpoints that are never closed.",
+				kinds:     anyPool,
+				functions: []string{"ucs_mpool_grow"},
+				isPool:    true,
+				Advice: "One of UCX's memory pools grows, which it does when its items don't come back. " +
+					"Look for requests that are never completed or freed, messages that are never received, " +
+					"and endpoints that are never closed.",
 			},
 			{
-				kinds: regions, marks: []string{"ucp_mem_map"}, Lazy: true, settings: ucxCacheSettings,
-				Advice: "UCX was asked to map this memory, as for an MPI window. Free each window, or call ucp_mem_unmap for each ucp_mem_map. " +
-					"After that its cache still keeps a region until the buffer is freed, so reuse the buffers or bound the cache.",
+				kinds:     regions,
+				functions: []string{"ucp_mem_map"},
+				Lazy:      true,
+				Advice: "UCX was asked to map this memory, as for an MPI window. " +
+					"Free each window, or call ucp_mem_unmap for each ucp_mem_map. " +
+					"After that its cache still keeps a region until the buffer is freed, " +
+					"so reuse the buffers or bound the cache.",
+				settings: ucxCacheSettings,
 			},
 			{
-				kinds: regions, Lazy: true, settings: ucxCacheSettings,
-				Advice: "UCX's registration cache keeps a region until its buffer is freed. Reuse or free the buffers, or bound the cache.",
+				kinds: regions,
+				Lazy:  true,
+				Advice: "UCX's registration cache keeps a region until its buffer is freed. " +
+					"Reuse or free the buffers, or bound the cache.",
+				settings: ucxCacheSettings,
 			},
 			{
-				kinds: imports, Lazy: true, Advice: "UCX's CUDA IPC cache keeps peers' buffers open. Reuse the buffers, or bound the cache.",
+				kinds:  imports,
+				Lazy:   true,
+				Advice: "UCX's CUDA IPC cache keeps peers' buffers open. Reuse the buffers, or bound the cache.",
 				settings: []Setting{
 					{Name: "UCX_CUDA_IPC_CACHE_MAX_SIZE", Value: "{size}", Default: "no limit", from: "1.21"},
 					{Name: "UCX_CUDA_IPC_CACHE_MAX_REGIONS", Value: "{count}", Default: "no limit", from: "1.21"},
@@ -59,113 +66,171 @@ var libraries = []Library{
 				},
 			},
 			{
-				kinds: []trace.Kind{trace.KindGDR}, Lazy: true, Advice: "UCX caches gdrcopy's pins. Reuse or free the buffers, or turn the cache off.",
+				kinds:    []trace.Kind{trace.KindGDR},
+				Lazy:     true,
+				Advice:   "UCX caches gdrcopy's pins. Reuse or free the buffers, or turn the cache off.",
 				settings: []Setting{{Name: "UCX_GDR_COPY_RCACHE", Value: "n", Default: "yes"}},
 			},
 		},
 	},
 	{
-		Name: "libfabric", modules: []string{"libfabric"}, functions: []string{"ofi_", "vrb_"}, Hooks: true, IsTransport: true, versionIn: "libfabric", version: plainVersion,
+		Name:        "libfabric",
+		Hooks:       true,
+		IsTransport: true,
+		modules:     []string{"libfabric"},
+		functions:   []string{"ofi_", "vrb_"},
+		versionIn:   "libfabric",
+		version:     plainVersion,
 		stores: []Store{
 			{
-				kinds: anyPool, isPool: true, marks: []string{"ofi_bufpool_grow"},
-				Advice: "One of libfabric's buffer pools grows. Look for completions that are never read and messages that are never received.",
+				kinds:     anyPool,
+				functions: []string{"ofi_bufpool_grow"},
+				isPool:    true,
+				Advice: "One of libfabric's buffer pools grows. Look for completions that are never read and " +
+					"messages that are never received.",
 			},
 			{
-				kinds: regions, marks: []string{"efa_"}, Lazy: true,
-				Advice: "Close each fi_mr that the program opens. If the EFA provider's cache holds them, reuse or free the buffers, or bound the cache.",
+				kinds:     regions,
+				functions: []string{"efa_"},
+				Lazy:      true,
+				Advice: "Close each fi_mr that the program opens. " +
+					"If the EFA provider's cache holds them, reuse or free the buffers, or bound the cache.",
 				settings: []Setting{
 					{Name: "FI_EFA_MR_MAX_CACHED_SIZE", Value: "{bytes}", Default: "90% of the device's limit"},
 					{Name: "FI_EFA_MR_MAX_CACHED_COUNT", Value: "{count}", Default: "90% of the device's limit"},
 				},
 			},
 			{
-				kinds: regions, Lazy: true,
-				Advice: "Close each fi_mr that the program opens. If libfabric's cache holds them, reuse or free the buffers, or lower its bounds.",
+				kinds: regions,
+				Lazy:  true,
+				Advice: "Close each fi_mr that the program opens. " +
+					"If libfabric's cache holds them, reuse or free the buffers, or lower its bounds.",
 				settings: []Setting{
 					{Name: "FI_MR_CACHE_MAX_SIZE", Value: "{bytes}", Default: "half of the RAM for each core"},
 					{Name: "FI_MR_CACHE_MAX_COUNT", Value: "{count}", Default: "1024"},
 				},
 			},
 			{
-				kinds: imports, Lazy: true, Advice: "libfabric's IPC cache keeps peers' buffers open. Reuse the buffers, or lower its bound.",
+				kinds:    imports,
+				Lazy:     true,
+				Advice:   "libfabric's IPC cache keeps peers' buffers open. Reuse the buffers, or lower its bound.",
 				settings: []Setting{{Name: "FI_MR_CACHE_MAX_COUNT", Value: "{count}", Default: "1024"}},
 			},
 		},
 	},
 	{
-		Name: "Open MPI", modules: []string{"libopen-pal", "libopen-rte", "libmca_", "mca_", "libmpi.so.40", "libmpi.so.20"},
-		functions: []string{"ompi_", "opal_", "mca_"}, Hooks: true, IsTransport: true, versionIn: "lib", version: plainVersion,
+		Name:        "Open MPI",
+		Hooks:       true,
+		IsTransport: true,
+		modules:     []string{"libopen-pal", "libopen-rte", "libmca_", "mca_", "libmpi.so.40", "libmpi.so.20"},
+		functions:   []string{"ompi_", "opal_", "mca_"},
+		versionIn:   "lib",
+		version:     plainVersion,
 		stores: []Store{
 			{
-				kinds: anyPool, isPool: true, marks: []string{"ompi_free_list_grow", "opal_free_list_grow"}, Advice: freeListAdvice,
+				kinds:     anyPool,
+				functions: freeListFunctions,
+				isPool:    true,
+				Advice:    freeListAdvice,
 			},
 			{
-				kinds: regions, Lazy: true,
-				Advice:   "Open MPI's registration cache has no limit. Reuse or free the buffers, or turn the cache off.",
+				kinds: regions,
+				Lazy:  true,
+				Advice: "Open MPI's registration cache has no limit. " +
+					"Reuse or free the buffers, or turn the cache off.",
 				settings: []Setting{{Name: "OMPI_MCA_mpi_leave_pinned", Value: "0", Default: "automatic"}},
 			},
 			{
-				kinds: imports, Lazy: true,
-				Advice: "Open MPI's rgpusm cache keeps peers' buffers open. Reuse the buffers, or have each closed after its transfer. " +
-					"(OMPI_MCA_rcache_rgpusm_rcache_size_limit is meant to bound the cache, but Open MPI 5.0.11 ignores it.)",
+				kinds: imports,
+				Lazy:  true,
+				Advice: "Open MPI's rgpusm cache keeps peers' buffers open. " +
+					"Reuse the buffers, or have each closed after its transfer. " +
+					"(OMPI_MCA_rcache_rgpusm_rcache_size_limit is meant to bound the cache, " +
+					"but Open MPI 5.0.11 ignores it.)",
 				settings: []Setting{{Name: "OMPI_MCA_rcache_rgpusm_leave_pinned", Value: "0", Default: "on"}},
 			},
 		},
 	},
 	{
-		Name: "MPI", IsTransport: true, modules: []string{"libmpi.", "libmpi_", "libmpi-", "libmpich", "libmpifort", "libmpicxx", "liboshmem", "libpmix"},
+		Name:        "MPI",
+		IsTransport: true,
+		modules: []string{
+			"libmpi.", "libmpi_", "libmpi-", "libmpich", "libmpifort", "libmpicxx", "liboshmem", "libpmix",
+		},
 		functions: []string{"MPI_", "PMPI_", "MPID", "MPIR_"},
 		stores: []Store{
-			{kinds: host, marks: []string{"ompi_free_list_grow", "opal_free_list_grow"}, Advice: freeListAdvice},
+			{kinds: host, functions: freeListFunctions, Advice: freeListAdvice},
 			{kinds: host, Advice: mpiObjectsAdvice},
 		},
 	},
 	{
-		Name: "NCCL", IsTransport: true, modules: []string{"libnccl"}, functions: []string{"ncclIb", "ncclCu", "ncclComm", "ncclProxy"},
-		versionIn: "libnccl.", version: regexp.MustCompile(`NCCL version (\d+\.\d+\.\d+)`),
+		Name:        "NCCL",
+		IsTransport: true,
+		modules:     []string{"libnccl"},
+		functions:   []string{"ncclIb", "ncclCu", "ncclComm", "ncclProxy"},
+		versionIn:   "libnccl.",
+		version:     regexp.MustCompile(`NCCL version (\d+\.\d+\.\d+)`),
 		stores: []Store{
 			{
 				kinds: regions,
-				Advice: "NCCL keeps a registration for each communicator's buffers and each registered user buffer. Destroy each communicator, " +
-					"call ncclCommDeregister for each ncclCommRegister, or turn user-buffer registration off.",
+				Advice: "NCCL keeps a registration for each communicator's buffers and each registered user " +
+					"buffer. Destroy each communicator, call ncclCommDeregister for each ncclCommRegister, " +
+					"or turn user-buffer registration off.",
 				settings: []Setting{
 					{Name: "NCCL_LOCAL_REGISTER", Value: "0", Default: "1", from: "2.19"},
 					{Name: "NCCL_GRAPH_REGISTER", Value: "0", Default: "1", from: "2.11"},
 				},
 			},
 			{
-				kinds:  []trace.Kind{trace.KindCUDAPinned, trace.KindCUDADevice, trace.KindCUDAVMM, trace.KindCUDAIPC, trace.KindHost, trace.KindHeap},
-				Advice: "NCCL allocates buffers for each communicator and peer. Reuse the communicators, or destroy each with ncclCommDestroy.",
+				kinds: []trace.Kind{
+					trace.KindCUDAPinned, trace.KindCUDADevice, trace.KindCUDAVMM, trace.KindCUDAIPC,
+					trace.KindHost, trace.KindHeap,
+				},
+				Advice: "NCCL allocates buffers for each communicator and peer. " +
+					"Reuse the communicators, or destroy each with ncclCommDestroy.",
 			},
 		},
 	},
 	{
-		Name: "PyTorch", modules: []string{"libc10", "libtorch"}, functions: []string{"c10::", "torch::"},
+		Name:      "PyTorch",
+		modules:   []string{"libc10", "libtorch"},
+		functions: []string{"c10::", "torch::"},
 		stores: []Store{
 			{
 				kinds: onDevice,
-				Advice: "PyTorch's caching allocator grows. If torch.cuda.memory_allocated() grows too, tensors are being kept, as by summing " +
-					"a loss without detach(). If not, sizes vary and the cache fragments: torch.cuda.empty_cache() gives that back with no restart.",
-				settings: []Setting{{Name: "PYTORCH_CUDA_ALLOC_CONF", Value: "expandable_segments:True", Default: "fixed segments"}},
+				Advice: "PyTorch's caching allocator grows. If torch.cuda.memory_allocated() grows too, " +
+					"tensors are being kept, as by summing a loss without detach(). " +
+					"If not, sizes vary and the cache fragments: torch.cuda.empty_cache() gives that back with no " +
+					"restart.",
+				settings: []Setting{
+					{Name: "PYTORCH_CUDA_ALLOC_CONF", Value: "expandable_segments:True", Default: "fixed segments"},
+				},
 			},
 			{
 				kinds: []trace.Kind{trace.KindCUDAPinned},
-				Advice: "PyTorch's pinned-memory cache rounds sizes up to a power of two and keeps what is freed. " +
-					"Look for pinned tensors that are kept, or use pin_memory=False.",
+				Advice: "PyTorch's pinned-memory cache rounds sizes up to a power of two and keeps what is " +
+					"freed. Look for pinned tensors that are kept, or use pin_memory=False.",
 			},
-			{kinds: host, Advice: "These are PyTorch's CPU tensors or graphs. Look for ones that are kept, as by summing a loss without detach()."},
+			{
+				kinds: host,
+				Advice: "These are PyTorch's CPU tensors or graphs. " +
+					"Look for ones that are kept, as by summing a loss without detach().",
+			},
 		},
 	},
 	{Name: "CUDA", Role: Conduit, modules: []string{"libcuda.", "libcudart", "libgdrapi"}},
 	{Name: "rdma-core", Role: Conduit, modules: []string{"libibverbs", "libmlx5", "librdmacm", "libefa", "librxe"}},
 	{
-		Name: "the system", Role: Conduit,
+		Name: "the system",
+		Role: Conduit,
 		modules: []string{
-			"libc.so", "libc-2", "libpthread", "ld-linux", "ld-2", "libdl.", "libdl-", "libstdc++", "libc++", "libgomp", "libomp", "libgfortran", "[vdso]",
+			"libc.so", "libc-2", "libpthread", "ld-linux", "ld-2", "libdl.", "libdl-", "[vdso]",
+			"libstdc++", "libc++", "libgomp", "libomp", "libgfortran",
 			"libjemalloc", "libtcmalloc", "libtbbmalloc", "libmimalloc", "libasan",
 		},
-		functions: []string{"std::", "__gnu_cxx::", "operator new", "_gfortran_", "__libc_", "_int_malloc", "sysmalloc"},
+		functions: []string{
+			"std::", "__gnu_cxx::", "operator new", "_gfortran_", "__libc_", "_int_malloc", "sysmalloc",
+		},
 	},
 	{Name: "Python", Role: Interpreter, modules: []string{"python", "libpython", "libffi"}},
 	{Name: "Julia", Role: Interpreter, modules: []string{"libjulia"}},
@@ -173,6 +238,7 @@ var libraries = []Library{
 	{Name: "R", Role: Interpreter, modules: []string{"libR.so"}},
 }
 
+// ucxCacheSettings bound UCX's registration cache.
 var ucxCacheSettings = []Setting{
 	{Name: "UCX_RCACHE_MAX_SIZE", Value: "{size}", Default: "no limit", from: "1.16"},
 	{Name: "UCX_RCACHE_MAX_REGIONS", Value: "{count}", Default: "no limit", from: "1.16"},
@@ -181,9 +247,32 @@ var ucxCacheSettings = []Setting{
 	{Name: "UCX_IB_REG_METHODS", Value: "direct", Default: "rcache first", before: "1.11"},
 }
 
+// freeListFunctions are where Open MPI's free lists grow.
+var freeListFunctions = []string{"ompi_free_list_grow", "opal_free_list_grow"}
+
 const (
-	mpiObjectsAdvice = "Look for requests that are never completed or freed, messages that are never received, and communicators, " +
-		"datatypes or windows that are never freed."
-	freeListAdvice = "One of Open MPI's free lists grows, which it does when its items don't come back. " + mpiObjectsAdvice +
+	mpiObjectsAdvice = "Look for requests that are never completed or freed, messages that are never received, " +
+		"and communicators, datatypes or windows that are never freed."
+	freeListAdvice = "One of Open MPI's free lists grows, which it does when its items don't come back. " +
+		mpiObjectsAdvice +
 		" Open MPI 1.8.6 itself loses a request in each blocking send and receive; 1.8.7 mends that."
+)
+
+// relatedSettings are prefixes of more variables that a trace keeps, for whoever reads it.
+var relatedSettings = []string{
+	"UCX_RCACHE_", "UCX_IB_RCACHE_", "UCX_IB_REG_METHODS", "UCX_MEMTYPE_CACHE",
+	"OMPI_MCA_mpi_leave_pinned", "OMPI_MCA_rcache_", "OMPI_MCA_btl_smcuda_use_cuda_ipc", "OMPI_MCA_osc_rdma_max_attach",
+	"FI_MR_CACHE_", "FI_MR_CUDA_CACHE_", "FI_EFA_MR_",
+	"NCCL_DMABUF_ENABLE", "NCCL_CUMEM_",
+	"PYTORCH_ALLOC_CONF",
+}
+
+// Shared libraries in these folders, or with these prefixes, are not
+// the user's code either, though nothing more is known of them.
+var (
+	systemFolders   = []string{"/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"}
+	commonLibraries = []string{
+		"libopenblas", "libblas", "liblapack", "libmkl", "libfftw", "libhdf5", "libnetcdf", "libhwloc",
+		"libcublas", "libcudnn", "libcufft",
+	}
 )
