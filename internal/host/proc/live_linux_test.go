@@ -45,7 +45,10 @@ func startScript(t *testing.T, name, script string) (pid int, line string) {
 
 func TestAScriptAndItsFork(t *testing.T) {
 	const name = "a-script-with-a-long-name"
-	pid, line := startScript(t, name, "ulimit -l 32\n(read line <&3) &\necho $!\nwait")
+	pid, line := startScript(t, name, `ulimit -l 32
+		printf 12345 >/dev/null
+		(read pid rest </proc/self/stat; echo $pid; read line <&3) &
+		wait`)
 	var fork int
 	_, err := fmt.Sscan(line, &fork)
 	check(t, err)
@@ -68,8 +71,8 @@ func TestAScriptAndItsFork(t *testing.T) {
 	if got, _ := task.Environment(); !slices.Equal(got, []string{"A=b c"}) {
 		t.Errorf("the environment is %q", got)
 	}
-	if got := task.Written(); got != int64(len(line)) {
-		t.Errorf("it wrote %q, not %d bytes", line, got)
+	if got := task.Written(); got != 5 {
+		t.Errorf("it wrote 5 bytes, not %d", got)
 	}
 	uid := os.Getuid()
 	if task.UID() != uid || !BelongsTo(pid, uid) || BelongsTo(pid, uid+1) || task.RunsSetID() {

@@ -45,7 +45,8 @@ func (r *row) callerOf(callee *registers, memory Memory) (registers, error) {
 	}
 	var caller registers
 	caller.set(SPRegister, cfa)
-	for number, rule := range r.rules {
+	for number := range r.rules {
+		rule := &r.rules[number]
 		// Delve gives "undefined" for a register with no rule, and after DW_CFA_restore.
 		isLost := rule.Rule == frame.RuleUndefined && calleeSaved&(1<<number) == 0
 		if isLost {
@@ -70,7 +71,7 @@ func (r *row) findCFA(callee *registers, memory Memory) (uint64, error) {
 }
 
 // restore returns the value that a register has in the caller.
-func restore(number uint64, rule frame.DWRule, callee *registers, cfa uint64, memory Memory) (uint64, error) {
+func restore(number uint64, rule *frame.DWRule, callee *registers, cfa uint64, memory Memory) (uint64, error) {
 	switch rule.Rule {
 	case frame.RuleUndefined, frame.RuleSameVal:
 		return callee.get(number)
