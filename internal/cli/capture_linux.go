@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -16,7 +14,6 @@ import (
 	"github.com/mrtrace/mrtrace/internal/catalog/jobenv"
 	"github.com/mrtrace/mrtrace/internal/host/privilege"
 	"github.com/mrtrace/mrtrace/internal/job/launch"
-	"github.com/mrtrace/mrtrace/internal/job/selector"
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/outfile"
 	"github.com/mrtrace/mrtrace/internal/record/totals"
@@ -25,26 +22,25 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// session is a recording, with probes or without.
-type session interface {
-	Run(*launch.Job) (exitCode int, _ record.Summary, _ error)
-	Attach(context.Context, *selector.Attachment) (record.Summary, error)
-}
-
 // captureFlags are those that run, attach and top share, and what follows from them.
 type captureFlags struct {
-	flags                            *pflag.FlagSet
-	output                           string
-	force, avoidReturnProbes, noHold bool
-	requireProbes, sample            bool
-	ringSize, maxSize                size
-	heap, heapAfter                  offset
-	suppressions                     *suppressionFiles
+	flags             *pflag.FlagSet
+	output            string
+	force             bool
+	ringSize, maxSize size
+	heap, heapAfter   offset
+	suppressions      *suppressionFiles
+	requireProbes     bool
+	sample            bool
+	avoidReturnProbes bool
+	noHold            bool
 
 	owner    *launch.User // for whom root traces, and who is not trusted
 	launch   trace.Launch
 	analysis analyzer.Options
 	file     *outfile.File
+	// noProbes is why the totals are sampled, if the user did not ask for that. The first reason stays.
+	noProbes error
 }
 
 const (
@@ -58,15 +54,18 @@ func addCaptureFlags(command *cobra.Command, defaultOutput string) *captureFlags
 	c := &captureFlags{flags: flags, ringSize: size{least: 4 << 10, most: 1 << 30}, maxSize: size{least: 64 << 10}}
 	flags.StringVarP(&c.output, "output", "o", defaultOutput, "the trace's `path`; in a folder it gets a unique name")
 	flags.BoolVar(&c.force, "force", false, "overwrite the trace if it exists")
-	flags.Var(&c.ringSize, "ring-size", "the buffer between the kernel and mrtrace (default 32M, or 4M for a tracer that is started as a rank)")
+	flags.Var(&c.ringSize, "ring-size",
+		"the buffer between the kernel and mrtrace (default 32M, or 4M for a tracer that is started as a rank)")
 	flags.Var(&c.maxSize, "max-size", "replace old events by a summary when the trace grows beyond this")
-	flags.Var(&c.heap, "heap", "trace every call of malloc and its family for this long, which slows them; --heap=0 also turns off the short sample that a growing heap gets by default")
+	flags.Var(&c.heap, "heap", "trace every call of malloc and its family for this long, which slows them; "+
+		"--heap=0 also turns off the short sample that a growing heap gets by default")
 	flags.Lookup("heap").NoOptDefVal = defaultHeapWindow.String()
 	flags.Var(&c.heapAfter, "heap-after", "start the window of --heap this long into the trace; it implies --heap")
 	c.suppressions = addSuppressions(command)
 	flags.BoolVar(&c.requireProbes, "require-probes", false, "fail if probes can't be placed, and don't sample instead")
 	flags.BoolVar(&c.sample, "sample", false, "place no probes, and only sample the kernel's totals")
-	flags.BoolVar(&c.avoidReturnProbes, "avoid-return-probes", false, "probe ret instructions where possible, as on kernels whose return probes clash with seccomp")
+	flags.BoolVar(&c.avoidReturnProbes, "avoid-return-probes", false,
+		"probe ret instructions where possible, as on kernels whose return probes clash with seccomp")
 	command.MarkFlagsMutuallyExclusive("sample", "require-probes")
 	return c
 }
@@ -75,82 +74,124 @@ func addCaptureFlags(command *cobra.Command, defaultOutput string) *captureFlags
 func (c *captureFlags) ownerID() *int {
 	if c.owner != nil {
 		return &c.owner.UID
-	} else if !privilege.IsRoot() {
+	}
+	if !privilege.IsRoot() {
 		return new(os.Getuid())
 	}
 	return nil
 }
 
-func (c *captureFlags) fileOptions(force bool) outfile.Options {
+func (c *captureFlags) fileOptions() outfile.Options {
 	if c.owner != nil {
-		return outfile.Options{Force: force, Owner: c.owner, OnlyAsOwner: true}
+		return outfile.Options{Force: c.force, Owner: c.owner, OnlyAsOwner: true}
 	}
-	return fileOptions(force)
+	return fileOptions(c.force)
 }
 
 // start checks all that it can first, so that --force does not remove an old trace for nothing.
-// Targets has the pids to attach to, and is nil for a job.
-func (c *captureFlags) start(targets []int, progress func(record.Progress)) (_ session, err error) {
+// Targets has the pids to attach to, and is nil for a job. Progress may be nil.
+func (c *captureFlags) start(targets []int, progress func(record.Progress)) (*record.Session, error) {
 	unblockStderr()
-	if c.analysis.Suppressions, err = c.suppressions.read(); err != nil {
-		return nil, err
-	}
 	attached := targets != nil
-	c.launch.IsPart = jobenv.Rank(os.Environ()) != nil || c.owner != nil
-	if c.ringSize.bytes == 0 {
-		if c.ringSize.bytes = defaultRingSize; c.launch.IsPart && !attached {
-			c.ringSize.bytes = rankRingSize
-		}
-	}
-	var reason error
-	if !c.sample {
-		if reason, err = whyNoProbes(); err != nil {
-			return nil, err
-		}
-	}
-	if reason, err = c.fitUnderLimit(targets, reason); err != nil {
-		return nil, err
-	} else if reason != nil && c.requireProbes {
-		return nil, fmt.Errorf("%w, and --require-probes forbids sampling instead", reason)
-	}
-
-	host, _ := os.Hostname()
-	name := fmt.Sprintf("mrtrace-%s-%s-%s.mrt", strings.ReplaceAll(unsafeInName.ReplaceAllString(host, "_"), "/", "_"),
-		time.Now().Format("20060102-150405"), strings.ToLower(rand.Text()[:8]))
-	if c.file, err = outfile.Prepare(c.output, name, c.fileOptions(c.force)); err != nil {
+	c.fillDefaults(attached)
+	err := c.check(targets)
+	if err != nil {
 		return nil, err
 	}
-	s, err := c.startSession(record.Options{Output: c.file, MaxSize: c.maxSize.bytes, Version: version(), Launch: c.launch, Warn: warn, Progress: progress}, attached, reason)
+	c.file, err = outfile.Prepare(c.output, uniqueTraceName(), c.fileOptions())
+	if err != nil {
+		return nil, err
+	}
+	session, err := c.newSession(record.Options{
+		Output: c.file, MaxSize: c.maxSize.bytes, Version: version(), Attached: attached, Launch: c.launch,
+		Warn: warn, Progress: progress,
+	})
 	if err != nil {
 		c.file.Discard()
 	}
-	return s, err
+	return session, err
 }
 
-func (c *captureFlags) startSession(options record.Options, attached bool, reason error) (s session, err error) {
+func (c *captureFlags) fillDefaults(attached bool) {
+	c.launch.IsPart = jobenv.Rank(os.Environ()) != nil || c.owner != nil
+	if c.ringSize.bytes == 0 {
+		c.ringSize.bytes = defaultRingSize
+		if c.launch.IsPart && !attached {
+			c.ringSize.bytes = rankRingSize
+		}
+	}
 	if c.heapAfter > 0 && !c.flags.Changed("heap") {
 		c.heap = offset(defaultHeapWindow)
 	}
-	if reason == nil && !c.sample {
-		if s, reason, err = c.startProbing(options, attached); reason == nil || c.requireProbes {
-			if c.heap > 0 && c.speaksForAll() && err == nil {
-				say(fmt.Sprintf("--heap: for %s, each call of malloc or free costs about %d µs more; a thread that makes 100,000 a second runs at half its speed",
-					units.Duration(time.Duration(c.heap)), report.HeapCallCost.Microseconds()))
-			}
-			return s, errors.Join(reason, err)
+}
+
+// check reads the suppressions, and finds out whether the machine and the job's limit allow probes.
+func (c *captureFlags) check(targets []int) (err error) {
+	c.analysis.Suppressions, err = c.suppressions.read()
+	if err != nil {
+		return err
+	}
+	if !c.sample {
+		c.noProbes, err = whyNoProbes()
+		if err != nil {
+			return err
 		}
 	}
-	if reason != nil && c.speaksForAll() {
-		warn(fmt.Sprintf("%v. Sampling the kernel's totals instead, which names the growing kind and rank but no call site; `mrtrace doctor` says more", reason))
+	if err := c.fitUnderLimit(targets); err != nil {
+		return err
+	}
+	if c.noProbes != nil && c.requireProbes {
+		return fmt.Errorf("%w, and --require-probes forbids sampling instead", c.noProbes)
+	}
+	return nil
+}
+
+// uniqueTraceName is for a trace that goes into a folder.
+func uniqueTraceName() string {
+	host, _ := os.Hostname()
+	host = strings.ReplaceAll(unsafeInName.ReplaceAllString(host, "_"), "/", "_")
+	suffix := strings.ToLower(rand.Text()[:8])
+	return fmt.Sprintf("mrtrace-%s-%s-%s.mrt", host, time.Now().Format("20060102-150405"), suffix)
+}
+
+// newSession chooses the sources, and starts the trace.
+func (c *captureFlags) newSession(options record.Options) (*record.Session, error) {
+	if c.sample || c.noProbes != nil {
+		return c.newSamplingSession(options)
+	}
+	probes, err := c.loadProbes(options.Attached)
+	if lacksPrivilege(err) && !c.requireProbes {
+		c.noProbes = err
+		return c.newSamplingSession(options)
+	}
+	if err != nil {
+		return nil, err
+	}
+	session, err := record.NewSession(options, probes)
+	if err == nil && c.heap > 0 && isFirstTracer() {
+		say(fmt.Sprintf("--heap: for %s, each call of malloc or free costs about %d µs more; "+
+			"a thread that makes 100,000 a second runs at half its speed",
+			units.Duration(time.Duration(c.heap)), report.HeapCallCost.Microseconds()))
+	}
+	return session, err
+}
+
+func (c *captureFlags) newSamplingSession(options record.Options) (*record.Session, error) {
+	if c.noProbes != nil && isFirstTracer() {
+		warn(fmt.Sprintf("%v. Sampling the kernel's totals instead, which names the growing kind and rank "+
+			"but no call site; `mrtrace doctor` says more", c.noProbes))
 	}
 	if err := privilege.KeepOnly(0); err != nil {
 		return nil, err
 	}
-	return totals.New(options, attached)
+	return record.NewSession(options, totals.New())
 }
 
-// speaksForAll keeps many tracers from all saying the same.
-func (c *captureFlags) speaksForAll() bool {
+// isFirstTracer is true for a lone tracer and for that of rank 0. It keeps many tracers from all saying the same.
+func isFirstTracer() bool {
 	rank := jobenv.Rank(os.Environ())
 	return rank == nil || *rank == 0
 }
+
+// isOneOfMany reports whether a launcher has started other tracers beside this one.
+func isOneOfMany() bool { return jobenv.Size(os.Environ()) > 1 }

@@ -19,27 +19,34 @@ const (
 
 // fitUnderLimit is for a tracer that shares the job's memory limit. It takes at most half of what is
 // left, with a smaller ring or no probes if need be, and is the first to go if that runs out.
-func (c *captureFlags) fitUnderLimit(targets []int, noProbes error) (reason, _ error) {
+// Targets is as for start. An error means that there is no room even for sampling.
+func (c *captureFlags) fitUnderLimit(targets []int) error {
 	group := cgroup.Limiting(os.Getpid())
 	usage, err := group.Usage()
-	if c.launch.SharesLimit = err == nil && usage.Limit > 0 && (len(targets) == 0 || slices.ContainsFunc(targets, group.Holds)); !c.launch.SharesLimit {
-		return noProbes, nil
+	hasLimit := err == nil && usage.Limit > 0
+	c.launch.SharesLimit = hasLimit && (len(targets) == 0 || slices.ContainsFunc(targets, group.Holds))
+	if !c.launch.SharesLimit {
+		return nil
 	}
 	if err := os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0); err != nil {
-		warn(fmt.Sprintf("mrtrace shares the job's memory limit, and can't make itself the first to be killed: %v", err))
+		warn(fmt.Sprintf("mrtrace shares the job's memory limit, and can't make itself the first to be killed: %v",
+			err))
 	}
+
 	room := usage.Headroom / 2
+	probesFit := func() bool { return memoryForProbes+c.ringSize.bytes <= room }
 	if !c.flags.Changed("ring-size") {
-		for c.ringSize.bytes > smallestRing && memoryForProbes+c.ringSize.bytes > room {
+		for c.ringSize.bytes > smallestRing && !probesFit() {
 			c.ringSize.bytes /= 2
 		}
 	}
-	tight := fmt.Errorf("the cgroup %s, which mrtrace shares with the job, has only %s of its %s left", group.Path, units.Bytes(usage.Headroom), units.Bytes(usage.Limit))
-	switch {
-	case room < memoryForSampling && targets != nil:
-		return nil, fmt.Errorf("%w; attach from outside it, as over ssh or from a prolog", tight)
-	case memoryForProbes+c.ringSize.bytes > room && !c.sample:
-		return cmp.Or(noProbes, fmt.Errorf("%w, which is too little for probes", tight)), nil
+	tight := fmt.Errorf("the cgroup %s, which mrtrace shares with the job, has only %s of its %s left",
+		group.Path, units.Bytes(usage.Headroom), units.Bytes(usage.Limit))
+	if room < memoryForSampling && targets != nil {
+		return fmt.Errorf("%w; attach from outside it, as over ssh or from a prolog", tight)
 	}
-	return noProbes, nil
+	if !probesFit() && !c.sample {
+		c.noProbes = cmp.Or(c.noProbes, fmt.Errorf("%w, which is too little for probes", tight))
+	}
+	return nil
 }

@@ -13,34 +13,53 @@ import (
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 )
 
+// probeHelpers are the copies of mrtrace that only probing starts, by their program names.
 func probeHelpers() map[string]helper {
 	return map[string]helper{
-		guardian.Name:       {guardian.Main(bpf.OpenHolds), privilege.BPF | privilege.SysAdmin}, // for its table of holds
+		// The guardian keeps these for its table of holds.
+		guardian.Name:       {main: guardian.Main(bpf.OpenHolds), keeps: privilege.BPF | privilege.SysAdmin},
 		bpf.SeccompTestName: {main: bpf.SeccompTest},
 	}
 }
 
 // whyNoProbes returns the reason to sample instead, or an error that sampling is no answer to.
-func whyNoProbes() (reason, _ error) {
+func whyNoProbes() (reason, err error) {
 	if !privilege.InFirstNamespace() {
 		return errors.New("no privilege: placing probes needs the machine's real root, outside user namespaces"), nil
-	} else if !privilege.MayProbe() {
+	}
+	if !privilege.MayProbe() {
 		return errors.New("no privilege: placing probes needs root (as with sudo) or file capabilities"), nil
 	}
 	return nil, bpf.CheckMachine()
 }
 
-func (c *captureFlags) startProbing(options record.Options, attached bool) (_ session, reason, _ error) {
+// loadProbes returns the eBPF source.
+func (c *captureFlags) loadProbes(attached bool) (record.Tracker, error) {
 	// The memory is the job's, so garbage gets only a quarter of what is live.
 	debug.SetGCPercent(25)
-	s, err := ebpf.New(ebpf.Options{
-		Options: options, RingSize: 1 << bits.Len64(uint64(c.ringSize.bytes-1)), AvoidReturnProbes: c.avoidReturnProbes, NoHold: c.noHold, Owner: c.ownerID(),
-		Heap: ebpf.HeapWindow{After: time.Duration(c.heapAfter), For: time.Duration(c.heap), Never: c.heap == 0 && c.flags.Changed("heap")},
-	}, attached)
-	if errors.Is(err, bpf.ErrNoPrivilege) {
-		return nil, err, nil
+	source, err := ebpf.Load(ebpf.Options{
+		RingSize:          nextPowerOfTwo(c.ringSize.bytes),
+		ForOneRank:        c.launch.IsPart && !attached,
+		AvoidReturnProbes: c.avoidReturnProbes,
+		NoHold:            c.noHold,
+		Unprivileged:      c.ownerID() != nil,
+		Heap: ebpf.HeapOptions{
+			After: time.Duration(c.heapAfter),
+			For:   time.Duration(c.heap),
+			Never: c.heap == 0 && c.flags.Changed("heap"),
+		},
+	})
+	if err != nil {
+		return nil, err
 	}
-	return s, nil, err
+	return source, nil
 }
 
-var checkKernel = bpf.Examine
+// nextPowerOfTwo returns the least that is not below n.
+func nextPowerOfTwo(n int64) uint32 { return 1 << bits.Len64(uint64(n-1)) }
+
+// lacksPrivilege reports whether an error of loadProbes is one that sampling is an answer to.
+func lacksPrivilege(err error) bool { return errors.Is(err, bpf.ErrNoPrivilege) }
+
+// checkKernel is the doctor's test of the kernel.
+func checkKernel() (hasSeccompFault bool, err error) { return bpf.Examine() }

@@ -9,14 +9,16 @@ import (
 	"github.com/mrtrace/mrtrace/internal/record"
 )
 
+// These stand in for the functions of probes_linux_amd64.go, on machines where mrtrace can only sample.
+
 var errNoProbes = errors.New("mrtrace has no probes for " + runtime.GOARCH)
 
 func probeHelpers() map[string]helper { return nil }
 
-func whyNoProbes() (reason, _ error) { return errNoProbes, nil }
+func whyNoProbes() (reason, err error) { return errNoProbes, nil }
 
-func (*captureFlags) startProbing(record.Options, bool) (_ session, reason, _ error) {
-	return nil, errNoProbes, nil
-}
+func (*captureFlags) loadProbes(bool) (record.Tracker, error) { return nil, errNoProbes }
 
-func checkKernel() (hasSeccompFault bool, _ error) { return false, errNoProbes }
+func lacksPrivilege(error) bool { return false }
+
+func checkKernel() (hasSeccompFault bool, err error) { return false, errNoProbes }

@@ -2,11 +2,13 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/catalog/jobenv"
 	"github.com/mrtrace/mrtrace/internal/job/launch"
 	"github.com/mrtrace/mrtrace/internal/record"
@@ -23,16 +25,21 @@ signals and exit code. Under sudo it runs as the invoking user, who also owns th
 		Args: needs("the command to run"),
 	}
 	command.Flags().SetInterspersed(false)
-	flags, failOn := addCaptureFlags(command, "./"), addFailOn(command)
-	command.Flags().BoolVar(&flags.noHold, "no-hold", false, "keep the job free of ptrace, so that a debugger can attach; its first calls may go unseen")
-	command.RunE = action(launch.ExitOwnFailure, func(args []string) error { return withLaunchCode(run(args, flags, failOn)) })
+	flags := addCaptureFlags(command, "./")
+	failOn := addFailOn(command)
+	command.Flags().BoolVar(&flags.noHold, "no-hold", false,
+		"keep the job free of ptrace, so that a debugger can attach; its first calls may go unseen")
+	command.RunE = action(launch.ExitOwnFailure, func(args []string) error {
+		return withLaunchCode(run(args, flags, failOn))
+	})
 	return command
 }
 
 func run(args []string, flags *captureFlags, failOn *failOn) error {
 	launcher, isLauncher := jobenv.ParseCommand(args, os.Environ())
 	if isLauncher {
-		flags.launch.Launcher, flags.launch.Ranks = launcher.Launcher, int64(launcher.Ranks)
+		flags.launch.Launcher = launcher.Launcher
+		flags.launch.Ranks = int64(launcher.Ranks)
 	}
 	job, err := launch.Prepare(args, launch.InvokingUser())
 	if err != nil {
@@ -40,35 +47,39 @@ func run(args []string, flags *captureFlags, failOn *failOn) error {
 	}
 	// The terminal is the job's, so there is only a line now and then.
 	var progress func(record.Progress)
-	if isTerminal(os.Stderr) && flags.speaksForAll() {
+	if isTerminal(os.Stderr) && isFirstTracer() {
 		progress = (&captureProgress{status: statusLine{every: time.Minute}}).update
 	}
-	s, err := flags.start(nil, progress)
+	session, err := flags.start(nil, progress)
 	if err != nil {
 		job.Abandon()
 		return err
 	}
 	if launcher.StartsElsewhere() {
-		warn(launcher.Launcher + " has a daemon start the ranks, so this tracer will see none; put `mrtrace run` after " + launcher.Launcher + " and its options")
+		warn(fmt.Sprintf("%s has a daemon start the ranks, so this tracer will see none; "+
+			"put `mrtrace run` after %[1]s and its options", launcher.Launcher))
 	}
-	code, summary, err := s.Run(job)
+
+	code, summary, err := session.Run(job)
 	if err != nil {
 		flags.file.Discard()
 		return err
 	}
-	report := flags.conclude(summary)
-	if report != nil && isLauncher {
-		suggestForAllRanks(report, args, launcher)
-	}
+	report := flags.conclude(summary, func(report *analyzer.Report) {
+		if isLauncher {
+			suggestForAllRanks(report, args, launcher)
+		}
+	})
 	if code != 0 {
 		return &exit{code: code}
 	}
 	return failOn.check(report)
 }
 
+// withLaunchCode gives a command that could not be started the exit code that a shell would.
 func withLaunchCode(err error) error {
 	if failure, ok := errors.AsType[*launch.Failure](err); ok {
-		return &exit{failure.Code, err}
+		return &exit{code: failure.Code, err: err}
 	}
 	return err
 }

@@ -3,9 +3,7 @@ package record
 import (
 	"fmt"
 	"maps"
-	"math/bits"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/ledger"
@@ -13,18 +11,19 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// A job can start processes without end. So that neither the ledger nor a
-// checkpoint grows with them, one ended process stands for those like it.
+// A job can start processes without end. So that neither the ledger nor a checkpoint grows with
+// them, the first ended process with a signature is kept, and stands for the later ones.
 
-// mostEnded is how many of the latest are kept in any case, unless --max-size needs their room.
-const mostEnded = 2048
+// maxEnded is how many of the latest are kept in any case, unless --max-size needs their room.
+const maxEnded = 2048
 
 // forgotten takes their places in the ledger, whose IDs must stay as they are.
 var forgotten = &ledger.Process{Exit: &trace.Exit{}}
 
+// endedProcesses knows which ended processes may yet be forgotten, and which stand for others.
 type endedProcesses struct {
-	recent       []trace.ID // oldest first
-	byLikeness   map[string]*standIn
+	recent       []trace.ID // not yet compared, oldest first
+	bySignature  map[string]*standIn
 	standIns     map[trace.ID]*standIn
 	anyForgotten bool
 }
@@ -32,100 +31,68 @@ type endedProcesses struct {
 // standIn counts the processes that one stands for.
 type standIn struct {
 	others  int
-	longest time.Duration
+	longest time.Duration // of their lives
 }
-
-// likeness is equal for processes of which a report would say much the same. Sizes count to a factor of two.
-func likeness(p *ledger.Process) string {
-	const brief, small = 2 * time.Second, 1 << 20
-	var key strings.Builder
-	fmt.Fprintln(&key, p.Command, p.Environment, p.Exit.Cause, p.Exit.WaitStatus, order(int64((p.Exit.Time-p.Time)/brief)))
-	// How a level came about is what tells a leak from a pool, but only in a process that lived long enough.
-	shape := func(history ledger.History, unit int64) (orders [4]int) {
-		orders[0] = order(history.Peak().Bytes / unit)
-		if lived := p.Exit.Time - p.Time; lived >= 2*brief {
-			for i := 1; i < len(orders); i++ {
-				gain := history.At(p.Time + lived/4*time.Duration(i+1)).Minus(history.At(p.Time + lived/4*time.Duration(i)))
-				orders[i] = order(max(gain.Bytes, 0) / unit)
-			}
-		}
-		return orders
-	}
-	for _, metric := range judgedSizes {
-		fmt.Fprintln(&key, shape(p.Samples[metric], small))
-	}
-	for _, metric := range judgedCounts {
-		fmt.Fprintln(&key, shape(p.Samples[metric], 4))
-	}
-	for _, gap := range p.Gaps {
-		fmt.Fprintln(&key, gap.Kind, gap.Reason)
-	}
-	for _, kind := range slices.Sorted(maps.Keys(p.Accounts)) {
-		account := p.Accounts[kind]
-		if account.Unreadable+account.UnknownReleases > 0 {
-			fmt.Fprintln(&key, kind, order(account.Unreadable), order(account.UnknownReleases))
-		}
-		for _, failure := range account.Failures {
-			fmt.Fprintln(&key, failure.Stack, failure.Error, order(failure.Count-failure.MadeGood))
-		}
-		for _, site := range slices.Concat(account.Sites(), account.TroubledSites()) {
-			if lasting, _ := site.LastingBy(p.Exit.Time); !kind.IsHost() {
-				fmt.Fprintln(&key, kind, site.Stack, site.Condition, site.Other, shape(site.History, 1), order(site.Live.Count), order(lasting.Count))
-			} else if site.AtPeak.Bytes >= small {
-				fmt.Fprintln(&key, kind, site.Stack, shape(site.History, small), order(site.Live.Bytes))
-			}
-		}
-	}
-	return key.String()
-}
-
-// These are the kernel's figures whose growth is a finding.
-var (
-	judgedSizes = []trace.Metric{
-		trace.MetricAnonymous, trace.MetricShared, trace.MetricPrivate, trace.MetricPinned, trace.MetricUnexplainedPinned,
-		trace.MetricGPUMemory, trace.MetricUnexplainedGPUMemory,
-	}
-	judgedCounts = []trace.Metric{trace.MetricRegions, trace.MetricUnexplainedRegions, trace.MetricQueuePairs, trace.MetricCompletionQueues, trace.MetricDomains}
-)
-
-func order(n int64) int { return bits.Len64(uint64(max(n, 0))) }
 
 // forgetEnded spares the latest processes to end, and returns how many it forgot.
 func (r *Recorder) forgetEnded(spared int) (count int) {
-	ended, all := &r.ended, r.Ledger.Processes
-	if ended.byLikeness == nil {
-		ended.byLikeness, ended.standIns = map[string]*standIn{}, map[trace.ID]*standIn{}
-	}
-	hasHeirs := map[trace.ID]bool{} // which may yet release what it made
-	for _, p := range all[1:] {
-		for isLiving := p.Exit == nil; isLiving && p.Forked && p.Parent != 0 && !hasHeirs[p.Parent]; p = all[p.Parent] {
-			hasHeirs[p.Parent] = true
-		}
-	}
+	ended := &r.ended
+	all := r.Ledger.Processes
 	old := ended.recent[:max(len(ended.recent)-spared, 0)]
 	ended.recent = slices.Clone(ended.recent[len(old):])
+	hasHeirs := ancestorsByFork(all)
 	for _, id := range old {
 		p := all[id]
 		if p == forgotten || p.Lost.Total() > 0 || p.Exit.OutOfMemory {
 			continue
-		} else if hasHeirs[id] {
+		}
+		if hasHeirs[id] {
 			ended.recent = append(ended.recent, id)
 			continue
 		}
-		key := likeness(p)
-		if first := ended.byLikeness[key]; first == nil {
-			ended.byLikeness[key] = &standIn{}
-			ended.standIns[id] = ended.byLikeness[key]
-		} else {
-			first.others, first.longest = first.others+1, max(first.longest, p.Exit.Time-p.Time, time.Millisecond)
-			all[id], ended.anyForgotten = forgotten, true
+		if ended.merge(p) {
+			all[id] = forgotten
 			count++
 		}
 	}
 	return count
 }
 
-// isForgotten is for a record that comes late, as a sample can.
+// ancestorsByFork returns the processes from which a living one has inherited, and so may yet release what they made.
+func ancestorsByFork(all []*ledger.Process) map[trace.ID]bool {
+	ancestors := map[trace.ID]bool{}
+	for _, living := range all[1:] {
+		if living.Exit != nil {
+			continue
+		}
+		for p := living; p.Forked && p.Parent != 0 && !ancestors[p.Parent]; p = all[p.Parent] {
+			ancestors[p.Parent] = true
+		}
+	}
+	return ancestors
+}
+
+// merge counts a process to the one that stands for it. If there is none, it becomes one, and merge returns false.
+func (e *endedProcesses) merge(p *ledger.Process) bool {
+	if e.bySignature == nil {
+		e.bySignature = map[string]*standIn{}
+		e.standIns = map[trace.ID]*standIn{}
+	}
+	key := signature(p)
+	first := e.bySignature[key]
+	if first == nil {
+		first = &standIn{}
+		e.bySignature[key] = first
+		e.standIns[p.ID] = first
+		return false
+	}
+	first.others++
+	first.longest = max(first.longest, lifetime(p), time.Millisecond)
+	e.anyForgotten = true
+	return true
+}
+
+// isForgotten reports whether a record is about a forgotten process. A sample can come that late.
 func (r *Recorder) isForgotten(record trace.Record) bool {
 	if !r.ended.anyForgotten {
 		return false
@@ -143,12 +110,16 @@ func (r *Recorder) writeState(state func(write func(trace.Record)), w *trace.Wri
 		}
 	})
 	for _, id := range slices.Sorted(maps.Keys(r.ended.standIns)) {
-		if s := r.ended.standIns[id]; s.others > 0 {
-			w.Write(n.apply(&trace.Gap{
-				Process: id, Kind: trace.KindHost, Time: r.Ledger.Processes[id].Time, Duration: s.longest,
-				Reason: fmt.Sprintf("the counts leave out %s like pid %d, each running", units.Count(s.others, "more process"), r.Ledger.Processes[id].PID),
-			}))
+		s := r.ended.standIns[id]
+		if s.others == 0 {
+			continue
 		}
+		p := r.Ledger.Processes[id]
+		others := units.Count(s.others, "more process")
+		w.Write(n.apply(&trace.Gap{
+			Process: id, Kind: trace.KindHost, Time: p.Time, Duration: s.longest,
+			Reason: fmt.Sprintf("the counts leave out %s like pid %d, each running", others, p.PID),
+		}))
 	}
 	return n
 }

@@ -10,14 +10,14 @@ import (
 // numbering turns the ledger's IDs of processes into those of a trace that
 // starts without the forgotten ones. The zero value changes nothing.
 type numbering struct {
-	kept    map[trace.ID]trace.ID
-	last    trace.ID // of the ledger's, at that start
-	skipped trace.ID
-	event   trace.Event
+	kept    map[trace.ID]trace.ID // of the processes before that start
+	last    trace.ID              // of the ledger's, at that start
+	skipped trace.ID              // how many were forgotten
+	event   trace.Event           // reused, so that an event costs no allocation
 }
 
 func numberingOf(processes []*ledger.Process) numbering {
-	n := numbering{kept: map[trace.ID]trace.ID{}, last: LastID(processes)}
+	n := numbering{kept: map[trace.ID]trace.ID{}, last: lastID(processes)}
 	for _, p := range processes[1:] {
 		if p == forgotten {
 			n.skipped++
@@ -28,7 +28,7 @@ func numberingOf(processes []*ledger.Process) numbering {
 	return n
 }
 
-// of returns 0 for a process that was forgotten.
+// of returns a process's ID in the trace, or 0 if it was forgotten.
 func (n *numbering) of(id trace.ID) trace.ID {
 	if id > n.last {
 		return id - n.skipped
@@ -36,7 +36,8 @@ func (n *numbering) of(id trace.ID) trace.ID {
 	return n.kept[id]
 }
 
-// apply leaves the record as it is, since the ledger has it. The result is valid until the next call.
+// apply returns a record with the trace's IDs, which is valid until the next call.
+// It leaves the original as it is, since the ledger has that.
 func (n *numbering) apply(record trace.Record) trace.Record {
 	if n.skipped == 0 {
 		return record
@@ -65,7 +66,8 @@ func (n *numbering) apply(record trace.Record) trace.Record {
 func processOf(record trace.Record) trace.ID {
 	if e, isEvent := record.(*trace.Event); isEvent {
 		return e.Process
-	} else if field := reflect.ValueOf(record).Elem().FieldByName("Process"); field.IsValid() {
+	}
+	if field := reflect.ValueOf(record).Elem().FieldByName("Process"); field.IsValid() {
 		return trace.ID(field.Uint())
 	}
 	return 0

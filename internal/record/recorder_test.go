@@ -52,8 +52,10 @@ func simulate(t testing.TB, maxSize int64) *simulation {
 		t.Fatal(err)
 	}
 	s := &simulation{t: t, file: &hangingFile{File: file}, random: rand.New(rand.NewPCG(1, 2))}
-	options := Options{Output: file, MaxSize: maxSize, Warn: func(message string) { s.warnings = append(s.warnings, message) }}
-	if s.Recorder, err = newRecorder(options, s.file, trace.Header{Probed: trace.Kinds()}); err != nil {
+	warn := func(message string) { s.warnings = append(s.warnings, message) }
+	options := Options{Output: file, MaxSize: maxSize, Warn: warn}
+	s.Recorder, err = newRecorder(options, s.file, trace.Header{Probed: trace.Kinds()})
+	if err != nil {
 		t.Fatal(err)
 	}
 	for i, function := range []string{"leaks", "is_healthy"} {
@@ -66,8 +68,8 @@ func simulate(t testing.TB, maxSize int64) *simulation {
 }
 
 func (s *simulation) start(command string, parent trace.ID) trace.ID {
-	s.Write(&trace.Process{Time: s.now, PID: uint32(100 + len(s.Ledger.Processes)), Command: command, Parent: parent, Forked: parent != 0})
-	return LastID(s.Ledger.Processes)
+	pid := uint32(100 + len(s.Ledger.Processes))
+	return s.Define(&trace.Process{Time: s.now, PID: pid, Command: command, Parent: parent, Forked: parent != 0})
 }
 
 // register makes a region, and at the healthy site releases it too.
@@ -77,13 +79,14 @@ func (s *simulation) register(process, site trace.ID) {
 		Time: s.now, Process: process, Kind: trace.KindMR, Op: trace.OpAcquire, Stack: site,
 		Handle: s.random.Uint64(), Address: s.random.Uint64() >> 20 &^ 0xfff, Length: regionSize,
 	}
-	if s.Write(&e); site == healthySite {
+	s.Write(&e)
+	if site == healthySite {
 		e.Op = trace.OpRelease
 		s.Write(&e)
 	}
 }
 
-func (s *simulation) flush() { s.Flush(&trace.Clock{Time: s.now}) }
+func (s *simulation) flush() { s.Recorder.flush(&trace.Clock{Time: s.now}) }
 
 func (s *simulation) settle() (size int64) {
 	s.flush()
@@ -96,9 +99,9 @@ func (s *simulation) settle() (size int64) {
 }
 
 func (s *simulation) end() {
-	s.Flush(&trace.Clock{Time: s.now, Final: true})
+	s.Recorder.flush(&trace.Clock{Time: s.now, Final: true})
 	s.log.spool.Drain(time.Hour)
-	s.Summary(true)
+	s.close(true)
 }
 
 func (s *simulation) report() *analyzer.Report {
@@ -118,7 +121,16 @@ func liveHeap() int64 {
 }
 
 func TestMaxSizeBoundsAWeekOfCallsAndProcesses(t *testing.T) {
-	const limit, step, steps, stepsPerLeak, helpersPerStep = 256 << 10, 10 * time.Minute, 7 * 24 * 6, 2, 30
+	if testing.Short() {
+		t.Skip("it simulates 30,000 processes")
+	}
+	const (
+		limit          = 256 << 10
+		step           = 10 * time.Minute
+		steps          = 7 * 24 * 6
+		stepsPerLeak   = 2
+		helpersPerStep = 30
+	)
 	s := simulate(t, limit)
 	var largest, heapOnDayTwo int64
 	var odd, late trace.ID
@@ -161,13 +173,15 @@ func TestMaxSizeBoundsAWeekOfCallsAndProcesses(t *testing.T) {
 	if u := r.Processes[0].Kinds["mr"]; u.Live != steps/stepsPerLeak || u.Released != steps*100 {
 		t.Errorf("the solver has %+v", u)
 	}
-	if f := r.Findings[0]; f.Verdict != analyzer.Leak || f.Count != steps/stepsPerLeak || f.Stack[0].Function != "leaks" {
+	f := r.Findings[0]
+	if f.Verdict != analyzer.Leak || f.Count != steps/stepsPerLeak || f.Stack[0].Function != "leaks" {
 		t.Errorf("got %+v", f)
 	}
 	var helpers, oddOnes, lateCalls int64
 	for _, p := range r.Processes {
 		if u := p.Kinds["mr"]; p.Command == "helper" {
-			helpers, oddOnes = helpers+1, oddOnes+u.Live
+			helpers++
+			oddOnes += u.Live
 		} else if p.Command == "late" {
 			lateCalls = u.Acquired
 		}
@@ -175,7 +189,8 @@ func TestMaxSizeBoundsAWeekOfCallsAndProcesses(t *testing.T) {
 	if oddOnes != 1 || lateCalls != steps-5*steps/7-1 {
 		t.Errorf("%d helpers kept a region, and the late process made %d", oddOnes, lateCalls)
 	}
-	if note := fmt.Sprint("leave out ", steps*helpersPerStep-helpers, " more"); !strings.Contains(strings.ReplaceAll(fmt.Sprint(r.Warnings), ",", ""), note) {
+	note := fmt.Sprint("leave out ", steps*helpersPerStep-helpers, " more")
+	if !strings.Contains(strings.ReplaceAll(fmt.Sprint(r.Warnings), ",", ""), note) {
 		t.Errorf("missing %q in %q", note, r.Warnings)
 	}
 
@@ -202,9 +217,11 @@ func TestAPoolDoesNotStandForALeakOfItsSize(t *testing.T) {
 	const regions, step = 60, 100 * time.Millisecond
 	s := simulate(t, 0)
 	for _, leaks := range []bool{false, false, true, false} {
-		worker, began := s.start("worker", s.solver), s.now
+		worker := s.start("worker", s.solver)
+		began := s.now
 		for range regions {
-			if s.register(worker, leakingSite); leaks {
+			s.register(worker, leakingSite)
+			if leaks {
 				s.now += step
 			}
 		}
@@ -220,6 +237,9 @@ func TestAPoolDoesNotStandForALeakOfItsSize(t *testing.T) {
 }
 
 func TestAHungFileSystem(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for the notice of a stall, and fills the spool")
+	}
 	for name, overflows := range map[string]bool{"for a short while": false, "until the spool is full": true} {
 		t.Run(name, func(t *testing.T) {
 			s := simulate(t, 0)
@@ -238,12 +258,13 @@ func TestAHungFileSystem(t *testing.T) {
 				s.flush()
 			}
 			for work(); overflows && !said("too far behind"); work() {
-				if made > mostWaiting {
+				if made > maxWaiting {
 					t.Fatal("the spool has no bound")
 				}
 			}
 			for began := time.Now(); !said("stalled"); s.flush() {
-				if time.Sleep(50 * time.Millisecond); time.Since(began) > time.Minute {
+				time.Sleep(50 * time.Millisecond)
+				if time.Since(began) > time.Minute {
 					t.Fatalf("it said only %q", s.warnings)
 				}
 			}
@@ -258,7 +279,8 @@ func TestAHungFileSystem(t *testing.T) {
 			work()
 			s.end()
 			r := s.report()
-			if u := r.Processes[0].Kinds["mr"]; u.Acquired != made || u.Live != 1 || strings.Contains(fmt.Sprint(r.Warnings), "incomplete") {
+			u := r.Processes[0].Kinds["mr"]
+			if u.Acquired != made || u.Live != 1 || strings.Contains(fmt.Sprint(r.Warnings), "incomplete") {
 				t.Errorf("of %d regions the trace has %+v, and warns %q", made, u, r.Warnings)
 			}
 			if said("with a summary in place") != overflows || said("incomplete") {

@@ -3,54 +3,98 @@ package ebpf
 import (
 	"cmp"
 
+	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-func (s *Session) called(call *bpf.Call) {
-	p := s.processes[call.PID]
+// callWriter turns calls of probed functions into events. This is the hot path: it allocates nothing for a known stack.
+type callWriter struct {
+	recorder    *record.Recorder
+	stacks      *stackReader
+	heapWindow  *heapWindow
+	heapSampler *heapSampler
+	reconciler  *reconciler
+
+	event trace.Event // reused
+}
+
+// write takes nil for a process that is not known.
+func (w *callWriter) write(p *process, call *bpf.Call) {
+	at := w.recorder.Since(call.Time)
 	if p == nil {
 		// A child can inherit working breakpoints after the record of its fork was lost.
-		s.Write(&trace.Loss{Time: s.since(call.Time), Calls: 1})
+		w.recorder.Write(&trace.Loss{Time: at, Calls: 1})
 		return
 	}
-	e := &s.event
-	*e = trace.Event{Time: s.since(call.Time), Duration: call.Time - call.Started, Process: p.id, Thread: uint32(call.TID)}
+	e := &w.event
+	*e = trace.Event{Time: at, Duration: call.Time - call.Started, Process: p.ID, Thread: uint32(call.TID)}
 	probes.Table[call.Row].Decode(e, &call.Values)
-	isRecorded := e.Kind != trace.KindHeap || s.isInHeapWindow(p, call)
-	if e.Kind == trace.KindHeap && (e.Op == trace.OpRelease && e.Handle == 0 || !isRecorded && p.mallocs == nil) {
-		return
-	}
-	e.Stack, e.Device = s.stacks.of(p, call, "", func() { s.readAddressSpace(p) }), s.DeviceID(call.Values.Device)
 	if e.Kind == trace.KindHeap {
-		s.noteMalloc(p, e, call)
-	}
-	if !isRecorded {
+		w.writeHeapCall(p, call, e)
 		return
 	}
-	if e.Op == trace.OpAcquire {
-		s.noteLimits(p, call)
-	}
-	if s.Write(e); e.Kind == trace.KindMR {
-		s.noteCall(p, e)
+	e.Stack = w.stacks.idOf(p, call, "")
+	e.Device = w.recorder.DeviceID(call.Values.Device)
+	w.writeEvent(p, call, e)
+	if e.Kind == trace.KindMR {
+		w.reconciler.noteCall(p, e)
 	}
 }
 
-// descriptorsChanged records only what concerns GPU memory.
-func (s *Session) descriptorsChanged(r *bpf.Descriptors) {
-	p := s.processes[r.PID]
+// writeHeapCall passes a call of an allocator to the process's sample, and writes it if it is in the window of --heap.
+func (w *callWriter) writeHeapCall(p *process, call *bpf.Call, e *trace.Event) {
+	freesNothing := e.Op == trace.OpRelease && e.Handle == 0
+	isInWindow := w.heapWindow.contains(p, call)
+	isWanted := isInWindow || p.heap.sample != nil
+	if freesNothing || !isWanted {
+		return
+	}
+	e.Stack = w.stacks.idOf(p, call, "")
+	w.heapSampler.noteCall(p, call, e)
+	if isInWindow {
+		w.writeEvent(p, call, e)
+	}
+}
+
+func (w *callWriter) writeEvent(p *process, call *bpf.Call, e *trace.Event) {
+	if e.Op == trace.OpAcquire && call.Values.Failed {
+		writeLimits(w.recorder, p, call)
+	}
+	w.recorder.Write(e)
+}
+
+// writeLimits records what a process had and was allowed at the moment that a call failed.
+func writeLimits(recorder *record.Recorder, p *process, call *bpf.Call) {
+	recorder.WriteSample(&trace.Sample{Time: recorder.Since(call.Time), Process: p.ID, Readings: []trace.Reading{
+		{Metric: trace.MetricPinned, Value: call.Limits.Pinned},
+		{Metric: trace.MetricMemlockLimit, Value: call.Limits.Memlock},
+		{Metric: trace.MetricMappings, Value: call.Limits.Mappings},
+		{Metric: trace.MetricAddressSpace, Value: call.Limits.Mapped},
+		{Metric: trace.MetricAddressSpaceLimit, Value: call.Limits.AddressSpace},
+	}})
+}
+
+// writeDescriptors records that descriptors were closed or copied, if one of them stands for an object.
+func (w *callWriter) writeDescriptors(p *process, r *bpf.Descriptors) {
 	if p == nil {
 		return
 	}
-	held, first, last := s.Ledger.Processes[p.id], uint64(r.First), uint64(r.Last)
-	e := trace.Event{Time: s.since(r.Time), Process: p.id, Thread: uint32(r.TID), Handle: first}
+	held := w.recorder.Ledger.Processes[p.ID]
+	first := uint64(r.First)
+	last := uint64(r.Last)
+	e := trace.Event{Time: w.recorder.Since(r.Time), Process: p.ID, Thread: uint32(r.TID), Handle: first}
 	if r.IsCopy {
-		e.Op, e.Descriptor, e.Kind = trace.OpCopyDescriptor, int32(r.Last), cmp.Or(held.KindOfDescriptors(first, first), held.KindOfDescriptors(last, last))
+		e.Op = trace.OpCopyDescriptor
+		e.Descriptor = int32(r.Last)
+		e.Kind = cmp.Or(held.KindOfDescriptors(first, first), held.KindOfDescriptors(last, last))
 	} else {
-		e.Op, e.Length, e.Kind = trace.OpCloseDescriptors, last-first+1, held.KindOfDescriptors(first, last)
+		e.Op = trace.OpCloseDescriptors
+		e.Length = last - first + 1
+		e.Kind = held.KindOfDescriptors(first, last)
 	}
 	if e.Kind != 0 {
-		s.Write(&e)
+		w.recorder.Write(&e)
 	}
 }

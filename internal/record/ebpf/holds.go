@@ -7,22 +7,30 @@ import (
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 )
 
-// holdState knows when the guardian has run out of patience. The programs don't, and go on marking records as held.
-type holdState struct {
+// holdTrust knows when the guardian has run out of patience and holds no more threads.
+// The programs don't, and go on marking records as held. All its times are uptimes.
+type holdTrust struct {
+	now         func() time.Duration
 	gaveUp      bool
-	trustedFrom time.Duration // on the programs' clock
+	trustedFrom time.Duration
 }
 
-// verifyHold clears the mark of a record whose thread may have gone on.
-func (h *holdState) verifyHold(record *bpf.Header) {
-	h.gaveUp = h.gaveUp || record.Held && bpf.Now()-record.Time >= guardian.Patience
-	record.Held = record.Held && !h.gaveUp && record.Time >= h.trustedFrom
+// verify clears the mark of a record whose thread may have gone on.
+func (t *holdTrust) verify(h *bpf.Header) {
+	if h.Held && t.now()-h.Time >= guardian.Patience {
+		t.gaveUp = true
+	}
+	if t.gaveUp || h.Time < t.trustedFrom {
+		h.Held = false
+	}
 }
 
 // answered is for after an answer to the guardian, which then holds again.
-func (h *holdState) answered(askedAt time.Duration) {
+func (t *holdTrust) answered(askedAt time.Duration) {
 	const onItsWay = time.Second
-	if now := bpf.Now(); h.gaveUp || now-askedAt >= guardian.Patience {
-		h.gaveUp, h.trustedFrom = false, now+onItsWay
+	now := t.now()
+	if t.gaveUp || now-askedAt >= guardian.Patience {
+		t.gaveUp = false
+		t.trustedFrom = now + onItsWay
 	}
 }

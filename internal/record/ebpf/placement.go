@@ -1,268 +1,280 @@
 package ebpf
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/job/guardian"
+	"github.com/mrtrace/mrtrace/internal/record"
+	"github.com/mrtrace/mrtrace/internal/record/code"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/entry"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// placement is the probes on one module in one process. The kernel puts them
+// placer puts probes into processes and takes them out, and records the gaps that they leave.
+type placer struct {
+	programs   *bpf.Programs
+	recorder   *record.Recorder
+	stacks     *code.Stacks // for the IDs of modules
+	targets    *targets
+	heapWindow *heapWindow
+
+	avoidReturnProbes bool
+	onLateProbes      func(*process) // the process has run for a while without some
+}
+
+// probeState is what the placer keeps for a process.
+type probeState struct {
+	placements   map[*target]*placement
+	errnoSlot    uint64
+	returnProbes entry.ReturnProbes // as at the latest placement
+}
+
+// placement is the probes on one target in one process. The kernel puts them
 // back by itself when the module is loaded again.
 type placement struct {
 	probes    bpf.Probes
-	confirmed []*probes.Plan
-	suspects  int // checks in a row that found a breakpoint missing
+	confirmed []*probes.Plan // those whose breakpoints were seen
+	misses    int            // checks in a row that found one of them missing
 }
 
-// occasion is the record that made probes necessary. It is empty at an attach.
-type occasion struct {
+// trigger is the record that made probes necessary, and how a gap speaks of it.
+// The zero value is for probes that mrtrace places of its own accord, as at an attach.
+type trigger struct {
 	bpf.Header
 	what string
 }
 
-func (o occasion) stillHeld() bool { return o.Held && bpf.Now()-o.Time < guardian.Patience }
+func (t trigger) isNone() bool { return t.what == "" }
 
-// placeProbes probes each of a process's modules that has no probes yet.
-func (s *Session) placeProbes(p *process, why occasion) {
-	for _, segment := range p.space {
-		if segment.module.errnoSlot != 0 {
-			p.errnoSlot = segment.module.errnoSlot + segment.bias
-		}
-	}
+// isStillHeld reports whether the thread of the record is yet to go on.
+func (t trigger) isStillHeld() bool { return t.Held && bpf.Now()-t.Time < guardian.Patience }
+
+// place probes each of a process's targets that has no probes yet.
+func (pl *placer) place(p *process, why trigger) {
 	// If the process has gone, its pid may be that of one that was not selected.
-	alive := s.programs.Follows(p.pid)
-	if alive && s.programs.Describe(p.pid, int(p.anchor), p.errnoSlot) == nil && !s.programs.Follows(p.pid) {
-		s.programs.Forget(p.pid)
+	isAlive := pl.programs.Follows(p.PID)
+	if isAlive {
+		pl.describe(p)
 	}
-	if p.borrows && s.programs.ProbesServeSharers() {
+	if p.SharesMemory && pl.programs.ProbesServeSharers() {
 		return
 	}
-	for _, segment := range s.probedSegments(p) {
-		m := segment.module
-		if m.problem != nil {
-			s.noteGap(p, trace.Gap{Reason: fmt.Sprintf("%s could not be searched for functions to probe (%v)", m.path, m.problem)})
+	for _, t := range pl.wantedTargets(p) {
+		if t.problem != nil {
+			reason := fmt.Sprintf("%s could not be searched for functions to probe (%v)", t.module.Path, t.problem)
+			pl.recorder.NoteGap(p.ID, trace.Gap{Reason: reason})
 		}
-		if len(m.matches) == 0 || p.placements[m] != nil {
+		if len(t.matches) == 0 || p.probes.placements[t.target] != nil {
 			continue
 		}
-		if why.stillHeld() && !isMapped(p, segment) {
+		if why.isStillHeld() && !isMapped(p, t.segment) {
 			continue // it has been unloaded
 		}
-		p.placements[m] = &placement{}
-		if alive {
-			s.probeModule(p, segment)
+		placed := p.probes.add(t.target)
+		if isAlive {
+			pl.placeOn(p, t, placed)
 		}
-		if m.isAllocator {
-			s.openHeapWindow(p)
-		} else if why.what != "" && !why.stillHeld() {
-			s.noteLateProbes(p, m, why.what, bpf.Now()-why.Time)
+		if t.isAllocator {
+			pl.heapWindow.startFor(p)
+		} else if !why.isNone() && !why.isStillHeld() {
+			pl.noteLate(p, t.target, why)
 		}
 	}
 }
 
-func (s *Session) noteLateProbes(p *process, m *module, what string, delay time.Duration) {
-	for _, kind := range kindsOf(m) {
-		s.noteGap(p, trace.Gap{Kind: kind, Duration: delay, Reason: fmt.Sprintf("calls into %s went unseen just after %s", m.name, what)})
+func (s *probeState) add(t *target) *placement {
+	if s.placements == nil {
+		s.placements = map[*target]*placement{}
 	}
-	s.adoptRegions(p)
+	placed := &placement{}
+	s.placements[t] = placed
+	return placed
 }
 
-func kindsOf(m *module) (kinds []trace.Kind) {
-	for _, match := range m.matches {
-		kinds = append(kinds, match.Probe().Kinds()...)
+// describe tells the programs of a process's anchor and errno.
+func (pl *placer) describe(p *process) {
+	p.probes.errnoSlot = cmp.Or(pl.targets.errnoSlotIn(p.Space), p.probes.errnoSlot)
+	err := pl.programs.Describe(p.PID, int(p.Thread), p.probes.errnoSlot)
+	if err == nil && !pl.programs.Follows(p.PID) {
+		pl.programs.Forget(p.PID) // it has just ended, and nothing else would remove the description
 	}
-	slices.Sort(kinds)
-	return slices.Compact(kinds)
 }
 
-func (s *Session) returnProbesFor(p *process) entry.ReturnProbes {
+// wantedTargets is a process's watched functions, and its allocators while those are wanted.
+func (pl *placer) wantedTargets(p *process) []mappedTarget {
+	watched := pl.targets.watchedIn(p.Space)
+	if !pl.wantsAllocators(p) {
+		return watched
+	}
+	return append(pl.targets.allocatorsIn(p.Space), watched...)
+}
+
+func (pl *placer) wantsAllocators(p *process) bool {
+	return pl.heapWindow.isOpen() || p.heap.sample != nil
+}
+
+// isReported is false for an allocator that is only being sampled, whose calls are not in the trace.
+func (pl *placer) isReported(t *target) bool { return !t.isAllocator || pl.heapWindow.isOpen() }
+
+func (pl *placer) placeOn(p *process, t mappedTarget, placed *placement) {
+	if pl.isReported(t.target) {
+		pl.writeLibrary(p, t.target)
+	}
+	p.probes.returnProbes = pl.returnProbesFor(p)
+	plans := t.plansFor(p.probes.returnProbes)
+	problems := pl.placePlans(p, t.segment, plans, placed)
+	// It is no gap if the process or the library went while the probes were going in.
+	if len(problems) == 0 || !isMapped(p, t.segment) {
+		return
+	}
+	for i := range plans {
+		if problem := problems[&plans[i]]; problem != nil {
+			pl.noteUnwatched(p, t.target, plans[i].Probe(), rootCause(problem).Error())
+		}
+	}
+}
+
+// writeLibrary records which kinds a process can use through a target.
+func (pl *placer) writeLibrary(p *process, t *target) {
+	module := pl.stacks.ModuleID(t.module)
+	for _, kind := range t.kinds() {
+		pl.recorder.Write(&trace.Library{Time: pl.recorder.Now(), Process: p.ID, Module: module, Kind: kind})
+		if kind == trace.KindCUDADevice {
+			p.UsesCUDA = true
+		}
+	}
+}
+
+func (pl *placer) returnProbesFor(p *process) entry.ReturnProbes {
 	switch {
-	case !s.avoidReturnProbes:
+	case !pl.avoidReturnProbes:
 		return entry.Prefer
-	case proc.UnderSeccomp(p.pid):
+	case proc.UnderSeccomp(p.PID):
 		return entry.Forbid
 	}
 	return entry.Avoid
 }
 
-func (s *Session) probeModule(p *process, in segment) {
-	m, placed := in.module, p.placements[in.module]
-	for _, kind := range kindsOf(m) {
-		if !m.isAllocator || s.heapIsOpen {
-			s.Write(&trace.Library{Time: s.now(), Process: p.id, Module: moduleID(s.Recorder, m), Kind: kind})
-		}
-	}
-	p.returnProbes = s.returnProbesFor(p)
-	plans, problems := m.plansFor(p.returnProbes), map[*probes.Plan]error{}
-	memory := p.anchor.Memory()
+// placePlans fills in a placement, and returns why each plan that is not confirmed there has failed.
+func (pl *placer) placePlans(
+	p *process, in code.Segment, plans []probes.Plan, placed *placement,
+) map[*probes.Plan]error {
+	memory := p.Thread.Memory()
 	defer memory.Close()
+	problems := map[*probes.Plan]error{}
 	var safe []*probes.Plan
 	var functions []bpf.Function
 	for i := range plans {
 		plan := &plans[i]
-		if problems[plan] = cmp.Or(plan.Err, checkCode(memory, in, plan)); problems[plan] == nil {
-			safe, functions = append(safe, plan), append(functions, inFileOffsets(m, plan))
+		if err := cmp.Or(plan.Err, checkUnpatched(memory, in, plan)); err != nil {
+			problems[plan] = err
+			continue
 		}
+		safe = append(safe, plan)
+		functions = append(functions, inFileOffsets(in.Module, plan))
 	}
+
 	var errs []error
-	placed.probes, errs = s.programs.Place(m.contents, functions, p.pid, int(p.anchor))
+	placed.probes, errs = pl.programs.Place(in.Module.File, functions, p.PID, int(p.Thread))
 	for i, plan := range safe {
 		if errs[i] != nil {
 			problems[plan] = errs[i]
-		} else if hasGone, err := lacksBreakpoint(memory, in, plan); hasGone || err != nil {
+			continue
+		}
+		if isSet, err := hasBreakpoints(memory, in, plan); !isSet || err != nil {
 			problems[plan] = errors.New("the kernel accepted the probe but set no breakpoint")
-		} else {
-			placed.confirmed = append(placed.confirmed, plan)
+			continue
 		}
+		placed.confirmed = append(placed.confirmed, plan)
 	}
-	// It is no gap if the process or the library went while the probes were going in.
-	if len(placed.confirmed) == len(plans) || !isMapped(p, in) {
-		return
-	}
-	for i := range plans {
-		if plan := &plans[i]; problems[plan] != nil {
-			s.noteUnwatched(p, m, plan.Probe(), rootCause(problems[plan]).Error())
-		}
-	}
+	return problems
 }
 
-func inFileOffsets(m *module, plan *probes.Plan) bpf.Function {
+// inFileOffsets gives a plan as the kernel takes it.
+func inFileOffsets(m *code.Module, plan *probes.Plan) bpf.Function {
 	f := bpf.Function{Row: plan.Row, Entries: slices.Clone(plan.Entries), Exits: slices.Clone(plan.Exits)}
 	for i := range f.Entries {
-		f.Entries[i].Address, _ = m.elf.Offset(f.Entries[i].Address)
+		f.Entries[i].Address, _ = m.ELF.Offset(f.Entries[i].Address)
 	}
 	for i := range f.Exits {
-		f.Exits[i].Address, _ = m.elf.Offset(f.Exits[i].Address)
+		f.Exits[i].Address, _ = m.ELF.Offset(f.Exits[i].Address)
 	}
 	return f
 }
 
-func (s *Session) noteUnwatched(p *process, m *module, probe *probes.Probe, why string) {
-	if m.isAllocator && p.mallocs != nil { // a sample with a function missing would mislead
-		p.mallocs.lost.Sampled = -1
+// noteLate records that a process ran on from a trigger before a target had its probes.
+func (pl *placer) noteLate(p *process, t *target, why trigger) {
+	delay := bpf.Now() - why.Time
+	reason := fmt.Sprintf("calls into %s went unseen just after %s", t.module.Name, why.what)
+	for _, kind := range t.kinds() {
+		pl.recorder.NoteGap(p.ID, trace.Gap{Kind: kind, Duration: delay, Reason: reason})
 	}
-	if m.isAllocator && !s.heapIsOpen {
+	pl.onLateProbes(p)
+}
+
+// noteUnwatched records that one function has no probe.
+func (pl *placer) noteUnwatched(p *process, t *target, probe *probes.Probe, why string) {
+	if t.isAllocator && p.heap.sample != nil {
+		p.heap.sample.lacksFunction = true
+	}
+	if !pl.isReported(t) {
 		return
 	}
+	reason := fmt.Sprintf("%s in %s is not watched: %s", probe.Symbol, t.module.Name, why)
 	for _, kind := range probe.Kinds() {
-		s.noteGap(p, trace.Gap{
-			Kind: kind, HidesReleases: probe.Releases(), Reason: fmt.Sprintf("%s in %s is not watched: %s", probe.Symbol, m.name, why),
-		})
+		pl.recorder.NoteGap(p.ID, trace.Gap{Kind: kind, HidesReleases: probe.Releases(), Reason: reason})
 	}
 }
 
-// checkCode compares the instructions to be probed with the file. Removing a
-// probe puts back the file's byte, which would break whatever had changed it.
-func checkCode(memory proc.Memory, in segment, plan *probes.Plan) error {
-	for _, address := range plan.Addresses() {
-		// Reading the file first also brings in the page, which some file systems won't do for a probe.
-		original := entry.Instruction(in.module.elf.ReadSome(address, entry.LongestInstruction))
-		now := make([]byte, len(original))
-		if err := memory.Read(address+in.bias, now); err != nil {
-			return err
-		}
-		if len(now) == 0 || now[0] != original[0] && now[0] != entry.Breakpoint || !bytes.Equal(now[1:], original[1:]) {
-			return errors.New("something has patched the instruction that would be probed")
-		}
-	}
-	return nil
-}
-
-func lacksBreakpoint(memory proc.Memory, in segment, plan *probes.Plan) (bool, error) {
-	for _, address := range plan.Addresses() {
-		var code [1]byte
-		if err := memory.Read(address+in.bias, code[:]); err != nil || code[0] != entry.Breakpoint {
-			return err == nil, err
-		}
-	}
-	return false, nil
-}
-
-// restricted takes the return probes out of a process that has just come under seccomp.
-func (s *Session) restricted(h bpf.Header) {
-	p := s.processes[h.PID]
-	if p == nil || p.returnProbes != entry.Avoid {
+// dropReturnProbes replaces the probes of a process that has come under seccomp, if return probes would crash it.
+func (pl *placer) dropReturnProbes(p *process, why trigger) {
+	if p.probes.returnProbes != entry.Avoid {
 		return
 	}
-	old := p.placements
-	p.placements = map[*module]*placement{}
-	s.placeProbes(p, occasion{h, "it came under seccomp"})
-	for _, placed := range old {
-		s.programs.RemoveNow(placed.probes)
+	for _, placed := range pl.placeAgain(p, why) {
+		pl.programs.RemoveNow(placed.probes)
 	}
 }
 
-// isMapped reports whether a segment is still part of the process.
-func isMapped(p *process, in segment) bool {
-	mappings, _ := p.anchor.Code()
-	return slices.ContainsFunc(mappings, func(m proc.Mapping) bool {
-		// Code that was moved to huge pages is anonymous, and has lost its probes.
-		return m.Start < in.end && in.start < m.End && (m.Path == in.module.path || m.Inode == 0)
-	})
-}
-
-func (s *Session) removeProbes(p *process) { s.remove(p.placements) }
-
-func (s *Session) remove(placements map[*module]*placement) {
-	for _, placed := range placements {
-		s.programs.Remove(placed.probes)
+// moveAnchor ties a process's probes to another thread.
+func (pl *placer) moveAnchor(p *process, thread proc.Task, why trigger) {
+	p.Thread = thread
+	for _, placed := range pl.placeAgain(p, why) {
+		pl.programs.Remove(placed.probes)
 	}
-	clear(placements)
 }
 
-// anchorExited ties the probes to another thread. The old ones go last, so
-// that a thread that is held as it exits leaves no gap.
-func (s *Session) anchorExited(h bpf.Header) {
-	p := s.processes[h.PID]
-	if p == nil || int(p.anchor) != h.TID {
+// placeAgain gives a process new probes, and returns the old ones.
+// Those go last, so that a thread that is held leaves no gap.
+func (pl *placer) placeAgain(p *process, why trigger) (old map[*target]*placement) {
+	old = p.probes.placements
+	p.probes.placements = nil
+	pl.place(p, why)
+	return old
+}
+
+func (pl *placer) removeAll(p *process) {
+	for _, placed := range p.probes.placements {
+		pl.programs.Remove(placed.probes)
+	}
+	p.probes.placements = nil
+}
+
+// removeFromAllocators takes the probes off a process's allocators, unless they are still wanted.
+func (pl *placer) removeFromAllocators(p *process) {
+	if pl.wantsAllocators(p) {
 		return
 	}
-	tasks := slices.DeleteFunc(proc.LiveTasks(p.pid), func(task proc.Task) bool { return task == p.anchor })
-	if len(tasks) == 0 {
-		return
-	}
-	old := p.placements
-	p.anchor, p.placements = tasks[0], map[*module]*placement{}
-	s.placeProbes(p, occasion{h, "the thread that its probes were tied to ended"})
-	s.remove(old)
-}
-
-// checkBreakpoints finds probes that have been overwritten or have dropped out.
-func (s *Session) checkBreakpoints(p *process) {
-	if len(p.placements) == 0 {
-		return
-	}
-	memory := p.anchor.Memory()
-	defer memory.Close()
-	for _, in := range s.probedSegments(p) {
-		placed := p.placements[in.module]
-		if placed == nil {
-			continue
-		}
-		missing := slices.DeleteFunc(slices.Clone(placed.confirmed), func(plan *probes.Plan) bool {
-			if address := plan.Function.Address + in.bias; address < in.start || address >= in.end {
-				return true
-			}
-			hasGone, _ := lacksBreakpoint(memory, in, plan)
-			return !hasGone
-		})
-		// One miss can be a library that is just being unloaded.
-		if len(missing) == 0 || !isMapped(p, in) {
-			placed.suspects = 0
-		} else if placed.suspects++; placed.suspects > 1 {
-			for _, plan := range missing {
-				s.noteUnwatched(p, in.module, plan.Probe(), "its breakpoint has disappeared")
-			}
+	for t, placed := range p.probes.placements {
+		if t.isAllocator {
+			pl.programs.RemoveSoon(placed.probes)
+			delete(p.probes.placements, t)
 		}
 	}
 }

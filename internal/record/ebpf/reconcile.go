@@ -2,7 +2,6 @@ package ebpf
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
@@ -12,149 +11,227 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// The ledger is compared with the kernel's own list of regions. The job runs
+// reconciler compares the ledger with the kernel's own list of RDMA regions. The job runs
 // on meanwhile, so a difference counts only when two listings in a row show it.
-
-// reconciler is the session's part of the comparison.
 type reconciler struct {
-	listing   *record.Chore
-	touched   map[ledger.Key]bool // by calls since the listing began; nil if none is under way
-	onSettled func()              // called when no process waits for a listing
+	recorder  *record.Recorder
+	processes *processTable
+	task      *record.Task
+
+	touched   keySet // by calls since the listing began; nil if none is under way
+	onSettled func() // called once, when no process waits for a listing; may be nil
 }
 
-// comparison is one process's part.
-type comparison struct {
-	adoptAfter  time.Duration // take over the unknown regions of a listing that began after this
-	adopting    bool
-	unexplained map[ledger.Key]bool
-	missing     map[incarnation]bool
-	lastCall    time.Duration
+// regionState is what the reconciler keeps for a process.
+type regionState struct {
+	isAdopting bool          // it waits for a listing, to take over the regions that the ledger lacks
+	adoptAfter time.Duration // that listing must begin after this
+	lastCall   time.Duration
+
+	// The differences in the last listing.
+	onlyInKernel keySet
+	onlyInLedger map[regionIdentity]bool
 }
 
-// listing is the kernel's regions, and VmPin by pid.
+// keySet is a set of regions.
+type keySet map[ledger.Key]bool
+
+// regionIdentity tells a region from a later one with its key.
+type regionIdentity struct {
+	key      ledger.Key
+	acquired time.Duration
+}
+
+// listing is what the kernel said at one time.
 type listing struct {
-	*rdma.Listing
-	began  time.Duration
-	pinned map[int]int64
-	err    error
+	*rdma.Listing // empty after an error
+	err           error
+	began         time.Duration
+	pinned        map[int]int64 // VmPin, by pid
 }
 
-// adoptRegions enters the regions that a process made before its probes were live.
-func (s *Session) adoptRegions(p *process) {
-	p.adopting, p.adoptAfter = true, s.now()
-	s.listing.Hurry()
+func newReconciler(recorder *record.Recorder, processes *processTable) *reconciler {
+	r := &reconciler{recorder: recorder, processes: processes}
+	r.task = &record.Task{Interval: checkInterval, RestFactor: 20, Prepare: r.prepare}
+	return r
 }
 
-func (s *Session) noteCall(p *process, e *trace.Event) {
-	if p.lastCall = e.Time; s.touched != nil {
-		s.touched[ledger.Key{Device: e.Device, LKey: e.LKey}] = true
+// adoptRegions has the regions entered that a process made before its probes were live.
+func (r *reconciler) adoptRegions(p *process) {
+	p.regions.isAdopting = true
+	p.regions.adoptAfter = r.recorder.Now()
+	r.task.RunSoon()
+}
+
+// noteCall is for each event of a region, which a listing that is under way may or may not show.
+func (r *reconciler) noteCall(p *process, e *trace.Event) {
+	p.regions.lastCall = e.Time
+	if r.touched != nil {
+		r.touched[ledger.Key{Device: e.Device, LKey: e.LKey}] = true
 	}
 }
 
-func (s *Session) listRegions() record.Work {
-	l, anchors := &listing{began: s.now(), pinned: map[int]int64{}}, map[int]proc.Task{}
-	for pid, p := range s.processes {
-		anchors[pid] = p.anchor
+func (r *reconciler) prepare() record.Work {
+	l := &listing{began: r.recorder.Now(), pinned: map[int]int64{}}
+	threads := map[int]proc.Task{}
+	for p := range r.processes.all() {
+		threads[p.PID] = p.Thread
 	}
-	s.touched = map[ledger.Key]bool{}
-	return func() func(time.Duration) {
-		for pid, anchor := range anchors {
-			if status, err := anchor.Status(); err == nil {
+	r.touched = keySet{}
+	return func() record.Apply {
+		for pid, thread := range threads {
+			if status, err := thread.Status(); err == nil {
 				l.pinned[pid] = status.Pinned
 			}
 		}
-		if l.Listing, l.err = rdma.List(); l.err != nil {
+		l.Listing, l.err = rdma.List()
+		if l.err != nil {
 			l.Listing = &rdma.Listing{}
 		}
-		return func(time.Duration) { s.reconcile(l) }
+		return func() { r.reconcile(l) }
 	}
 }
 
-func (s *Session) reconcile(l *listing) {
+func (r *reconciler) reconcile(l *listing) {
 	if l.err != nil {
-		s.WarnOnce(fmt.Sprintf("%v; regions older than the probes are not counted, and the ledger is not checked against the kernel", l.err))
+		r.recorder.WarnOnce(fmt.Sprintf("%v; regions older than the probes are not counted, "+
+			"and the ledger is not checked against the kernel", l.err))
 	}
-	listed := map[ledger.Key]bool{}
+	listed := keySet{}
 	for _, held := range l.ByProcess {
 		for _, region := range held.Regions {
-			listed[s.keyOf(region)] = true
+			listed[r.keyOf(region)] = true
 		}
 	}
-	waiting, ids := false, map[int]trace.ID{}
-	for _, p := range s.processes {
-		if s.Ledger.Processes[p.id].Time <= l.began {
-			s.sampleUnexplained(p, l, s.compare(p, l, listed))
-			ids[p.pid] = p.id
+	var compared []*record.Process
+	isAnyWaiting := false
+	for p := range r.processes.all() {
+		if r.recorder.Ledger.Processes[p.ID].Time <= l.began {
+			unexplained := r.compare(p, l, listed)
+			r.writeUnexplained(p, l, unexplained)
+			compared = append(compared, &p.Process)
 		}
-		waiting = waiting || p.adopting
+		isAnyWaiting = isAnyWaiting || p.regions.isAdopting
 	}
-	s.WriteListing(l.began, l.Listing, ids)
+	r.recorder.WriteListing(l.began, l.Listing, compared)
+	r.touched = nil
 
-	if s.touched = nil; waiting {
-		s.listing.Hurry()
-	} else if settled := s.onSettled; settled != nil {
-		s.onSettled = nil
+	if isAnyWaiting {
+		r.task.RunSoon()
+		return
+	}
+	if settled := r.onSettled; settled != nil {
+		r.onSettled = nil
 		settled()
 	}
 }
 
-// incarnation tells a region from a later one with its key.
-type incarnation struct {
-	ledger.Key
-	acquired time.Duration
+func (r *reconciler) keyOf(region rdma.Region) ledger.Key {
+	return ledger.Key{Device: r.recorder.DeviceID([]byte(region.Device)), LKey: region.LKey}
 }
 
-func (s *Session) keyOf(region rdma.Region) ledger.Key {
-	return ledger.Key{Device: s.DeviceID([]byte(region.Device)), LKey: region.LKey}
-}
-
-// regionsOnListedDevices leaves out devices that netlink does not know, such as simulated ones.
-func (s *Session) regionsOnListedDevices(p *process, l *listing) []*ledger.Object {
-	account := s.Ledger.Processes[p.id].Accounts[trace.KindMR]
+// regionsInLedger leaves out those on devices that netlink does not know, such as simulated ones.
+func (r *reconciler) regionsInLedger(p *process, l *listing) (regions []*ledger.Object) {
+	account := r.recorder.Ledger.Processes[p.ID].Accounts[trace.KindMR]
 	if account == nil || len(l.Devices) == 0 {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Collect(account.Objects()), func(o *ledger.Object) bool {
-		_, isListed := l.Devices[s.Ledger.Devices[o.Device].Name]
-		return !isListed
-	})
+	for region := range account.Objects() {
+		if _, isListed := l.Devices[r.recorder.Ledger.Devices[region.Device].Name]; isListed {
+			regions = append(regions, region)
+		}
+	}
+	return regions
 }
 
-// compare corrects the ledger, and returns the regions that it can't explain.
-func (s *Session) compare(p *process, l *listing, listed map[ledger.Key]bool) (unexplained trace.Amount) {
-	adopt := p.adopting && l.began >= p.adoptAfter
-	p.adopting = p.adopting && !adopt
+// compare corrects the ledger, and returns the regions that it can't explain. Listed has those of all processes.
+func (r *reconciler) compare(p *process, l *listing, listed keySet) (unexplained trace.Amount) {
+	adopts := p.regions.isAdopting && l.began >= p.regions.adoptAfter
+	if adopts {
+		p.regions.isAdopting = false
+	}
+	inKernel := l.ByProcess[p.PID].Regions
 	if l.err != nil || l.LacksKeys {
-		if adopt && (l.err != nil || len(l.ByProcess[p.pid].Regions) > 0) {
-			s.noteGap(p, trace.Gap{Kind: trace.KindMR, Reason: "regions older than the probes could not be listed; that takes CAP_NET_ADMIN"})
+		mayHaveRegions := l.err != nil || len(inKernel) > 0
+		if adopts && mayHaveRegions {
+			const reason = "regions older than the probes could not be listed; that takes CAP_NET_ADMIN"
+			r.recorder.NoteGap(p.ID, trace.Gap{Kind: trace.KindMR, Reason: reason})
 		}
-		return unexplained
+		return trace.Amount{}
 	}
 
-	held, missing := map[ledger.Key]bool{}, map[incarnation]bool{}
-	for _, object := range s.regionsOnListedDevices(p, l) {
-		held[object.Key()] = true
-		if object.Has(trace.FlagUnlisted|trace.FlagUnreadable) || listed[object.Key()] || s.touched[object.Key()] {
+	inLedger := r.dropVanished(p, r.regionsInLedger(p, l), listed)
+	onlyInKernel := keySet{}
+	for _, region := range inKernel {
+		key := r.keyOf(region)
+		if inLedger[key] || r.touched[key] {
 			continue
 		}
-		this := incarnation{object.Key(), object.Time}
-		if missing[this] = true; p.missing[this] {
-			s.Write(&trace.Event{Op: trace.OpVanish, Time: s.now(), Process: p.id, Kind: trace.KindMR, Handle: object.Handle, Device: object.Device, LKey: object.LKey})
+		if adopts {
+			r.recorder.Write(r.recorder.RegionEvent(trace.OpAdopt, r.recorder.Now(), p.ID, region))
+			continue
+		}
+		onlyInKernel[key] = true
+		if p.regions.onlyInKernel[key] {
+			unexplained = unexplained.Plus(trace.Amount{Count: 1, Bytes: region.Bytes()})
 		}
 	}
-
-	strangers := map[ledger.Key]bool{}
-	for _, region := range l.ByProcess[p.pid].Regions {
-		switch key := s.keyOf(region); {
-		case held[key] || s.touched[key]:
-		case adopt:
-			s.Write(s.RegionEvent(trace.OpAdopt, s.now(), p.id, region))
-		default:
-			if strangers[key] = true; p.unexplained[key] {
-				unexplained = unexplained.Plus(trace.Amount{Count: 1, Bytes: region.Bytes()})
-			}
-		}
-	}
-	p.missing, p.unexplained = missing, strangers
+	p.regions.onlyInKernel = onlyInKernel
 	return unexplained
+}
+
+// dropVanished ends the regions that the kernel lacks for the second time. It returns the keys of all that it is given.
+func (r *reconciler) dropVanished(p *process, regions []*ledger.Object, listed keySet) keySet {
+	keys := keySet{}
+	onlyInLedger := map[regionIdentity]bool{}
+	for _, region := range regions {
+		key := region.Key()
+		keys[key] = true
+		if region.Has(trace.FlagUnlisted|trace.FlagUnreadable) || listed[key] || r.touched[key] {
+			continue
+		}
+		identity := regionIdentity{key: key, acquired: region.Time}
+		onlyInLedger[identity] = true
+		if p.regions.onlyInLedger[identity] {
+			r.recorder.Write(&trace.Event{
+				Op: trace.OpVanish, Time: r.recorder.Now(), Process: p.ID, Kind: trace.KindMR,
+				Handle: region.Handle, Device: region.Device, LKey: region.LKey,
+			})
+		}
+	}
+	p.regions.onlyInLedger = onlyInLedger
+	return keys
+}
+
+// writeUnexplained records what a listing has of a process beyond the ledger.
+func (r *reconciler) writeUnexplained(p *process, l *listing, regions trace.Amount) {
+	pinned, isKnown := l.pinned[p.PID]
+	if !isKnown || p.SharesMemory {
+		return
+	}
+	var readings []trace.Reading
+	// A call during the listing is in the ledger and may not be in VmPin.
+	if p.regions.lastCall < l.began {
+		explained := pinnedBytes(r.regionsInLedger(p, l), int64(r.recorder.Ledger.Header.PageSize))
+		readings = append(readings, trace.Reading{Metric: trace.MetricUnexplainedPinned, Value: pinned - explained})
+	}
+	if len(l.Devices) > 0 {
+		readings = append(readings,
+			trace.Reading{Metric: trace.MetricUnexplainedRegions, Value: regions.Count},
+			trace.Reading{Metric: trace.MetricUnexplainedBytes, Value: regions.Bytes})
+	}
+	r.recorder.WriteSample(&trace.Sample{Time: l.began, Process: p.ID, Readings: readings})
+}
+
+// pinnedBytes counts as the kernel does: whole pages, once for each region.
+func pinnedBytes(regions []*ledger.Object, pageSize int64) (total int64) {
+	for _, region := range regions {
+		if region.Bytes() <= 0 || region.Has(trace.FlagDMABuf) {
+			continue
+		}
+		intoFirstPage := int64(region.Address % uint64(pageSize))
+		pages := (intoFirstPage + region.Bytes() + pageSize - 1) / pageSize
+		total += pages * pageSize
+	}
+	return total
 }

@@ -5,160 +5,101 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mrtrace/mrtrace/internal/record"
+	"github.com/mrtrace/mrtrace/internal/record/code"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
-	"github.com/mrtrace/mrtrace/internal/record/probes"
 	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// stacks gives each distinct stack and location its ID in the trace.
-type stacks struct {
-	*symbolizer
-	recorder  *record.Recorder
-	programs  *bpf.Programs
-	locations map[place]trace.ID
-	ids       map[string]trace.ID
-	key       []byte
-}
+// stackReader gives the stack of a record its ID. The programs copy a stack that they can't walk.
+// It is unwound here, and the rules of its frames are published, so that they can walk it next time.
+type stackReader struct {
+	programs *bpf.Programs
+	table    *code.Stacks
+	targets  *targets
+	spaces   *spaces
 
-type place struct {
-	module   *module
-	address  uint64
-	function string // set for the probed function, whose own symbol may be an alias
+	key []byte // reused, so that a known stack costs no allocation
 }
 
 // stackCache is what holds for a process until it maps more code.
 type stackCache struct {
-	walked    map[string]trace.ID      // by row and return addresses
-	published map[uint64]time.Duration // by return address
-	reread    bool
+	walked    map[string]trace.ID      // by callee and return addresses
+	published map[uint64]time.Duration // the uptime at which a rule was, by return address
+	hasReread bool                     // /proc has been asked for unknown code
 }
 
-func (c *stackCache) forgetStacks() { *c = stackCache{} }
+func (c *stackCache) reset() { *c = stackCache{} }
 
-func newStacks(r *record.Recorder, programs *bpf.Programs) *stacks {
-	return &stacks{symbolizer: newSymbolizer(r), recorder: r, programs: programs, locations: map[place]trace.ID{}, ids: map[string]trace.ID{}}
-}
-
-// callee is a row of the probe table, or a system call's name.
-type callee struct {
-	row     int
-	syscall string
-}
-
-// of returns a call's stack. It calls reread if the stack leads to code that the process was not known to have.
-func (st *stacks) of(p *process, call *bpf.Call, syscall string, reread func()) trace.ID {
-	called := callee{call.Row, syscall}
+// idOf returns the ID of a call's stack. Syscall is the name of a system call, and empty for a probed function.
+func (r *stackReader) idOf(p *process, call *bpf.Call, syscall string) trace.ID {
 	if call.Copied != nil {
-		frames, end := st.unwind(p, call, reread)
-		return st.intern(p, called, frames, end)
+		frames, end := r.unwind(p, call)
+		return r.intern(p, call.Row, syscall, frames, end)
 	}
-	st.key = append(binary.AppendUvarint(st.key[:0], uint64(call.Row)<<8|uint64(len(syscall))), call.Walked...)
-	if id, known := p.walked[string(st.key)]; known {
+	// The name's length tells a system call from the row with its number.
+	r.key = binary.AppendUvarint(r.key[:0], uint64(call.Row)<<8|uint64(len(syscall)))
+	r.key = append(r.key, call.Walked...)
+	if id, known := p.stacks.walked[string(r.key)]; known {
 		return id
 	}
-	end := trace.StackNotTaken
-	var frames []unwind.Frame
-	for word := range slices.Chunk(call.Walked, 8) {
-		frames, end = append(frames, unwind.Frame{PC: binary.NativeEndian.Uint64(word)}), trace.StackWhole
+	frames, end := walkedFrames(call.Walked)
+	id := r.intern(p, call.Row, syscall, frames, end)
+	if p.stacks.walked == nil {
+		p.stacks.walked = map[string]trace.ID{}
 	}
-	if p.walked == nil {
-		p.walked = map[string]trace.ID{}
-	}
-	id := st.intern(p, called, frames, end)
-	p.walked[string(st.key)] = id
+	p.stacks.walked[string(r.key)] = id
 	return id
 }
 
-func (st *stacks) unwind(p *process, call *bpf.Call, reread func()) ([]unwind.Frame, trace.StackEnd) {
-	code := func(address uint64) (*unwind.Table, uint64) {
-		m, inFile := p.space.find(address)
-		if m == nil {
-			return nil, 0
-		}
-		return m.unwindTable(), inFile
+func walkedFrames(returnAddresses []byte) ([]unwind.Frame, trace.StackEnd) {
+	if len(returnAddresses) == 0 {
+		return nil, trace.StackNotTaken
 	}
-	frames, end := unwind.Unwind(call.Copied.Registers, call.Copied.Word, code)
-	if end == trace.StackUnknownCode && !p.reread { // mprotect and mremap make code too
-		reread()
-		p.reread = true
-		frames, end = unwind.Unwind(call.Copied.Registers, call.Copied.Word, code)
+	const wordSize = 8
+	var frames []unwind.Frame
+	for word := range slices.Chunk(returnAddresses, wordSize) {
+		frames = append(frames, unwind.Frame{PC: binary.NativeEndian.Uint64(word)})
 	}
-	if end == trace.StackUnreadable && call.Copied.Dropped {
+	return frames, trace.StackWhole
+}
+
+func (r *stackReader) intern(p *process, row int, syscall string, frames []unwind.Frame, end trace.StackEnd) trace.ID {
+	callee := code.Location{Function: syscall}
+	if syscall == "" {
+		callee = r.targets.locate(p.Space, row)
+	}
+	return r.table.Intern(code.Stack{Callee: callee, Callers: frames, End: end}, p.Space, p.Thread)
+}
+
+func (r *stackReader) unwind(p *process, call *bpf.Call) ([]unwind.Frame, trace.StackEnd) {
+	copied := call.Copied
+	frames, end := unwind.Unwind(copied.Registers, copied.Word, p.Space.UnwindTable)
+	if end == trace.StackUnknownCode && !p.stacks.hasReread { // mprotect and mremap make code too
+		r.spaces.readMissing(p)
+		p.stacks.hasReread = true
+		frames, end = unwind.Unwind(copied.Registers, copied.Word, p.Space.UnwindTable)
+	}
+	if end == trace.StackUnreadable && copied.Dropped {
 		end = trace.StackDropped
 	}
-	if end == trace.StackWhole && !slices.ContainsFunc(frames, func(f unwind.Frame) bool { return f.Step.Base == unwind.NotSimple }) {
-		st.publish(p, call, frames)
+	isTooComplex := func(f unwind.Frame) bool { return f.Step.Base == unwind.NotSimple }
+	if end == trace.StackWhole && !slices.ContainsFunc(frames, isTooComplex) {
+		r.publish(p, call, frames)
 	}
 	return frames, end
 }
 
-func (st *stacks) publish(p *process, call *bpf.Call, frames []unwind.Frame) {
-	if p.published == nil {
-		p.published = map[uint64]time.Duration{}
+func (r *stackReader) publish(p *process, call *bpf.Call, frames []unwind.Frame) {
+	if p.stacks.published == nil {
+		p.stacks.published = map[uint64]time.Duration{}
 	}
 	now := bpf.Now()
 	for _, frame := range frames {
 		// A copy from before the rule was published is no sign that the rule has been evicted.
-		if p.published[frame.PC] < call.Time {
-			st.programs.Publish(p.pid, call.Layout, frame)
-			p.published[frame.PC] = now
+		if p.stacks.published[frame.PC] < call.Time {
+			r.programs.Publish(p.PID, call.Layout, frame)
+			p.stacks.published[frame.PC] = now
 		}
 	}
-}
-
-func (st *stacks) intern(p *process, called callee, frames []unwind.Frame, end trace.StackEnd) trace.ID {
-	stack := trace.Stack{Locations: []trace.ID{st.location(p, probedPlace(p, called))}, End: end}
-	for _, frame := range frames {
-		m, address := p.space.find(frame.Address())
-		stack.Locations = append(stack.Locations, st.location(p, place{module: m, address: address}))
-	}
-	key := []byte{byte(end)}
-	for _, location := range stack.Locations {
-		key = binary.AppendUvarint(key, uint64(location))
-	}
-	id, known := st.ids[string(key)]
-	if !known {
-		st.recorder.Write(&stack)
-		id = record.LastID(st.recorder.Ledger.Stacks)
-		st.ids[string(key)] = id
-	}
-	return id
-}
-
-// probedPlace is the function that was called. The record does not say in which
-// module, so of several that define it, this is the one that was mapped last.
-func probedPlace(p *process, called callee) place {
-	if called.syscall != "" {
-		return place{function: called.syscall}
-	}
-	for _, in := range slices.Backward(p.space) {
-		matches := in.module.matches
-		if in.module.allocator != nil {
-			matches = slices.Concat(matches, in.module.allocator.matches)
-		}
-		for _, match := range matches {
-			if match.Row == called.row {
-				return place{in.module, match.Function.Address, match.Probe().Symbol}
-			}
-		}
-	}
-	return place{function: probes.Table[called.row].Symbol}
-}
-
-func (st *stacks) location(p *process, at place) trace.ID {
-	id, known := st.locations[at]
-	if known {
-		return id
-	}
-	st.recorder.Write(&trace.Location{Module: moduleID(st.recorder, at.module), Address: at.address})
-	id = record.LastID(st.recorder.Ledger.Locations)
-	st.locations[at] = id
-	if at.function != "" {
-		st.recorder.Write(&trace.Symbol{Location: id, Lines: []trace.Line{{Function: at.function}}})
-	} else if at.module != nil {
-		st.request(id, at.module, at.address, p.anchor.Root())
-	}
-	return id
 }

@@ -1,102 +1,161 @@
 package ebpf
 
 import (
+	"strings"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
+	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
+// syscallNames has the system calls that become events.
 var syscallNames = map[int]string{
-	unix.SYS_BRK: "brk", unix.SYS_MMAP: "mmap", unix.SYS_MREMAP: "mremap", unix.SYS_MUNMAP: "munmap", unix.SYS_MPROTECT: "mprotect",
-	unix.SYS_MADVISE: "madvise", unix.SYS_SHMAT: "shmat", unix.SYS_SHMDT: "shmdt",
+	unix.SYS_BRK:      "brk",
+	unix.SYS_MMAP:     "mmap",
+	unix.SYS_MREMAP:   "mremap",
+	unix.SYS_MUNMAP:   "munmap",
+	unix.SYS_MPROTECT: "mprotect",
+	unix.SYS_MADVISE:  "madvise",
+	unix.SYS_SHMAT:    "shmat",
+	unix.SYS_SHMDT:    "shmdt",
 }
 
-// madeSyscall records a change to a process's host memory.
-func (s *Session) madeSyscall(call *bpf.Syscall) {
-	p := s.processes[call.PID]
-	if p == nil || p.borrows {
+// syscallWriter records the changes to processes' host memory.
+type syscallWriter struct {
+	recorder *record.Recorder
+	stacks   *stackReader
+
+	event trace.Event // reused
+}
+
+// hostState is what the syscallWriter keeps for a process.
+type hostState struct {
+	lastSegment sharedSegment // that it has created
+	fallocated  int64         // bytes in all
+}
+
+// sharedSegment is one of System V shared memory.
+type sharedSegment struct{ id, size uint64 }
+
+// write takes nil for a process that is not known.
+func (w *syscallWriter) write(p *process, call *bpf.Syscall) {
+	if p == nil || p.SharesMemory {
 		return // the launcher, or a child that is about to exec
 	}
-	e := &s.event
-	*e = trace.Event{Time: s.since(call.Time), Process: p.id, Thread: uint32(call.TID), Kind: trace.KindHost}
-	if !s.decodeSyscall(p, call, e) {
+	e := &w.event
+	*e = trace.Event{Time: w.recorder.Since(call.Time), Process: p.ID, Thread: uint32(call.TID), Kind: trace.KindHost}
+	if isEvent := w.decode(p, call, e); !isEvent {
 		return
 	}
 	if call.Walked != nil || call.Copied != nil {
-		e.Stack = s.stacks.of(p, &call.Call, syscallNames[call.Row], func() { s.readAddressSpace(p) })
+		e.Stack = w.stacks.idOf(p, &call.Call, syscallNames[call.Row])
 	}
-	s.noteLimits(p, &call.Call)
-	s.Write(e)
+	if call.Values.Failed {
+		writeLimits(w.recorder, p, &call.Call)
+	}
+	w.recorder.Write(e)
 }
 
-func (s *Session) decodeSyscall(p *process, call *bpf.Syscall, e *trace.Event) (matters bool) {
-	args, result := call.Values.Fields, call.Values.Result
-	e.Address, e.Length = args[0], args[1]
+// decode fills in an event, or returns false for a call that makes none.
+func (w *syscallWriter) decode(p *process, call *bpf.Syscall, e *trace.Event) (isEvent bool) {
+	args := &call.Values.Fields
+	result := call.Values.Result
+	// Most of them take a range first.
+	e.Address = args[0]
+	e.Length = args[1]
 	switch call.Row {
 	case unix.SYS_BRK:
-		e.Op, e.Address, e.Length = trace.OpBreak, result, 0
+		e.Op = trace.OpBreak
+		e.Address = result
+		e.Length = 0
 	case unix.SYS_MMAP:
 		return decodeMmap(call, e)
 	case unix.SYS_MUNMAP:
 		e.Op = trace.OpUnmap
 	case unix.SYS_MREMAP:
-		e.Op, e.Offset, e.Context, e.Address, e.Length = trace.OpResize, args[0], args[1], result, args[2]
+		e.Op = trace.OpResize
+		e.Offset = args[0]  // the old address
+		e.Context = args[1] // the old length
+		e.Address = result
+		e.Length = args[2]
 	case unix.SYS_MPROTECT:
 		e.Op = trace.OpCommit
-		return s.Ledger.Processes[p.id].HasReserved(e.Address, e.Length)
+		return w.recorder.Ledger.Processes[p.ID].HasReserved(e.Address, e.Length)
 	case unix.SYS_MADVISE:
 		e.Op = trace.OpDiscard
 	case unix.SYS_SHMGET:
-		if args[2]&unix.IPC_CREAT != 0 || args[0] == unix.IPC_PRIVATE {
-			p.lastSegment.id, p.lastSegment.size = result, args[1]
+		if creates := args[2]&unix.IPC_CREAT != 0 || args[0] == unix.IPC_PRIVATE; creates {
+			p.host.lastSegment = sharedSegment{id: result, size: args[1]}
 		}
 		return false
-	case unix.SYS_FALLOCATE:
-		p.fallocated += int64(min(args[3], 1<<40))
-		s.WriteSample(&trace.Sample{Time: e.Time, Process: p.id, Readings: []trace.Reading{{Metric: trace.MetricFallocated, Value: p.fallocated >> 20 << 20}}})
-		return false
 	case unix.SYS_SHMAT:
-		e.Op, e.Flags, e.Address, e.Length = trace.OpAcquire, trace.FlagShared, result, p.segmentSize(args[0], result)
+		e.Op = trace.OpAcquire
+		e.Flags = trace.FlagShared
+		e.Address = result
+		e.Length = segmentSize(p, args[0], result)
 	case unix.SYS_SHMDT:
-		e.Op, e.Length = trace.OpRelease, 0
+		e.Op = trace.OpRelease
+		e.Length = 0
+	case unix.SYS_FALLOCATE:
+		w.countFallocate(p, call)
+		return false
 	}
 	return true
 }
 
-func decodeMmap(call *bpf.Syscall, e *trace.Event) (matters bool) {
-	protection, flags := call.Values.Fields[2], call.Values.Fields[3]
+func decodeMmap(call *bpf.Syscall, e *trace.Event) (isEvent bool) {
+	flags := call.Values.Fields[3]
+	isWritable := call.Values.Fields[2]&unix.PROT_WRITE != 0
+	isShared := flags&unix.MAP_SHARED != 0
+	e.Address = call.Values.Result
 	if flags&unix.MAP_FIXED != 0 {
 		e.Flags |= trace.FlagReplaces
 	}
-	switch e.Address = call.Values.Result; {
+	switch {
 	case !call.IsMemory || flags&unix.MAP_STACK != 0:
 		e.Op = trace.OpMap
-	case protection&unix.PROT_WRITE != 0:
-		if e.Op = trace.OpAcquire; flags&unix.MAP_SHARED != 0 {
-			e.Flags |= trace.FlagShared
-		}
-	case flags&unix.MAP_SHARED == 0:
-		e.Op = trace.OpReserve
-	default:
+	case isWritable && isShared:
+		e.Op = trace.OpAcquire
+		e.Flags |= trace.FlagShared
+	case isWritable:
+		e.Op = trace.OpAcquire
+	case isShared:
 		e.Op = trace.OpMap
+	default:
+		e.Op = trace.OpReserve
 	}
-	if call.Values.Failed {
-		e.Flags, e.Error, e.Address = trace.FlagFailed, int32(unix.ENOMEM), 0
-		// Libraries ask for huge pages on the off chance.
-		return e.Op == trace.OpAcquire && flags&unix.MAP_HUGETLB == 0
+	if !call.Values.Failed {
+		return true
 	}
-	return true
+	e.Flags = trace.FlagFailed
+	e.Error = int32(unix.ENOMEM)
+	e.Address = 0
+	// Libraries ask for huge pages on the off chance.
+	return e.Op == trace.OpAcquire && flags&unix.MAP_HUGETLB == 0
+}
+
+// countFallocate records how much a process has allocated in files, in whole MiB.
+func (w *syscallWriter) countFallocate(p *process, call *bpf.Syscall) {
+	const (
+		largestLength = 1 << 40 // so that the sum can't overflow
+		unit          = 1 << 20
+	)
+	p.host.fallocated += int64(min(call.Values.Fields[3], largestLength))
+	w.recorder.WriteSample(&trace.Sample{Time: w.recorder.Since(call.Time), Process: p.ID, Readings: []trace.Reading{
+		{Metric: trace.MetricFallocated, Value: p.host.fallocated / unit * unit},
+	}})
 }
 
 // segmentSize finds what shmat does not say. A segment that has been detached already gives 0.
-func (p *process) segmentSize(id, address uint64) uint64 {
-	if p.lastSegment.id == id && p.lastSegment.size > 0 {
-		return p.lastSegment.size
+func segmentSize(p *process, id, address uint64) uint64 {
+	if last := p.host.lastSegment; last.id == id && last.size > 0 {
+		return last.size
 	}
-	found, _ := p.anchor.Mappings(func(permissions string) bool { return permissions[3] == 's' })
-	for _, m := range found {
+	shared, _ := p.Thread.Mappings(func(permissions string) bool { return strings.HasSuffix(permissions, "s") })
+	for _, m := range shared {
 		if m.Start == address && m.Inode == id {
 			return m.End - m.Start
 		}
@@ -104,32 +163,24 @@ func (p *process) segmentSize(id, address uint64) uint64 {
 	return 0
 }
 
-// adoptHostMemory notes where a running process's heaps can grow.
-func (s *Session) adoptHostMemory(p *process) {
-	mappings, _ := p.anchor.Mappings(func(string) bool { return true })
-	e := trace.Event{Time: s.now(), Process: p.id, Kind: trace.KindHost}
+// adoptHostMemory notes where a running process's heaps can grow: in its reservations, and at its break.
+func adoptHostMemory(recorder *record.Recorder, p *process) {
+	mappings, _ := p.Thread.Mappings(func(string) bool { return true })
+	now := recorder.Now()
+	write := func(op trace.Op, address, length uint64) {
+		recorder.Write(&trace.Event{
+			Time: now, Process: p.ID, Kind: trace.KindHost, Op: op, Address: address, Length: length,
+		})
+	}
 	var heap proc.Mapping
 	for _, m := range mappings {
 		if m.Path == "[heap]" {
 			heap = m
 		} else if m.Inode == 0 && m.Permissions == "---p" {
-			e.Op, e.Address, e.Length = trace.OpReserve, m.Start, m.End-m.Start
-			s.Write(&e)
+			write(trace.OpReserve, m.Start, m.End-m.Start)
 		}
 	}
 	if heap.End != 0 {
-		e.Op, e.Address, e.Length = trace.OpBreak, heap.End, 0
-		s.Write(&e)
-	}
-}
-
-// noteLimits records what a process was allowed at the moment that a call failed.
-func (s *Session) noteLimits(p *process, call *bpf.Call) {
-	if l := call.Limits; call.Values.Failed {
-		s.WriteSample(&trace.Sample{Time: s.since(call.Time), Process: p.id, Readings: []trace.Reading{
-			{Metric: trace.MetricPinned, Value: l.Pinned}, {Metric: trace.MetricMemlockLimit, Value: l.Memlock},
-			{Metric: trace.MetricMappings, Value: l.Mappings},
-			{Metric: trace.MetricAddressSpace, Value: l.Mapped}, {Metric: trace.MetricAddressSpaceLimit, Value: l.AddressSpace},
-		}})
+		write(trace.OpBreak, heap.End, 0)
 	}
 }

@@ -1,4 +1,4 @@
-package ebpf
+package code
 
 import (
 	"bytes"
@@ -18,20 +18,32 @@ type unchangedFile struct {
 	start    []byte // with the headers and the build ID, which tell a file that was only touched
 }
 
-func asItIsNow(file *os.File, info os.FileInfo) *unchangedFile {
-	return &unchangedFile{file, info.Size(), info.ModTime(), startOf(file)}
+func newUnchangedFile(file *os.File, info os.FileInfo) *unchangedFile {
+	return &unchangedFile{file: file, size: info.Size(), modified: info.ModTime(), start: startOf(file)}
 }
 
 func startOf(file *os.File) []byte {
-	start := make([]byte, 1024)
+	const length = 1024
+	start := make([]byte, length)
 	n, _ := file.ReadAt(start, 0)
 	return start[:n]
 }
 
 func (f *unchangedFile) ReadAt(data []byte, offset int64) (int, error) {
 	n, err := f.file.ReadAt(data, offset)
-	if now, err := f.file.Stat(); err == nil && (now.Size() != f.size || !now.ModTime().Equal(f.modified) && !bytes.Equal(startOf(f.file), f.start)) {
+	if f.isRewritten() {
 		return 0, errRewritten
 	}
 	return n, err
+}
+
+func (f *unchangedFile) isRewritten() bool {
+	now, err := f.file.Stat()
+	if err != nil {
+		return false
+	}
+	if now.Size() != f.size {
+		return true
+	}
+	return !now.ModTime().Equal(f.modified) && !bytes.Equal(startOf(f.file), f.start)
 }

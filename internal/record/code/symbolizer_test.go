@@ -1,4 +1,4 @@
-package ebpf
+package code
 
 import (
 	"bytes"
@@ -30,19 +30,23 @@ func (f *stuckFile) ReadAt(into []byte, offset int64) (int, error) {
 func TestSlowDebugDataKeepsNoNameBack(t *testing.T) {
 	testenv.Need(t, "gcc")
 	path := filepath.Join(t.TempDir(), "lib.so")
-	testenv.Output(t, "sh", "-ec", `echo 'int first(void) { return 1; } int second(void) { return 2; }' | gcc -g -shared -xc -o "$0" -`, path)
+	const source = "int first(void) { return 1; } int second(void) { return 2; }"
+	testenv.Output(t, "sh", "-ec", `echo "$1" | gcc -g -shared -xc -o "$0" -`, path, source)
 	contents, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
 	}
 	stuck := &stuckFile{Reader: bytes.NewReader(contents), stuckAt: -1, letGo: make(chan struct{})}
-	slow, quick := &module{path: "/slow"}, &module{path: "/quick"}
-	slow.elf, _ = elffile.New(stuck)
-	quick.elf, _ = elffile.New(stuck.Reader)
-	stuck.stuckAt, slow.elf.Section(".debug_info").Size = int64(slow.elf.Section(".debug_info").Off), largeDebugData
-	functions, _ := quick.elf.Exports("first", "second")
+	slow := &Module{Path: "/slow"}
+	quick := &Module{Path: "/quick"}
+	slow.ELF, _ = elffile.New(stuck)
+	quick.ELF, _ = elffile.New(stuck.Reader)
+	debugInfo := slow.ELF.Section(".debug_info")
+	stuck.stuckAt = int64(debugInfo.Off)
+	debugInfo.Size = largeDebugData
+	functions, _ := quick.ELF.Exports("first", "second")
 
-	sy := newSymbolizer(nil)
+	sy := newSymbolizer()
 	await := func(location trace.ID, function elffile.Function, line uint32) {
 		t.Helper()
 		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
@@ -61,7 +65,8 @@ func TestSlowDebugDataKeepsNoNameBack(t *testing.T) {
 	sy.request(3, quick, functions[0].Address, t.TempDir())
 	await(2, functions[1], 0)
 	await(3, functions[0], 1)
-	if unread := strings.Join(sy.wait(0), " "); unread != slow.path || sy.forget(slow) || !sy.forget(quick) {
+	unread := strings.Join(sy.wait(0), " ")
+	if unread != slow.Path || sy.release(slow) || !sy.release(quick) {
 		t.Errorf("the wait ended with %q unread", unread)
 	}
 

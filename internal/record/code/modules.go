@@ -1,0 +1,175 @@
+package code
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/mrtrace/mrtrace/internal/host/proc"
+	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
+)
+
+// maxIdle is how many files stay open that no process maps.
+const maxIdle = 64
+
+const vdsoPath = "[vdso]"
+
+// Modules reads each file once, however many processes map it.
+type Modules struct {
+	byVersion map[fileVersion]*Module
+	byInode   map[uint64]*Module
+	open      map[*Module]fileVersion
+	vdso      func() *Module
+	uses      uint64 // counts the calls of Open, as a clock
+	nextSweep int    // the number of open files at which CloseIdle is due
+}
+
+// fileVersion changes when a file is replaced or rewritten.
+type fileVersion struct {
+	device, inode uint64
+	size          int64
+	modified      int64 // in nanoseconds
+}
+
+// NewModules returns an empty set.
+func NewModules() *Modules {
+	return &Modules{
+		byVersion: map[fileVersion]*Module{},
+		byInode:   map[uint64]*Module{},
+		open:      map[*Module]fileVersion{},
+		vdso:      sync.OnceValue(ownVDSO),
+	}
+}
+
+// ownVDSO reads the kernel's code that is in every process, where a signal can interrupt it.
+func ownVDSO() *Module {
+	self := proc.Task(os.Getpid())
+	mappings, _ := self.Code()
+	for _, mapping := range mappings {
+		if mapping.Path != vdsoPath {
+			continue
+		}
+		image := make([]byte, mapping.End-mapping.Start)
+		if err := self.ReadMemory(mapping.Start, image); err != nil {
+			continue
+		}
+		if file, err := elffile.New(bytes.NewReader(image)); err == nil {
+			return &Module{Path: vdsoPath, Name: vdsoPath, ELF: file}
+		}
+	}
+	return nil
+}
+
+// Open returns the module behind one of a task's mappings, or nil if that is not a file of code.
+func (ms *Modules) Open(task proc.Task, mapping proc.Mapping) (*Module, error) {
+	if mapping.Path == vdsoPath {
+		return ms.vdso(), nil
+	}
+	if mapping.Inode == 0 {
+		return nil, nil
+	}
+	file, err := task.Open(mapping)
+	if errors.Is(err, proc.ErrNotRegular) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	m, err := ms.identify(file, mapping)
+	if m == nil || m.File != file {
+		_ = file.Close() // it was only read
+	}
+	return m, err
+}
+
+// identify returns the module that a file is. One that is not open yet keeps the file.
+func (ms *Modules) identify(file *os.File, mapping proc.Mapping) (*Module, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	version := fileVersion{device: stat.Dev, inode: stat.Ino, size: stat.Size, modified: info.ModTime().UnixNano()}
+	ms.uses++
+	m := ms.byVersion[version]
+	if m != nil && m.File != nil {
+		m.lastUsed = ms.uses
+		return m, nil
+	}
+
+	parsed, err := elffile.New(newUnchangedFile(file, info))
+	if errors.Is(err, elffile.ErrForeign) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if m == nil {
+		m = &Module{Path: mapping.Path, Name: filepath.Base(mapping.Path)}
+	}
+	if soname := parsed.Soname(); soname != "" && strings.HasPrefix(m.Name, soname) {
+		m.Name = soname
+	}
+	m.File = file
+	m.ELF = parsed
+	m.StatInode = stat.Ino
+	m.mappedInode = mapping.Inode
+	m.lastUsed = ms.uses
+	ms.byVersion[version] = m
+	ms.byInode[m.mappedInode] = m
+	ms.open[m] = version
+	return m, nil
+}
+
+// ByInode returns the open module whose mappings show an inode number, or nil.
+func (ms *Modules) ByInode(inode uint64) *Module { return ms.byInode[inode] }
+
+// HasManyNew reports whether so many files were opened since the last CloseIdle that another is due.
+func (ms *Modules) HasManyNew() bool { return len(ms.open) > ms.nextSweep }
+
+// CloseIdle closes the files that are not in use, but for the latest. A deleted one goes at once,
+// as it would keep its space. Release is asked before each, and can keep it open by returning false.
+func (ms *Modules) CloseIdle(inUse map[*Module]bool, release func(*Module) bool) {
+	var idle []*Module
+	for m := range ms.open {
+		if !inUse[m] {
+			idle = append(idle, m)
+		}
+	}
+	slices.SortFunc(idle, func(a, b *Module) int { return cmp.Compare(b.lastUsed, a.lastUsed) })
+	for age, m := range idle {
+		if age < maxIdle && !m.isDeleted() {
+			continue
+		}
+		if release(m) {
+			ms.close(m)
+		}
+	}
+	ms.nextSweep = len(ms.open) + maxIdle
+}
+
+// close remembers a module that the trace has, so that it is not defined again when it comes back.
+func (ms *Modules) close(m *Module) {
+	if m.id == 0 || m.isDeleted() {
+		delete(ms.byVersion, ms.open[m])
+	}
+	if ms.byInode[m.mappedInode] == m {
+		delete(ms.byInode, m.mappedInode)
+	}
+	delete(ms.open, m)
+	_ = m.File.Close()
+	*m = Module{Path: m.Path, Name: m.Name, id: m.id}
+}
+
+// Close closes all the files. The set can't be used afterwards.
+func (ms *Modules) Close() {
+	for m := range ms.open {
+		_ = m.File.Close()
+	}
+}

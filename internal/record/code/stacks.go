@@ -1,0 +1,120 @@
+package code
+
+import (
+	"encoding/binary"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
+	"github.com/mrtrace/mrtrace/internal/host/proc"
+	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// Trace is where Stacks writes.
+type Trace interface {
+	Write(trace.Record)
+	// Define writes a module, a location or a stack, and returns the ID that it has got.
+	Define(trace.Record) trace.ID
+}
+
+// Stacks gives each distinct stack, location and module its ID in a trace.
+type Stacks struct {
+	trace      Trace
+	symbolizer *symbolizer
+	locations  map[Location]trace.ID
+	stacks     map[string]trace.ID // by their end and their locations
+}
+
+// Location is a place in the code.
+type Location struct {
+	Module  *Module // nil if it is in none
+	Address uint64  // as the module has it
+	// Function names the location, so that it is not looked up. That is for a function that is
+	// watched, whose own symbol may be an alias, and for a system call.
+	Function string
+}
+
+// Stack is a call's stack, as it was taken in a process.
+type Stack struct {
+	Callee  Location
+	Callers []unwind.Frame // innermost first
+	End     trace.StackEnd
+}
+
+// NewStacks returns an empty table.
+func NewStacks(t Trace) *Stacks {
+	return &Stacks{
+		trace:      t,
+		symbolizer: newSymbolizer(),
+		locations:  map[Location]trace.ID{},
+		stacks:     map[string]trace.ID{},
+	}
+}
+
+// Intern returns a stack's ID, and first defines what the trace lacks of it.
+// The space and the task are those of the process in which it was taken.
+func (s *Stacks) Intern(stack Stack, space Space, task proc.Task) trace.ID {
+	locations := make([]trace.ID, 0, 1+len(stack.Callers))
+	locations = append(locations, s.locationID(stack.Callee, task))
+	for _, frame := range stack.Callers {
+		m, address := space.Find(frame.Address())
+		locations = append(locations, s.locationID(Location{Module: m, Address: address}, task))
+	}
+	key := []byte{byte(stack.End)}
+	for _, location := range locations {
+		key = binary.AppendUvarint(key, uint64(location))
+	}
+	id, known := s.stacks[string(key)]
+	if !known {
+		id = s.trace.Define(&trace.Stack{Locations: locations, End: stack.End})
+		s.stacks[string(key)] = id
+	}
+	return id
+}
+
+func (s *Stacks) locationID(at Location, task proc.Task) trace.ID {
+	if id, known := s.locations[at]; known {
+		return id
+	}
+	id := s.trace.Define(&trace.Location{Module: s.ModuleID(at.Module), Address: at.Address})
+	s.locations[at] = id
+	if at.Function != "" {
+		s.trace.Write(&trace.Symbol{Location: id, Lines: []trace.Line{{Function: at.Function}}})
+	} else if at.Module != nil {
+		s.symbolizer.request(id, at.Module, at.Address, task.Root())
+	}
+	return id
+}
+
+// ModuleID returns an open module's ID, and defines it when it is first asked for. That of nil is 0.
+func (s *Stacks) ModuleID(m *Module) trace.ID {
+	if m == nil {
+		return 0
+	}
+	if m.id == 0 {
+		version := middleware.Version(m.Name, func() []byte { return m.ELF.SectionData(".rodata") })
+		m.id = s.trace.Define(&trace.Module{Path: m.Path, Name: m.Name, BuildID: m.ELF.BuildID(), Version: version})
+	}
+	return m.id
+}
+
+// WriteSymbols writes the names that have been found since the last call.
+// An error is a panic in the search for some, which are missing. The search for the others goes on.
+func (s *Stacks) WriteSymbols() error {
+	results, err := s.symbolizer.takeResults()
+	for _, location := range slices.Sorted(maps.Keys(results)) {
+		s.trace.Write(&trace.Symbol{Location: location, Lines: results[location]})
+	}
+	return err
+}
+
+// WaitForSymbols waits for the names that are still being looked up, and returns the paths of the
+// modules that it gave up on. The lines of a module with large debug data get only the given time.
+func (s *Stacks) WaitForSymbols(forLargeModules time.Duration) (unfinished []string) {
+	return s.symbolizer.wait(forLargeModules)
+}
+
+// Release lets go of a module so that it can be closed. It returns false while its file is still being read.
+func (s *Stacks) Release(m *Module) bool { return s.symbolizer.release(m) }

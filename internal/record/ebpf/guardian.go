@@ -1,0 +1,88 @@
+package ebpf
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/host/proc"
+	"github.com/mrtrace/mrtrace/internal/job/guardian"
+	"github.com/mrtrace/mrtrace/internal/job/launch"
+	"github.com/mrtrace/mrtrace/internal/record"
+	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
+)
+
+// guardianLink runs the guardian, and answers it once the records of the threads that it holds are handled.
+type guardianLink struct {
+	programs     *bpf.Programs
+	recorder     *record.Recorder
+	trust        *holdTrust
+	spawn, post  func(func()) // the session's Go and Post
+	catchUp      func()
+	onThreadExit func(bpf.Header)
+
+	guardian *guardian.Guardian // nil unless it was started
+}
+
+// start puts a process under a guardian. With pid 0, the guardian only witnesses signals.
+func (l *guardianLink) start(pid int, relay *launch.Relay) error {
+	holds, err := l.programs.HoldsFile()
+	if err != nil {
+		return err
+	}
+	defer holds.Close()
+	g, err := guardian.Start(pid, holds)
+	if err != nil {
+		return err
+	}
+	if err := l.programs.SetGuardian(g.PID()); err != nil {
+		g.Stop()
+		return err
+	}
+	l.guardian = g
+	relay.SetWitnessed(true)
+	l.spawn(func() { l.listen(relay) })
+	return nil
+}
+
+// listen runs beside the loop until the guardian ends.
+func (l *guardianLink) listen(relay *launch.Relay) {
+	for {
+		request, err := l.guardian.Next()
+		if err != nil {
+			relay.SetWitnessed(false)
+			l.post(l.died)
+			return
+		}
+		if request.Topic == guardian.SawSignal {
+			relay.GroupGot(syscall.Signal(request.Value))
+			continue
+		}
+		askedAt := bpf.Now()
+		l.post(func() { l.answer(request, askedAt) })
+	}
+}
+
+func (l *guardianLink) answer(request guardian.Request, askedAt time.Duration) {
+	l.catchUp()
+	if request.Topic == guardian.ThreadExiting {
+		tid := int(request.Value)
+		l.onThreadExit(bpf.Header{PID: proc.Task(tid).PID(), TID: tid, Time: askedAt, Held: !l.trust.gaveUp})
+	}
+	l.guardian.Answer(request)
+	l.trust.answered(askedAt)
+}
+
+func (l *guardianLink) died() {
+	_ = l.programs.SetGuardian(0)
+	l.programs.Holds().Cancel()
+	l.recorder.WarnOnce(guardian.Name + " has ended, so from now on the first calls of new processes and libraries " +
+		"may go unseen; the report gives the gaps")
+}
+
+// stop has the guardian let go of the job, if there is one.
+func (l *guardianLink) stop() {
+	if l.guardian != nil {
+		_ = l.programs.SetGuardian(0)
+		l.guardian.Stop()
+	}
+}

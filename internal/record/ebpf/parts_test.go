@@ -1,0 +1,152 @@
+package ebpf
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mrtrace/mrtrace/internal/job/guardian"
+	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
+	"github.com/mrtrace/mrtrace/internal/record/ebpf/entry"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// These are the parts that need no kernel. The end-to-end tests cover the rest.
+
+func TestHoldsAreNotTrustedOnceTheGuardianHasGivenUp(t *testing.T) {
+	now := time.Hour
+	trust := &holdTrust{now: func() time.Duration { return now }}
+	expect := func(age time.Duration, want bool) {
+		t.Helper()
+		h := bpf.Header{Time: now - age, Held: true}
+		trust.verify(&h)
+		if h.Held != want {
+			t.Errorf("a record of age %s is held: %t", age, h.Held)
+		}
+	}
+	expect(time.Second, true)
+	expect(guardian.Patience, false)
+	expect(0, false)
+	trust.answered(now)
+	expect(0, false) // the answer is on its way
+	now += 2 * time.Second
+	expect(0, true)
+}
+
+func TestTheHeapWindowOpensOnceAndLastsFromThen(t *testing.T) {
+	w := &heapWindow{options: HeapOptions{After: 10, For: 5}}
+	var changes []windowChange
+	for _, now := range []time.Duration{9, 12, 17, 18, 30} {
+		changes = append(changes, w.advance(now))
+	}
+	want := []windowChange{windowUnchanged, windowOpened, windowUnchanged, windowClosed, windowUnchanged}
+	if !slices.Equal(changes, want) || w.isAheadOrOpen() {
+		t.Errorf("got %v, want %v", changes, want)
+	}
+	if none := (&heapWindow{}); none.advance(time.Hour) != windowUnchanged {
+		t.Error("a window of no length opened")
+	}
+}
+
+func TestWhatAnMmapIs(t *testing.T) {
+	const writable = unix.PROT_READ | unix.PROT_WRITE
+	for name, c := range map[string]struct {
+		protection, flags uint64
+		ofFile, fails     bool
+		op                trace.Op
+		want              trace.Flags
+		isIgnored         bool
+	}{
+		"memory":        {protection: writable, op: trace.OpAcquire},
+		"shared memory": {protection: writable, flags: unix.MAP_SHARED, op: trace.OpAcquire, want: trace.FlagShared},
+		"a reservation": {flags: unix.MAP_FIXED, op: trace.OpReserve, want: trace.FlagReplaces},
+		"a view":        {protection: unix.PROT_READ, flags: unix.MAP_SHARED, op: trace.OpMap},
+		"a stack":       {protection: writable, flags: unix.MAP_STACK, op: trace.OpMap},
+		"a file":        {protection: writable, ofFile: true, op: trace.OpMap},
+		"a failure":     {protection: writable, fails: true, op: trace.OpAcquire, want: trace.FlagFailed},
+		"no huge pages": {protection: writable, flags: unix.MAP_HUGETLB, fails: true, isIgnored: true},
+	} {
+		call := &bpf.Syscall{IsMemory: !c.ofFile}
+		call.Values.Fields[2] = c.protection
+		call.Values.Fields[3] = c.flags
+		call.Values.Failed = c.fails
+		var e trace.Event
+		isEvent := decodeMmap(call, &e)
+		if isEvent == c.isIgnored || isEvent && (e.Op != c.op || e.Flags != c.want) {
+			t.Errorf("%s: it is an event: %t, with %+v", name, isEvent, e)
+		}
+	}
+}
+
+func TestPickedPagesAreSpreadOverASitesMappings(t *testing.T) {
+	const (
+		small  = 1 << 20
+		large  = 3 << 20
+		first  = 1 << 30
+		second = 2 << 30
+	)
+	pages := newSitePages(trace.SiteResidency{Mapped: small + large})
+	pages.pickFrom(first, small)
+	pages.pickFrom(second, large)
+	var inFirst, inSecond int
+	for _, address := range pages.addresses {
+		switch {
+		case first <= address && address < first+small:
+			inFirst++
+		case second <= address && address < second+large:
+			inSecond++
+		default:
+			t.Errorf("%#x is in neither", address)
+		}
+	}
+	if inFirst != pagesPerSite/4 || inSecond != pagesPerSite*3/4 {
+		t.Errorf("they have %d and %d", inFirst, inSecond)
+	}
+}
+
+func TestAnotherBreakpointIsNoPatch(t *testing.T) {
+	original := []byte{0x48, 0x89, 0xe5}
+	for current, want := range map[[3]byte]bool{
+		{0x48, 0x89, 0xe5}:             true,
+		{entry.Breakpoint, 0x89, 0xe5}: true,
+		{0xe9, 0x89, 0xe5}:             false,
+		{entry.Breakpoint, 0x00, 0xe5}: false,
+	} {
+		if isSameInstruction(original, current[:]) != want {
+			t.Errorf("for % x, want %t", current, want)
+		}
+	}
+}
+
+func TestWhichHeapsAreSampled(t *testing.T) {
+	const step = 100 * time.Millisecond
+	for name, c := range map[string]struct {
+		breakAt func(i uint64) uint64
+		want    time.Duration
+	}{
+		"a fast leak":   {func(i uint64) uint64 { return i << 20 }, minGrowthSpan},
+		"a slower one":  {func(i uint64) uint64 { return i * 20 << 10 }, 2 * minGrowthSpan},
+		"a single step": {func(i uint64) uint64 { return i / 30 << 30 }, 0},
+		"a sawtooth":    {func(i uint64) uint64 { return i % 3 << 20 }, 0},
+	} {
+		book := ledger.New()
+		records := []trace.Record{&trace.Header{PageSize: 4096}, &trace.Process{}}
+		for i := range uint64(41) {
+			records = append(records, &trace.Event{
+				Time: time.Duration(i) * step, Process: 1, Kind: trace.KindHost,
+				Op: trace.OpBreak, Address: 1<<32 + c.breakAt(i),
+			})
+		}
+		for _, r := range records {
+			if err := book.Apply(r); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if got := heapGrowsFor(book.Processes[1], book.Now); got != c.want {
+			t.Errorf("%s grows for %s, want %s", name, got, c.want)
+		}
+	}
+}
