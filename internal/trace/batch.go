@@ -1,95 +1,106 @@
 package trace
 
-import (
-	"encoding/binary"
-	"slices"
-	"time"
+import "time"
 
-	"google.golang.org/protobuf/encoding/protowire"
-)
-
-// Events are stored in batches, a column for each field. Every event is in a
-// lane, and a column holds its difference from the lane's previous event. The
+// Events are stored in batches, with a column of varints for each of their fields. Every
+// event is in a lane, and a column holds its difference from the lane's previous event. The
 // writer gives similar events one lane, so most differences are 0 or repeat.
 
-const (
-	maxBatchEvents = 1 << 14
+const maxBatchEvents = 1 << 14
 
+// The field numbers in a batch.
+const (
 	countField       = 1
 	laneField        = 2
 	timeField        = 3 // the one column that is a difference from the batch's previous event
 	firstColumnField = 4
-	columnCount      = 24
 )
 
+// The columns, in the order of their fields. A new one goes last.
+const (
+	durationColumn = iota
+	processColumn
+	threadColumn
+	opColumn
+	kindColumn
+	flagsColumn
+	stackColumn
+	deviceColumn
+	handleColumn
+	addressColumn
+	lengthColumn
+	accessColumn
+	lkeyColumn
+	rkeyColumn // XOR the lkey, as the two are equal on most adapters
+	domainColumn
+	contextColumn
+	errorColumn
+	descriptorColumn
+	offsetColumn
+	tokenColumn
+	conditionColumn
+	referencesColumn
+	otherColumn
+	sinceColumn
+	columnCount
+)
+
+// row is an event's value in each column. That is all of it but its time.
 type row [columnCount]uint64
 
 func rowOf(e *Event) row {
 	return row{
-		uint64(e.Duration), uint64(e.Process), uint64(e.Thread), uint64(e.Op), uint64(e.Kind), uint64(e.Flags),
-		uint64(e.Stack), uint64(e.Device), e.Handle, e.Address, e.Length, uint64(e.Access),
-		uint64(e.LKey), uint64(e.RKey ^ e.LKey), // the keys are equal on most adapters
-		e.Domain, e.Context, uint64(uint32(e.Error)), uint64(uint32(e.Descriptor)), e.Offset,
-		e.Token, uint64(e.Condition), uint64(uint32(e.References)), uint64(e.Other), uint64(e.Since),
+		durationColumn:   uint64(e.Duration),
+		processColumn:    uint64(e.Process),
+		threadColumn:     uint64(e.Thread),
+		opColumn:         uint64(e.Op),
+		kindColumn:       uint64(e.Kind),
+		flagsColumn:      uint64(e.Flags),
+		stackColumn:      uint64(e.Stack),
+		deviceColumn:     uint64(e.Device),
+		handleColumn:     e.Handle,
+		addressColumn:    e.Address,
+		lengthColumn:     e.Length,
+		accessColumn:     uint64(e.Access),
+		lkeyColumn:       uint64(e.LKey),
+		rkeyColumn:       uint64(e.RKey ^ e.LKey),
+		domainColumn:     e.Domain,
+		contextColumn:    e.Context,
+		errorColumn:      uint64(uint32(e.Error)),
+		descriptorColumn: uint64(uint32(e.Descriptor)),
+		offsetColumn:     e.Offset,
+		tokenColumn:      e.Token,
+		conditionColumn:  uint64(e.Condition),
+		referencesColumn: uint64(uint32(e.References)),
+		otherColumn:      uint64(e.Other),
+		sinceColumn:      uint64(e.Since),
 	}
 }
 
+// fill is the reverse of rowOf.
 func (r *row) fill(e *Event) {
-	e.Duration, e.Process, e.Thread, e.Op, e.Kind, e.Flags = time.Duration(r[0]), ID(r[1]), uint32(r[2]), Op(r[3]), Kind(r[4]), Flags(r[5])
-	e.Stack, e.Device, e.Handle, e.Address, e.Length, e.Access = ID(r[6]), ID(r[7]), r[8], r[9], r[10], uint32(r[11])
-	e.LKey, e.RKey = uint32(r[12]), uint32(r[12]^r[13])
-	e.Domain, e.Context, e.Error, e.Descriptor, e.Offset = r[14], r[15], int32(r[16]), int32(r[17]), r[18]
-	e.Token, e.Condition, e.References, e.Other, e.Since = r[19], Condition(r[20]), int32(r[21]), ID(r[22]), time.Duration(r[23])
-}
-
-type laneKey struct {
-	thread uint32
-	stack  ID
-}
-
-type batchWriter struct {
-	count    int
-	time     time.Duration
-	laneOf   map[laneKey]int
-	lanes    []row
-	laneData []byte
-	timeData []byte
-	columns  [columnCount][]byte
-}
-
-func (w *batchWriter) add(e *Event) {
-	key := laneKey{e.Thread, e.Stack}
-	lane, known := w.laneOf[key]
-	if !known {
-		if w.laneOf == nil {
-			w.laneOf = map[laneKey]int{}
-		}
-		lane = len(w.lanes)
-		w.laneOf[key] = lane
-		w.lanes = append(w.lanes, row{})
-	}
-	w.laneData = binary.AppendUvarint(w.laneData, uint64(lane))
-	w.timeData = binary.AppendVarint(w.timeData, int64(e.Time-w.time))
-	values := rowOf(e)
-	for i, value := range values {
-		w.columns[i] = binary.AppendVarint(w.columns[i], int64(value-w.lanes[lane][i]))
-	}
-	w.lanes[lane], w.time = values, e.Time
-	w.count++
-}
-
-// finish returns the batch as a message and starts a new one.
-func (w *batchWriter) finish() []byte {
-	b := appendVarintField(nil, countField, uint64(w.count))
-	b = appendBytesField(b, laneField, w.laneData)
-	b = appendBytesField(b, timeField, w.timeData)
-	for i, column := range w.columns {
-		if slices.Max(column) != 0 {
-			b = appendBytesField(b, protowire.Number(firstColumnField+i), column)
-		}
-		w.columns[i] = column[:0]
-	}
-	clear(w.laneOf)
-	w.count, w.time, w.lanes, w.laneData, w.timeData = 0, 0, w.lanes[:0], w.laneData[:0], w.timeData[:0]
-	return b
+	e.Duration = time.Duration(r[durationColumn])
+	e.Process = ID(r[processColumn])
+	e.Thread = uint32(r[threadColumn])
+	e.Op = Op(r[opColumn])
+	e.Kind = Kind(r[kindColumn])
+	e.Flags = Flags(r[flagsColumn])
+	e.Stack = ID(r[stackColumn])
+	e.Device = ID(r[deviceColumn])
+	e.Handle = r[handleColumn]
+	e.Address = r[addressColumn]
+	e.Length = r[lengthColumn]
+	e.Access = uint32(r[accessColumn])
+	e.LKey = uint32(r[lkeyColumn])
+	e.RKey = uint32(r[rkeyColumn] ^ r[lkeyColumn])
+	e.Domain = r[domainColumn]
+	e.Context = r[contextColumn]
+	e.Error = int32(r[errorColumn])
+	e.Descriptor = int32(r[descriptorColumn])
+	e.Offset = r[offsetColumn]
+	e.Token = r[tokenColumn]
+	e.Condition = Condition(r[conditionColumn])
+	e.References = int32(r[referencesColumn])
+	e.Other = ID(r[otherColumn])
+	e.Since = time.Duration(r[sinceColumn])
 }

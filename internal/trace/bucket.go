@@ -7,9 +7,52 @@ import (
 )
 
 // Histories are nearly all of a ledger's summary, which a tracer writes again and again
-// for its provisional verdict. So a Bucket does without reflection.
+// for its provisional verdict. So a Bucket is encoded without reflection, to the same bytes.
 
 var bucketType = reflect.TypeFor[Bucket]()
+
+// These repeat the `field` tags of Bucket and Amount, and a test holds them to those.
+const (
+	bucketFrom     = 1
+	bucketTo       = 2
+	bucketLow      = 3
+	bucketHigh     = 4
+	bucketLast     = 5
+	bucketAcquired = 6
+	bucketReleased = 7
+
+	amountCount = 1
+	amountBytes = 2
+)
+
+// The encoded sizes at their largest, for buffers on the stack.
+const (
+	maxSignedSize = 1 + 10 // a tag and a varint
+	maxAmountSize = 2 * maxSignedSize
+	maxBucketSize = 4*maxSignedSize + 3*(2+maxAmountSize)
+)
+
+func appendBucket(b []byte, number protowire.Number, bucket *Bucket) []byte {
+	message := make([]byte, 0, maxBucketSize)
+	message = appendSigned(message, bucketFrom, int64(bucket.From))
+	message = appendSigned(message, bucketTo, int64(bucket.To))
+	message = appendAmount(message, bucketLow, bucket.Low)
+	message = appendAmount(message, bucketHigh, bucket.High)
+	message = appendAmount(message, bucketLast, bucket.Last)
+	message = appendSigned(message, bucketAcquired, bucket.Acquired)
+	message = appendSigned(message, bucketReleased, bucket.Released)
+	return appendBytesField(b, number, message)
+}
+
+func appendAmount(b []byte, number protowire.Number, amount Amount) []byte {
+	if amount == (Amount{}) {
+		return b
+	}
+	message := make([]byte, 0, maxAmountSize)
+	message = appendSigned(message, amountCount, amount.Count)
+	message = appendSigned(message, amountBytes, amount.Bytes)
+	return appendBytesField(b, number, message)
+}
 
 func appendSigned(b []byte, number protowire.Number, value int64) []byte {
 	if value == 0 {
@@ -18,49 +61,47 @@ func appendSigned(b []byte, number protowire.Number, value int64) []byte {
 	return appendVarintField(b, number, protowire.EncodeZigZag(value))
 }
 
-func appendBucket(b []byte, number protowire.Number, bucket *Bucket) []byte {
-	var room [128]byte
-	m := appendSigned(appendSigned(room[:0], 1, int64(bucket.From)), 2, int64(bucket.To))
-	for i, amount := range [...]Amount{bucket.Low, bucket.High, bucket.Last} {
-		if amount != (Amount{}) {
-			var room [24]byte
-			m = appendBytesField(m, protowire.Number(3+i), appendSigned(appendSigned(room[:0], 1, amount.Count), 2, amount.Bytes))
+func parseBucket(message []byte, bucket *Bucket) error {
+	return eachField(message, func(field wireField) error {
+		switch field.number {
+		case bucketFrom:
+			return parseSigned(field, (*int64)(&bucket.From))
+		case bucketTo:
+			return parseSigned(field, (*int64)(&bucket.To))
+		case bucketLow:
+			return parseAmount(field, &bucket.Low)
+		case bucketHigh:
+			return parseAmount(field, &bucket.High)
+		case bucketLast:
+			return parseAmount(field, &bucket.Last)
+		case bucketAcquired:
+			return parseSigned(field, &bucket.Acquired)
+		case bucketReleased:
+			return parseSigned(field, &bucket.Released)
 		}
-	}
-	return appendBytesField(b, number, appendSigned(appendSigned(m, 6, bucket.Acquired), 7, bucket.Released))
-}
-
-func parseBucket(b []byte, bucket *Bucket) error {
-	amounts := [...]*Amount{3: &bucket.Low, 4: &bucket.High, 5: &bucket.Last}
-	integers := [...]*int64{1: (*int64)(&bucket.From), 2: (*int64)(&bucket.To), 6: &bucket.Acquired, 7: &bucket.Released}
-	return eachField(b, func(field wireField) error {
-		if field.number < 3 || field.number > 5 {
-			return setSigned(integers[:], field)
-		} else if field.kind != protowire.BytesType {
-			return errMalformed
-		}
-		amount := amounts[field.number]
-		return eachField(field.bytes, func(field wireField) error { return setSigned([]*int64{1: &amount.Count, 2: &amount.Bytes}, field) })
+		return nil
 	})
 }
 
-func eachField(b []byte, use func(wireField) error) (err error) {
-	for len(b) > 0 && err == nil {
-		var field wireField
-		if field, b, err = cutField(b); err == nil {
-			err = use(field)
-		}
-	}
-	return err
-}
-
-// setSigned takes places by field number, and skips the fields beyond them.
-func setSigned(places []*int64, field wireField) error {
-	if int(field.number) >= len(places) {
-		return nil
-	} else if field.kind != protowire.VarintType {
+func parseAmount(message wireField, amount *Amount) error {
+	if message.wireType != protowire.BytesType {
 		return errMalformed
 	}
-	*places[field.number] = protowire.DecodeZigZag(field.varint)
+	return eachField(message.bytes, func(field wireField) error {
+		switch field.number {
+		case amountCount:
+			return parseSigned(field, &amount.Count)
+		case amountBytes:
+			return parseSigned(field, &amount.Bytes)
+		}
+		return nil
+	})
+}
+
+func parseSigned(field wireField, value *int64) error {
+	if field.wireType != protowire.VarintType {
+		return errMalformed
+	}
+	*value = protowire.DecodeZigZag(field.varint)
 	return nil
 }

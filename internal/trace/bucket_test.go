@@ -9,7 +9,8 @@ import (
 
 func TestABucketIsLaidOutByItsTags(t *testing.T) {
 	for _, want := range []Bucket{
-		{}, {From: 1, To: 2, Low: Amount{3, 4}, High: Amount{5, 0}, Last: Amount{0, -8}, Acquired: 9, Released: 10},
+		{},
+		{From: 1, To: 2, Low: Amount{3, 4}, High: Amount{5, 0}, Last: Amount{0, -8}, Acquired: 9, Released: 10},
 		{From: math.MinInt64, High: Amount{math.MaxInt64, math.MinInt64}},
 	} {
 		message := appendMessage(nil, reflect.ValueOf(want))
@@ -24,7 +25,8 @@ func TestABucketIsLaidOutByItsTags(t *testing.T) {
 			changed := bytes.Clone(message)
 			changed[i/8] ^= 1 << (i % 8)
 			var quick, byTags Bucket
-			quickErr, err := parseBucket(changed, &quick), parseMessage(changed, reflect.ValueOf(&byTags).Elem())
+			quickErr := parseBucket(changed, &quick)
+			err := parseMessage(changed, reflect.ValueOf(&byTags).Elem())
 			if (quickErr == nil) != (err == nil) || err == nil && quick != byTags {
 				t.Errorf("%x is %+v (%v), and by the tags %+v (%v)", changed, quick, quickErr, byTags, err)
 			}

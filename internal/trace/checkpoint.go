@@ -28,13 +28,13 @@ type Totals struct {
 	Acquired           int64         `field:"3"`
 	Released           int64         `field:"4"`
 	Failed             int64         `field:"5"`
-	BeforeAttach       int64         `field:"6"`
-	Imported           int64         `field:"7"`
+	BeforeAttach       int64         `field:"6"`  // objects that are older than the probes
+	Imported           int64         `field:"7"`  // views of objects that exist elsewhere
 	ImplicitlyReleased int64         `field:"8"`  // by a context's close, or by another process
 	UnknownReleases    int64         `field:"9"`  // of objects that the ledger never had
 	Vanished           int64         `field:"10"` // gone from the kernel with no call seen
 	Unreadable         int64         `field:"11"` // events with an argument that could not be read
-	UnknownSizes       int64         `field:"12"`
+	UnknownSizes       int64         `field:"12"` // objects whose length is not known
 	Live               Amount        `field:"13"`
 	Peak               Amount        `field:"14"`
 	PeakTime           time.Duration `field:"15"`
@@ -70,8 +70,8 @@ type Failure struct {
 	Count    int64         `field:"4"`
 	IsTest   bool          `field:"5"` // the arguments could never succeed, and only ask what is supported
 	Bytes    int64         `field:"6"` // that the calls were about
-	MadeGood int64         `field:"7"` // by a later call that succeeded
-	Open     []OpenFailure `field:"8"` // the latest that were not
+	MadeGood int64         `field:"7"` // calls that a later one retried with success
+	Open     []OpenFailure `field:"8"` // the latest of the others
 	Blockers []StackAmount `field:"9"` // the regions that were in a domain
 
 	// The rest is of the latest call.
@@ -82,10 +82,10 @@ type Failure struct {
 	Held     Amount        `field:"14"` // of the kind, in the process
 	Readings []Reading     `field:"15"` // the process's, its adapter's and the machine's
 	WasLive  bool          `field:"16"` // the handle that a release was given
-	Other    ID            `field:"17"` // the stack that had released it before, if that is known
+	Other    ID            `field:"17"` // the stack that acquired it if so, or else one that had released it before
 }
 
-// OpenFailure is calls that failed with the same arguments.
+// OpenFailure counts calls that failed with the same arguments, and that no retry has mended.
 type OpenFailure struct {
 	Time        time.Duration `field:"1"`
 	Subject     uint64        `field:"2"` // the handle, or the address to register

@@ -7,28 +7,28 @@ type Op uint8
 
 // The operations.
 const (
-	OpAcquire          Op = iota + 1
-	OpRelease             // of the object with this handle
-	OpChange              // in place; the New flags say what changed
-	OpImport              // of a view of an object that exists elsewhere
-	OpUnimport            // drops a view and leaves the object
-	OpExport              // makes an object importable
-	OpCloseDomain         // frees nothing: it fails while the domain has objects
-	OpCloseContext        // frees every object of the context
-	OpAdopt               // not a call: the kernel listed an object older than the probes
-	OpVanish              // not a call: the kernel no longer lists the object
-	OpOpenContext         // creates a CUDA context, or retains a primary one
-	OpDropContext         // releases one reference to a primary context
-	OpRetain              // adds a reference to the object that is mapped at Address
-	OpMap                 // maps the object at Address
-	OpUnmap               // unmaps whatever is mapped in the range
-	OpCloseDescriptors    // from Handle on, Length of them
-	OpCopyDescriptor      // Descriptor becomes a copy of Handle
-	OpReserve             // maps a range that can't be touched yet
-	OpCommit              // makes writable whatever is reserved in the range
-	OpBreak               // the heap now ends at Address
-	OpResize              // what was at Offset, with Context bytes if that is known, is now at Address
-	OpDiscard             // the range stays mapped and loses its pages
+	OpAcquire          Op = iota + 1 // of a new object
+	OpRelease                        // of the object with this handle
+	OpChange                         // in place; the New flags say what changed
+	OpImport                         // of a view of an object that exists elsewhere
+	OpUnimport                       // drops a view and leaves the object
+	OpExport                         // makes an object importable
+	OpCloseDomain                    // frees nothing: it fails while the domain has objects
+	OpCloseContext                   // frees every object of the context
+	OpAdopt                          // not a call: the kernel listed an object older than the probes
+	OpVanish                         // not a call: the kernel no longer lists the object
+	OpOpenContext                    // creates a CUDA context, or retains a primary one
+	OpDropContext                    // releases one reference to a primary context
+	OpRetain                         // adds a reference to the object that is mapped at Address
+	OpMap                            // maps the object at Address
+	OpUnmap                          // unmaps whatever is mapped in the range
+	OpCloseDescriptors               // from Handle on, Length of them
+	OpCopyDescriptor                 // Descriptor becomes a copy of Handle
+	OpReserve                        // maps a range that can't be touched yet
+	OpCommit                         // makes writable whatever is reserved in the range
+	OpBreak                          // the heap now ends at Address
+	OpResize                         // what was at Offset, with Context bytes if that is known, is now at Address
+	OpDiscard                        // the range stays mapped and loses its pages
 )
 
 // Flags qualify an event. The bits are part of the file format.
@@ -36,27 +36,27 @@ type Flags uint32
 
 // The flags.
 const (
-	FlagFailed      Flags = 1 << iota
-	FlagOnDemand          // pages are not pinned
-	FlagDMABuf            // the memory is a dma-buf: Descriptor and Offset are set
-	FlagUnlisted          // RDMA netlink does not list objects of this sort
-	FlagUnreadable        // an argument could not be read, and is 0
-	FlagSizeUnknown       // the kernel did not give the length
-	FlagNewRange
-	FlagNewDomain
-	FlagNewAccess
-	FlagOutlivesContext // stream-ordered and VMM memory
-	FlagHost            // VMM memory that is not on a GPU
-	FlagImported        // the memory is another process's; Token says whose
-	FlagRegistered      // host memory that the driver only registered
-	FlagPrimary         // the context is a device's primary one, and Handle is the device
-	FlagDescriptor      // the export is a descriptor, which holds the memory until it is closed
+	FlagFailed          Flags = 1 << iota // the call changed nothing, and Error says why
+	FlagOnDemand                          // pages are not pinned
+	FlagDMABuf                            // the memory is a dma-buf: Descriptor and Offset are set
+	FlagUnlisted                          // RDMA netlink does not list objects of this sort
+	FlagUnreadable                        // an argument could not be read, and is 0
+	FlagSizeUnknown                       // the kernel did not give the length
+	FlagNewRange                          // an OpChange replaced Address and Length
+	FlagNewDomain                         // it replaced Domain
+	FlagNewAccess                         // it replaced Access
+	FlagOutlivesContext                   // stream-ordered and VMM memory
+	FlagHost                              // VMM memory that is not on a GPU
+	FlagImported                          // the memory is another process's; Token says whose
+	FlagRegistered                        // host memory that the driver only registered
+	FlagPrimary                           // the context is a device's primary one, and Handle is the device
+	FlagDescriptor                        // the export is a descriptor, which holds the memory until it is closed
 
 	// The ledger sets these three, so only a checkpoint's events have them.
 
-	FlagOnGPU    // a registration of GPU memory
-	FlagDoubtful // a context went that may have been its own
-	FlagLetGo    // cuMemRelease has been called for it
+	FlagOnGPU          // a registration of GPU memory
+	FlagDoubtful       // a context went that may have been its own
+	FlagHandleReleased // cuMemRelease has been called for it
 
 	// These are for host memory.
 
@@ -70,21 +70,21 @@ type Condition uint8
 
 // The conditions.
 const (
-	Sound           Condition = iota
-	MemoryFreed               // what it registers, exports or imports has been freed
-	AddressReused             // and the address has been allocated again
-	HiddenReference           // it is released and unmapped, and yet something holds it
-	Duplicate                 // its range is registered already, in the same domain and with the same rights
+	Sound           Condition = iota // nothing is wrong
+	MemoryFreed                      // what it registers, exports or imports has been freed
+	AddressReused                    // and the address has been allocated again
+	HiddenReference                  // it is released and unmapped, and yet something holds it
+	Duplicate                        // its range is registered already, in the same domain and with the same rights
 )
 
 // Event is one finished call of a probed function, or a correction from the kernel.
 type Event struct {
 	Time     time.Duration // when the call returned, from the start of the trace
-	Duration time.Duration
+	Duration time.Duration // of the call
 
 	Handle  uint64 // what the release call is given, such as the ibv_mr's address
 	Address uint64
-	Length  uint64
+	Length  uint64 // in bytes
 	Offset  uint64 // into the dma-buf
 	Domain  uint64 // the protection domain
 	Context uint64 // the device context
@@ -94,10 +94,10 @@ type Event struct {
 	Stack      ID // its first frame is the probed function
 	Device     ID
 	Thread     uint32
-	Access     uint32
-	LKey, RKey uint32
-	Descriptor int32
-	Error      int32 // errno, or the status that the call returned
+	Access     uint32 // a registration's rights
+	LKey, RKey uint32 // a registration's local and remote keys
+	Descriptor int32  // a file descriptor
+	Error      int32  // errno, or the status that the call returned
 	Flags      Flags
 	Op         Op
 	Kind       Kind
@@ -115,11 +115,13 @@ func (e *Event) Has(flags Flags) bool { return e.Flags&flags != 0 }
 // Bytes is the memory that the object holds, as requested.
 func (e *Event) Bytes() int64 { return BytesHeld(e.Length, e.Flags) }
 
-// BytesHeld is the memory that an object with a length and flags holds.
+// impossibleLength is beyond any real object's. The bound keeps sums from overflowing.
+const impossibleLength = 1 << 52
+
+// BytesHeld is the memory that an object with a length and flags holds:
+// none if it is paged on demand, or if its length can't be true.
 func BytesHeld(length uint64, flags Flags) int64 {
-	// No real object is this large; the bound keeps sums from overflowing.
-	const largest = 1 << 52
-	if flags&FlagOnDemand != 0 || length >= largest {
+	if flags&FlagOnDemand != 0 || length >= impossibleLength {
 		return 0
 	}
 	return int64(length)

@@ -5,7 +5,7 @@ import "strconv"
 // Kind is a kind of memory. The numbers are part of the file format.
 type Kind uint8
 
-// The kinds of memory. A new one goes last, and gets a row in kindTable.
+// The kinds of memory. A new one goes last, and gets a row in kindTable and a line in docs/trace.proto.
 const (
 	KindMR Kind = iota + 1
 	KindCUDAPinned
@@ -112,7 +112,8 @@ var (
 	gpuLimits  = []Limit{LimitGPU}
 )
 
-const freeEachBuffer = "Free each buffer when it is done with, on error paths too, or allocate the buffers once and reuse them."
+const freeEachBuffer = "Free each buffer when it is done with, on error paths too, " +
+	"or allocate the buffers once and reuse them."
 
 var kindTable = [kindLimit]KindInfo{
 	KindMR: {

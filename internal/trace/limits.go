@@ -28,76 +28,85 @@ func listLimit(list reflect.Type) int {
 // Each record has a cost in stored bytes, which follows the memory that a reader needs for it.
 // Real records take more space than that, as their times don't compress.
 const (
-	freeCost         = 64 << 10
-	eventsPerByte    = 2
-	unpackedPerByte  = 32
-	recordCost       = 1
-	stackCost        = 8
-	processCost      = 16
-	stackField       = 7
-	processField     = 8
-	skippableMagic   = 0x184d2a50
-	skippableMinimum = 8
+	recordCost      = 1  // for any record or batch
+	stackCost       = 8  // more for a Stack
+	processCost     = 16 // more for a Process
+	eventsPerByte   = 2  // of a batch, for each byte more
+	unpackedPerByte = 32 // of any other record, for each byte more
+
+	// freeCost is how much more the records may cost than the file has stored.
+	freeCost = 64 << 10
+)
+
+// A skippable frame is Zstandard's padding: a magic number, a length, and that many bytes.
+const (
+	skippableMagic      = 0x184d2a50
+	skippableLengthAt   = 4
+	skippableHeaderSize = 8
 )
 
 var errTooDense = errors.New("it unpacks into more records than the limit for a file of this size")
 
-// balance is what the blocks so far have stored, less what their records cost.
-type balance int64
+// budget is what the blocks so far have stored, less what their records cost.
+type budget int64
+
+// charge adds a block, and returns the number of bytes by which the file is now too small, or 0.
+func (b *budget) charge(stored int, unpacked []byte) (shortfall int) {
+	*b += budget(stored - costOf(unpacked))
+	return int(max(-freeCost-*b, 0))
+}
 
 // admit is for a reader, before it parses a block.
-func (b *balance) admit(stored int, unpacked []byte) error {
-	if *b += balance(stored - costOf(unpacked)); *b < -freeCost {
+func (b *budget) admit(stored int, unpacked []byte) error {
+	if shortfall := b.charge(stored, unpacked); shortfall > 0 {
 		return errTooDense
 	}
 	return nil
 }
 
-// padding is what a writer adds to a block's frame, so that a reader admits it however well it compressed.
-func (b *balance) padding(stored int, unpacked []byte) []byte {
-	if b.admit(stored, unpacked) == nil {
+// pad returns what a writer must add to a block's frame, so that a reader admits it however well it compressed.
+func (b *budget) pad(stored int, unpacked []byte) []byte {
+	shortfall := b.charge(stored, unpacked)
+	if shortfall == 0 {
 		return nil
 	}
-	frame := make([]byte, skippableMinimum-freeCost-*b)
+	frame := make([]byte, skippableHeaderSize+shortfall)
 	binary.LittleEndian.PutUint32(frame, skippableMagic)
-	binary.LittleEndian.PutUint32(frame[4:], uint32(len(frame)-skippableMinimum))
-	*b += balance(len(frame))
+	binary.LittleEndian.PutUint32(frame[skippableLengthAt:], uint32(shortfall))
+	*b += budget(len(frame))
 	return frame
 }
 
-// costOf stops at what is malformed, as a reader does.
+// costOf stops at what is malformed, as a reader does. It is the reader that reports that.
 func costOf(block []byte) (cost int) {
-	for len(block) > 0 {
-		record, rest, err := cutField(block)
-		if err != nil {
-			break
-		}
-		block = rest
-		switch record.number {
-		case eventsField:
-			cost += eventsIn(record.bytes) / eventsPerByte
-		case stackField:
-			cost += stackCost
-		case processField:
-			cost += processCost
-		}
-		cost += recordCost
-		if record.number != eventsField {
-			cost += len(record.bytes) / unpackedPerByte
-		}
+	_ = eachField(block, func(record wireField) error {
+		cost += costOfRecord(record)
+		return nil
+	})
+	return cost
+}
+
+func costOfRecord(record wireField) int {
+	if record.number == eventsRecord {
+		return recordCost + eventsIn(record.bytes)/eventsPerByte
+	}
+	cost := recordCost + len(record.bytes)/unpackedPerByte
+	switch recordTypes[record.number] {
+	case reflect.TypeFor[Stack]():
+		cost += stackCost
+	case reflect.TypeFor[Process]():
+		cost += processCost
 	}
 	return cost
 }
 
+// eventsIn takes the last count that a batch gives, as a reader does.
 func eventsIn(batch []byte) (count int) {
-	for len(batch) > 0 {
-		field, rest, err := cutField(batch)
-		if err != nil {
-			break
-		} else if field.number == countField {
+	_ = eachField(batch, func(field wireField) error {
+		if field.number == countField {
 			count = int(min(field.varint, maxBatchEvents))
 		}
-		batch = rest
-	}
+		return nil
+	})
 	return count
 }

@@ -1,7 +1,6 @@
 package trace
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"strconv"
@@ -10,17 +9,19 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// Records are protobuf messages, laid out by their `field` tags. Signed
-// integers are zigzag varints, and lists repeat their field.
+// Records are protobuf messages, laid out by their `field` tags. Signed integers are zigzag
+// varints, lists repeat their field, and a field that is zero is left out.
+//
+// Generated protobuf code would not do: the records are the program's own types, and a
+// reader has to refuse a long list before it has allocated it.
 
-var errMalformed = errors.New("malformed record")
-
-// layout maps a struct's field numbers to field indexes and back.
+// layout maps a struct's field indexes to field numbers and back.
 type layout struct {
 	numbers []protowire.Number
 	indexes map[protowire.Number]int
 }
 
+// layouts has a *layout for each reflect.Type that has been met.
 var layouts sync.Map
 
 func layoutOf(t reflect.Type) *layout {
@@ -40,20 +41,23 @@ func layoutOf(t reflect.Type) *layout {
 	return l
 }
 
+// appendMessage appends the fields of a struct.
 func appendMessage(b []byte, message reflect.Value) []byte {
 	for i, number := range layoutOf(message.Type()).numbers {
 		field := message.Field(i)
-		if field.Kind() == reflect.Slice {
+		switch {
+		case field.Kind() == reflect.Slice:
 			for j := range field.Len() {
 				b = appendField(b, number, field.Index(j))
 			}
-		} else if !field.IsZero() {
+		case !field.IsZero():
 			b = appendField(b, number, field)
 		}
 	}
 	return b
 }
 
+// appendField appends one value that is not a list.
 func appendField(b []byte, number protowire.Number, v reflect.Value) []byte {
 	switch {
 	case v.Type() == bucketType && v.CanAddr():
@@ -61,7 +65,8 @@ func appendField(b []byte, number protowire.Number, v reflect.Value) []byte {
 	case v.Kind() == reflect.Struct:
 		return appendBytesField(b, number, appendMessage(nil, v))
 	case v.Kind() == reflect.String:
-		return appendBytesField(b, number, []byte(v.String()[:min(v.Len(), maxTextLength)]))
+		text := v.String()[:min(v.Len(), maxTextLength)]
+		return appendBytesField(b, number, []byte(text))
 	case v.Kind() == reflect.Bool:
 		return appendVarintField(b, number, protowire.EncodeBool(v.Bool()))
 	case v.CanInt():
@@ -71,85 +76,51 @@ func appendField(b []byte, number protowire.Number, v reflect.Value) []byte {
 	}
 }
 
-func appendBytesField(b []byte, number protowire.Number, value []byte) []byte {
-	return protowire.AppendBytes(protowire.AppendTag(b, number, protowire.BytesType), value)
-}
-
-func appendVarintField(b []byte, number protowire.Number, value uint64) []byte {
-	return protowire.AppendVarint(protowire.AppendTag(b, number, protowire.VarintType), value)
-}
-
-// wireField is one field as it stands in a message.
-type wireField struct {
-	number protowire.Number
-	kind   protowire.Type
-	varint uint64
-	bytes  []byte
-}
-
-func cutField(b []byte) (field wireField, rest []byte, err error) {
-	var n int
-	if field.number, field.kind, n = protowire.ConsumeTag(b); n < 0 {
-		return field, nil, errMalformed
-	}
-	b = b[n:]
-	switch field.kind {
-	case protowire.VarintType:
-		field.varint, n = protowire.ConsumeVarint(b)
-	case protowire.BytesType:
-		field.bytes, n = protowire.ConsumeBytes(b)
-	default:
-		n = protowire.ConsumeFieldValue(field.number, field.kind, b)
-	}
-	if n < 0 {
-		return field, nil, errMalformed
-	}
-	return field, b[n:], nil
-}
-
+// parseMessage sets the fields of a struct. It skips those of later releases.
 func parseMessage(b []byte, message reflect.Value) error {
 	indexes := layoutOf(message.Type()).indexes
-	for len(b) > 0 {
-		field, rest, err := cutField(b)
-		if err != nil {
-			return err
-		}
-		b = rest
+	return eachField(b, func(field wireField) error {
 		index, known := indexes[field.number]
 		if !known {
-			continue
+			return nil
 		}
 		v := message.Field(index)
 		if v.Kind() == reflect.Slice {
-			if limit := listLimit(v.Type()); v.Len() == limit {
-				return fmt.Errorf("a list is longer than the limit of %d", limit)
-			}
-			v.Grow(1)
-			v.SetLen(v.Len() + 1)
-			v = v.Index(v.Len() - 1)
+			return parseElement(field, v)
 		}
-		if err := parseField(field, v); err != nil {
-			return err
-		}
-	}
-	return nil
+		return parseField(field, v)
+	})
 }
 
+// parseElement adds an element to a list.
+func parseElement(field wireField, list reflect.Value) error {
+	length := list.Len()
+	if length == listLimit(list.Type()) {
+		return fmt.Errorf("a list is longer than the limit of %d", length)
+	}
+	list.Grow(1)
+	list.SetLen(length + 1)
+	return parseField(field, list.Index(length))
+}
+
+// parseField sets one value that is not a list.
 func parseField(field wireField, v reflect.Value) error {
-	want := protowire.VarintType
+	wireType := protowire.VarintType
 	if v.Kind() == reflect.Struct || v.Kind() == reflect.String {
-		want = protowire.BytesType
+		wireType = protowire.BytesType
+	}
+	if field.wireType != wireType {
+		return errMalformed
 	}
 	switch {
-	case field.kind != want:
-		return errMalformed
 	case v.Type() == bucketType:
 		return parseBucket(field.bytes, v.Addr().Interface().(*Bucket))
 	case v.Kind() == reflect.Struct:
 		return parseMessage(field.bytes, v)
-	case len(field.bytes) > maxTextLength:
-		return fmt.Errorf("a text is longer than the limit of %d bytes", maxTextLength)
 	case v.Kind() == reflect.String:
+		if len(field.bytes) > maxTextLength {
+			return fmt.Errorf("a text is longer than the limit of %d bytes", maxTextLength)
+		}
 		v.SetString(string(field.bytes))
 	case v.Kind() == reflect.Bool:
 		v.SetBool(field.varint != 0)

@@ -1,43 +1,57 @@
-// Package trace is the event model and the .mrt file format, which
-// docs/trace-format.md specifies. A `field` tag is a protobuf field number.
 package trace
 
-import "time"
+import (
+	"reflect"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
 
 // ID names a device, module, location, stack, process or cgroup. Records of each of
 // these types are numbered from 1 in the order written, and 0 means none.
 type ID uint32
 
-// Record is a pointer to one of the types in recordTypes, or to an Event.
+// Record is a pointer to an Event, or to one of the types in recordTypes.
+// Every time.Duration in a record that is a point in time counts from the start of the trace.
 type Record any
 
 // recordTypes gives each record's field number in a block. Numbers are never reused.
-var recordTypes = map[int]Record{
-	1:  (*Header)(nil),
-	3:  (*Device)(nil),
-	4:  (*Module)(nil),
-	5:  (*Location)(nil),
-	6:  (*Symbol)(nil),
-	7:  (*Stack)(nil),
-	8:  (*Process)(nil),
-	9:  (*Exit)(nil),
-	10: (*Library)(nil),
-	11: (*Gap)(nil),
-	12: (*Loss)(nil),
-	13: (*Sample)(nil),
-	14: (*Clock)(nil),
-	15: (*Checkpoint)(nil),
-	16: (*Totals)(nil),
-	17: (*SiteTotals)(nil),
-	18: (*SampleHistory)(nil),
-	19: (*GPU)(nil),
-	20: (*Cgroup)(nil),
-	21: (*Residency)(nil),
-	22: (*HeapWindow)(nil),
-	23: (*MallocSample)(nil),
+var recordTypes = map[protowire.Number]reflect.Type{
+	1:  reflect.TypeFor[Header](),
+	3:  reflect.TypeFor[Device](),
+	4:  reflect.TypeFor[Module](),
+	5:  reflect.TypeFor[Location](),
+	6:  reflect.TypeFor[Symbol](),
+	7:  reflect.TypeFor[Stack](),
+	8:  reflect.TypeFor[Process](),
+	9:  reflect.TypeFor[Exit](),
+	10: reflect.TypeFor[Library](),
+	11: reflect.TypeFor[Gap](),
+	12: reflect.TypeFor[Loss](),
+	13: reflect.TypeFor[Sample](),
+	14: reflect.TypeFor[Clock](),
+	15: reflect.TypeFor[Checkpoint](),
+	16: reflect.TypeFor[Totals](),
+	17: reflect.TypeFor[SiteTotals](),
+	18: reflect.TypeFor[SampleHistory](),
+	19: reflect.TypeFor[GPU](),
+	20: reflect.TypeFor[Cgroup](),
+	21: reflect.TypeFor[Residency](),
+	22: reflect.TypeFor[HeapWindow](),
+	23: reflect.TypeFor[MallocSample](),
 }
 
-const eventsField = 2
+// recordNumbers is the reverse of recordTypes.
+var recordNumbers = func() map[reflect.Type]protowire.Number {
+	numbers := map[reflect.Type]protowire.Number{}
+	for number, recordType := range recordTypes {
+		numbers[recordType] = number
+	}
+	return numbers
+}()
+
+// eventsRecord is the number of a batch of events.
+const eventsRecord = 2
 
 // Header is the first record.
 type Header struct {
@@ -47,11 +61,11 @@ type Header struct {
 	Host         string `field:"4"`
 	Kernel       string `field:"5"`
 	BootID       string `field:"6"`
-	StartUnix    int64  `field:"7"` // nanoseconds
+	StartUnix    int64  `field:"7"` // in nanoseconds, as is StartUptime
 	StartUptime  int64  `field:"8"` // CLOCK_MONOTONIC, to align the traces of one boot
 	PageSize     uint64 `field:"9"`
 	Attached     bool   `field:"10"` // the processes were running already
-	Probed       []Kind `field:"11"`
+	Probed       []Kind `field:"11"` // the kinds whose calls were watched
 	Sampled      bool   `field:"12"` // there were no probes, and events are the differences between listings
 	Launch       Launch `field:"13"`
 }
@@ -107,10 +121,10 @@ type Stack struct {
 // StackEnd says why a stack ends where it does.
 type StackEnd uint8
 
-// The ends of a stack.
+// The ends of a stack. Reason explains those that are cuts. The numbers are part of the file format.
 const (
-	StackWhole StackEnd = iota
-	StackNotTaken
+	StackWhole    StackEnd = iota // it reaches the thread's first frame
+	StackNotTaken                 // no copy of it was asked for
 	StackDropped
 	StackUnknownCode
 	StackNoUnwindInfo
@@ -162,7 +176,7 @@ type Exit struct {
 // ExitCause is how a process ended.
 type ExitCause uint8
 
-// The causes of an exit.
+// The causes of an exit. The numbers are part of the file format.
 const (
 	ExitNormal    ExitCause = iota // with a WaitStatus
 	ExitByExec                     // the same pid goes on as another Process

@@ -36,28 +36,29 @@ const (
 	MetricMemlockLimit                           // the soft limit, unless the process is exempt
 	MetricGPUMemory                              // as nvidia-smi has it
 	MetricUnexplainedGPUMemory                   // that, less what the ledger has
-	MetricShared                                 // tmpfs and other shared memory: a process's resident part, or all of a cgroup's
-	MetricCached                                 // other files, likewise
-	MetricKernel                                 // a cgroup's kernel memory
-	MetricPrivate                                // of a forked process: the written pages that it does not share
-	MetricMemoryLimit                            // a cgroup's limit, or the machine's RAM
-	MetricHeadroom                               // what can be had of that, once caches have given way
-	MetricCgroup                                 // the ID of the cgroup that limits a process
-	MetricQueuePairs
-	MetricCompletionQueues
-	MetricDomains
-	MetricRegionLimit  // the most regions that an adapter takes
-	MetricGPUHeadroom  // free on the fullest GPU that a process uses
-	MetricGPULimit     // the size of that GPU
-	MetricCodeFiles    // rises when a process loads a file of code
-	MetricMappings     // the number that a process had when a call failed
-	MetricMappingLimit // the machine's vm.max_map_count
-	MetricAddressSpace // what a process had mapped when a call failed
-	MetricAddressSpaceLimit
-	MetricPeerMemory // 1 if the machine has a module that lets adapters reach GPU memory
-	MetricData       // VmData: private writable memory, resident or not
-	MetricWritten    // what a process has written, to anything
-	MetricFallocated // what it has reserved in files in memory
+	// MetricShared is tmpfs and other shared memory: a process's resident part, or all of a cgroup's.
+	MetricShared
+	MetricCached            // other files, likewise
+	MetricKernel            // a cgroup's kernel memory
+	MetricPrivate           // of a forked process: the written pages that it does not share
+	MetricMemoryLimit       // a cgroup's limit, or the machine's RAM
+	MetricHeadroom          // what can be had of that, once caches have given way
+	MetricCgroup            // the ID of the cgroup that limits a process
+	MetricQueuePairs        // of a process, as RDMA netlink lists them
+	MetricCompletionQueues  // likewise
+	MetricDomains           // protection domains, likewise
+	MetricRegionLimit       // the most regions that an adapter takes
+	MetricGPUHeadroom       // free on the fullest GPU that a process uses
+	MetricGPULimit          // the size of that GPU
+	MetricCodeFiles         // rises when a process loads a file of code
+	MetricMappings          // the number that a process had when a call failed
+	MetricMappingLimit      // the machine's vm.max_map_count
+	MetricAddressSpace      // what a process had mapped when a call failed
+	MetricAddressSpaceLimit // its RLIMIT_AS
+	MetricPeerMemory        // 1 if the machine has a module that lets adapters reach GPU memory
+	MetricData              // VmData: private writable memory, resident or not
+	MetricWritten           // what a process has written, to anything
+	MetricFallocated        // what it has reserved in files in memory
 )
 
 // Cgroup is a group of processes whose memory the kernel adds up.

@@ -5,7 +5,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"maps"
 	"math/rand/v2"
+	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -37,8 +39,8 @@ func fill(v reflect.Value, random *rand.Rand) {
 	}
 }
 
-func filled(prototype Record, random *rand.Rand) Record {
-	record := reflect.New(reflect.TypeOf(prototype).Elem())
+func filled(recordType reflect.Type, random *rand.Rand) Record {
+	record := reflect.New(recordType)
 	fill(record.Elem(), random)
 	return record.Interface()
 }
@@ -48,14 +50,12 @@ func sampleTrace(t testing.TB, events int) (records []Record, file []byte) {
 	random := rand.New(rand.NewPCG(1, 1))
 	var out bytes.Buffer
 	w := NewWriter(&out)
-	for number := range 100 {
-		if recordTypes[number] == nil {
-			continue
-		}
+	for _, number := range slices.Sorted(maps.Keys(recordTypes)) {
 		block := []Record{filled(recordTypes[number], random)}
 		for i := range events {
-			event := filled(&Event{}, random).(*Event)
-			event.Thread, event.Stack = uint32(i%2), 1
+			event := filled(reflect.TypeFor[Event](), random).(*Event)
+			event.Thread = uint32(i % 2) // so that they take turns in two lanes
+			event.Stack = 1
 			block = append(block, event)
 		}
 		for _, record := range block {
@@ -64,26 +64,73 @@ func sampleTrace(t testing.TB, events int) (records []Record, file []byte) {
 		if err := w.Flush(); err != nil {
 			t.Fatal(err)
 		}
-		records, events = append(records, block...), min(events, 5)
+		records = append(records, block...)
+		events = min(events, 5)
 	}
 	return records, out.Bytes()
 }
 
-func readAll(file []byte) (records []Record, err error) {
+func readAll(file []byte) ([]Record, error) {
 	r, err := NewReader(bytes.NewReader(file))
-	for err == nil {
-		var record Record
-		if record, err = r.Next(); err == nil {
-			if event, ok := record.(*Event); ok {
-				record = new(*event)
+	if err != nil {
+		return nil, err
+	}
+	return collect(r.Next)
+}
+
+// collect returns the records up to the end, or up to an error.
+func collect(next func() (Record, error)) (records []Record, _ error) {
+	for {
+		record, err := next()
+		if errors.Is(err, io.EOF) {
+			return records, nil
+		}
+		if err != nil {
+			return records, err
+		}
+		if event, isEvent := record.(*Event); isEvent {
+			record = new(*event)
+		}
+		records = append(records, record)
+	}
+}
+
+// A round trip would not notice a change that the writer and the reader make alike.
+func TestAReleasedTraceIsWrittenAgainWithTheSameRecordBytes(t *testing.T) {
+	file, err := os.ReadFile("../../fixtures/traces/format1.mrt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	r, err := NewReader(bytes.NewReader(file))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for {
+		field, err := r.nextField()
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		want := appendBytesField(nil, field.number, field.bytes)
+		records, err := readAll(withBlock(want))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got Writer
+		for _, record := range records {
+			if event, isEvent := record.(*Event); isEvent {
+				got.batch.add(event)
+			} else {
+				got.appendRecord(record)
 			}
-			records = append(records, record)
+		}
+		got.endBatch()
+		if !bytes.Equal(got.block, want) {
+			t.Fatalf("a record of type %d in the block at byte %d is written differently", field.number, r.offset)
 		}
 	}
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return records, err
 }
 
 func TestEveryFieldSurvives(t *testing.T) {
@@ -97,7 +144,11 @@ func TestEveryFieldSurvives(t *testing.T) {
 
 func TestDamageGivesASoundStart(t *testing.T) {
 	whole, file := sampleTrace(t, 1)
-	for i := range file {
+	stride := 1
+	if testing.Short() {
+		stride = 37
+	}
+	for i := 0; i < len(file); i += stride {
 		changed := slices.Clone(file)
 		changed[i] ^= 1 << (i % 8)
 		got, err := readAll(changed)
@@ -115,7 +166,7 @@ func TestDamageGivesASoundStart(t *testing.T) {
 
 func TestAMissingBlockIsNoticed(t *testing.T) {
 	_, file := sampleTrace(t, 1)
-	first := len(magic) + 4
+	first := fileHeaderSize
 	second := first + blockHeaderSize + int(binary.LittleEndian.Uint32(file[first:]))
 	if _, err := readAll(slices.Delete(file, first, second)); err == nil {
 		t.Error("no error")
@@ -124,7 +175,7 @@ func TestAMissingBlockIsNoticed(t *testing.T) {
 
 func TestOversizedBlockIsRefusedAtOnce(t *testing.T) {
 	_, file := sampleTrace(t, 0)
-	binary.LittleEndian.PutUint32(file[len(magic)+4:], 1<<31)
+	binary.LittleEndian.PutUint32(file[fileHeaderSize+storedSizeAt:], 1<<31)
 	if _, err := readAll(file); err == nil || !strings.Contains(err.Error(), "the limit is") {
 		t.Errorf("got %v", err)
 	}
@@ -141,7 +192,8 @@ func TestWhatTheWriterWritesIsWithinTheLimits(t *testing.T) {
 	if err := w.Flush(); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := readAll(out.Bytes()); err != nil || len(got) != 1+processes || len(got[0].(*Device).Name) != maxTextLength {
+	got, err := readAll(out.Bytes())
+	if err != nil || len(got) != 1+processes || len(got[0].(*Device).Name) != maxTextLength {
 		t.Errorf("read %d records: %v", len(got), err)
 	}
 }
@@ -155,15 +207,18 @@ func withBlock(block []byte) []byte {
 }
 
 func TestAdditionsOfLaterReleasesAreSkipped(t *testing.T) {
-	device := protowire.AppendFixed64(protowire.AppendTag(appendBytesField(nil, 1, []byte("mlx5_0")), 77, protowire.Fixed64Type), 1)
+	device := appendBytesField(nil, 1, []byte("mlx5_0"))
+	device = protowire.AppendTag(device, 77, protowire.Fixed64Type)
+	device = protowire.AppendFixed64(device, 1)
 	var batch batchWriter
 	batch.add(&Event{Time: time.Second, Length: 9})
 	block := appendBytesField(nil, 999, []byte("a new record"))
 	block = appendBytesField(block, 3, device)
-	block = appendBytesField(block, eventsField, appendBytesField(batch.finish(), 99, []byte{2}))
+	block = appendBytesField(block, eventsRecord, appendBytesField(batch.finish(), 99, []byte{2}))
 
 	got, err := readAll(withBlock(block))
-	if diff := cmp.Diff([]Record{&Device{Name: "mlx5_0"}, &Event{Time: time.Second, Length: 9}}, got); err != nil || diff != "" {
+	want := []Record{&Device{Name: "mlx5_0"}, &Event{Time: time.Second, Length: 9}}
+	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Error(err, diff)
 	}
 }
@@ -177,7 +232,8 @@ func TestOtherFilesAreNamedAsSuch(t *testing.T) {
 	if _, err := readAll(nil); !errors.Is(err, errEmpty) {
 		t.Errorf("an empty file: %v", err)
 	}
-	if _, err := readAll([]byte(magic + "\x02\x00\x00\x00")); err == nil || !strings.Contains(err.Error(), "use a newer mrtrace") {
+	_, err := readAll([]byte(magic + "\x02\x00\x00\x00"))
+	if err == nil || !strings.Contains(err.Error(), "use a newer mrtrace") {
 		t.Errorf("version 2: %v", err)
 	}
 }

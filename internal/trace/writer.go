@@ -3,71 +3,34 @@ package trace
 import (
 	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"reflect"
-	"sync"
 
 	"github.com/klauspost/compress/zstd"
-	"google.golang.org/protobuf/encoding/protowire"
 )
-
-// Version is the format version that this release writes.
-const Version = 1
-
-const (
-	// The line ends and the high bit show up a transfer that mangled the file.
-	magic = "\x89MRT\r\n\x1a\n"
-
-	blockHeaderSize = 12
-	maxBlockSize    = 16 << 20 // both stored and unpacked
-	fullBlockSize   = 256 << 10
-)
-
-var (
-	castagnoli    = crc32.MakeTable(crc32.Castagnoli)
-	recordNumbers = map[reflect.Type]protowire.Number{}
-)
-
-func init() {
-	for number, record := range recordTypes {
-		recordNumbers[reflect.TypeOf(record)] = protowire.Number(number)
-	}
-}
-
-// blockChecksum covers the block's place in the file too, so that blocks can't
-// be dropped, repeated or swapped unnoticed.
-func blockChecksum(index uint32, sizes, data []byte) uint32 {
-	return crc32.Update(crc32.Update(index, castagnoli, sizes), castagnoli, data)
-}
 
 // Writer appends records to a trace. After an error it writes nothing more,
 // and Flush returns that error. It is not safe for concurrent use.
 type Writer struct {
 	out     io.Writer
 	encoder *zstd.Encoder
-	block   []byte
-	batch   batchWriter
-	balance balance
-	blocks  uint32
+	block   []byte      // the records that are not written out yet
+	batch   batchWriter // the events that follow those
+	budget  budget
+	blocks  uint32 // written out so far
 	size    int64
 	err     error
 }
 
-// encoder serves all writers, two at a time, as it takes megabytes.
-var encoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-	return zstd.NewWriter(nil, zstd.WithEncoderConcurrency(2), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20), zstd.WithLowerEncoderMem(true))
-})
-
 // NewWriter starts a trace. Its first record must be a Header.
 func NewWriter(out io.Writer) *Writer {
 	w := &Writer{out: out}
-	w.encoder, w.err = encoder()
+	w.encoder, w.err = sharedEncoder()
 	w.write(binary.LittleEndian.AppendUint32([]byte(magic), Version))
 	return w
 }
 
-// Write buffers a record, and does not keep it.
+// Write buffers a record, and does not keep it. A text beyond the format's limit is cut.
 func (w *Writer) Write(record Record) {
 	switch record := record.(type) {
 	case *Event:
@@ -87,7 +50,7 @@ func (w *Writer) Write(record Record) {
 	}
 }
 
-// Flush writes out everything that is buffered.
+// Flush writes out everything that is buffered, and returns the first error so far.
 func (w *Writer) Flush() error {
 	w.endBatch()
 	w.endBlock()
@@ -98,38 +61,46 @@ func (w *Writer) Flush() error {
 func (w *Writer) Size() int64 { return w.size }
 
 func (w *Writer) appendRecord(record Record) {
-	w.block = appendField(w.block, recordNumbers[reflect.TypeOf(record)], reflect.ValueOf(record).Elem())
+	message := reflect.ValueOf(record).Elem()
+	w.block = appendField(w.block, recordNumbers[message.Type()], message)
 }
 
 func (w *Writer) endBatch() {
 	if w.batch.count > 0 {
-		w.block = appendBytesField(w.block, eventsField, w.batch.finish())
+		w.block = appendBytesField(w.block, eventsRecord, w.batch.finish())
 	}
 }
 
 func (w *Writer) endBlock() {
-	block := w.block
+	unpacked := w.block
 	w.block = w.block[:0]
-	if len(block) == 0 || w.err != nil {
+	if len(unpacked) == 0 || w.err != nil {
 		return
 	}
-	out := w.encoder.EncodeAll(block, make([]byte, blockHeaderSize))
-	out = append(out, w.balance.padding(len(out)-blockHeaderSize, block)...)
-	if max(len(block), len(out)) > maxBlockSize {
-		w.err = fmt.Errorf("a block of %d bytes is beyond the format's limit", len(block))
+
+	// The header gets room before the data, so that a block is one write.
+	block := w.encoder.EncodeAll(unpacked, make([]byte, blockHeaderSize))
+	padding := w.budget.pad(len(block)-blockHeaderSize, unpacked)
+	block = append(block, padding...)
+	if max(len(unpacked), len(block)) > maxBlockSize {
+		w.err = fmt.Errorf("a block of %d bytes is beyond the format's limit", len(unpacked))
 		return
 	}
-	binary.LittleEndian.PutUint32(out, uint32(len(out)-blockHeaderSize))
-	binary.LittleEndian.PutUint32(out[4:], uint32(len(block)))
-	binary.LittleEndian.PutUint32(out[8:], blockChecksum(w.blocks, out[:8], out[blockHeaderSize:]))
+
+	header := (*blockHeader)(block)
+	stored := block[blockHeaderSize:]
+	header.set(storedSizeAt, uint32(len(stored)))
+	header.set(unpackedSizeAt, uint32(len(unpacked)))
+	header.set(checksumAt, header.checksum(w.blocks, stored))
 	w.blocks++
-	w.write(out)
+	w.write(block)
 }
 
 func (w *Writer) write(b []byte) {
-	if w.err == nil {
-		var n int
-		n, w.err = w.out.Write(b)
-		w.size += int64(n)
+	if w.err != nil {
+		return
 	}
+	n, err := w.out.Write(b)
+	w.size += int64(n)
+	w.err = err
 }
