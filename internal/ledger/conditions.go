@@ -18,65 +18,118 @@ type lateEnd struct {
 	at     time.Duration
 }
 
-// onsets says when the conditions of a troubled site's live objects began.
+// onsets says when the conditions of a site's live objects began.
 type onsets struct {
 	byTime tree[trace.Amount]
 	total  trace.Amount
 }
 
-func (o *Object) troubledSite() *Site {
-	return o.account.site(siteKey{stack: o.Stack, device: o.Device, other: o.ties.other, condition: uint32(o.Condition)})
-}
-
-// countTrouble adds an object to its troubled site with 1, and takes it out with -1.
-func (o *Object) countTrouble(at time.Duration, sign int64) *Site {
-	site, by, since := o.troubledSite(), trace.Amount{Count: sign, Bytes: sign * o.Bytes()}, uint64(o.ties.since)
-	if o.account.move(site, at, by); site.onsets == nil {
-		site.onsets = &onsets{}
-	}
-	site.onsets.total = site.onsets.total.Plus(by)
-	if amount := site.onsets.byTime.get(since).Plus(by); amount.Count > 0 {
-		site.onsets.byTime.set(since, amount)
+func (o *onsets) add(since time.Duration, by trace.Amount) {
+	o.total = o.total.Plus(by)
+	key := uint64(since)
+	if amount := o.byTime.get(key).Plus(by); amount.Count > 0 {
+		o.byTime.set(key, amount)
 	} else {
-		site.onsets.byTime.remove(since)
+		o.byTime.remove(key)
 	}
-	return site
 }
 
-func (o *Object) enter(condition trace.Condition, other trace.ID, at time.Duration) *Site {
-	if o.Condition != trace.Sound {
-		o.countTrouble(at, -1)
+// LastingBy returns a troubled site's objects whose condition outlasted the grace
+// period, or has done so by now, and when the first of them began.
+func (site *Site) LastingBy(now time.Duration) (amount trace.Amount, since time.Duration) {
+	amount = site.Lasting
+	since = now
+	if amount.Count > 0 {
+		since = site.LastingSince
 	}
-	t := o.tied()
-	o.Condition, t.other, t.since = condition, other, at
-	site := o.countTrouble(at, 1)
+	live := site.onsets
+	if live == nil || live.byTime.isEmpty() {
+		return amount, since
+	}
+	earliest := time.Duration(live.byTime.lowest())
+	if now-earliest <= Grace {
+		return amount, since
+	}
+	// Those within the grace period are the few, so take them from the total.
+	amount = amount.Plus(live.total)
+	live.byTime.descend(math.MaxUint64, func(began uint64, recent trace.Amount) bool {
+		if now-time.Duration(began) > Grace {
+			return false
+		}
+		amount = amount.Minus(recent)
+		return true
+	})
+	return amount, min(since, earliest)
+}
+
+// setCondition replaces an object's condition, and returns the site that counts the new one.
+// Other is the stack of the second party.
+func (o *Object) setCondition(condition trace.Condition, other trace.ID, at time.Duration) *Site {
+	if o.Condition != trace.Sound {
+		o.countCondition(at, -1)
+	}
+	o.Condition = condition
+	links := o.ensureLinks()
+	links.other = other
+	links.since = at
+	site := o.countCondition(at, 1)
 	site.Acquired = site.Acquired.Plus(o.amount())
 	return site
 }
 
-func (o *Object) recover(at time.Duration) {
+// clearCondition ends an object's condition, if it has one, and counts it as Lasting if that is late.
+func (o *Object) clearCondition(at time.Duration) {
 	if o.Condition == trace.Sound {
 		return
 	}
-	a, site, since := o.account, o.countTrouble(at, -1), o.ties.since
-	// The first acquire after it began, if that was just now.
-	justAcquired := at-a.LastAcquire <= Grace && a.LastAcquire >= since && a.EarlierAcquire <= since
-	if at-since > Grace && !justAcquired {
-		if site.Lasting.Count == 0 {
-			site.LastingSince = since
-		}
-		site.Lasting = site.Lasting.Plus(o.amount())
-		if a.LastAcquire < since {
-			for len(a.lateEnds) > 0 && at-a.lateEnds[0].at > Grace {
-				a.lateEnds = a.lateEnds[1:]
-			}
-			a.lateEnds = append(a.lateEnds, lateEnd{site, o.amount(), at})
-		}
+	site := o.countCondition(at, -1)
+	since := o.links.since
+	if at-since > Grace && !o.account.hasJustAcquired(since, at) {
+		o.account.countLasting(site, o.amount(), since, at)
 	}
-	o.Condition, o.ties.other, o.ties.since = trace.Sound, 0, 0
+	o.Condition = trace.Sound
+	o.links.other = 0
+	o.links.since = 0
 }
 
-// noteAcquire takes acquires within the grace period of each other as one.
+// countCondition adds an object to the site of its condition with 1, and takes it out with -1.
+func (o *Object) countCondition(at time.Duration, sign int64) *Site {
+	site := o.account.site(siteKey{
+		stack: o.Stack, device: o.Device, other: o.links.other, condition: uint32(o.Condition),
+	})
+	by := o.signedAmount(sign)
+	o.account.move(site, at, by)
+	if site.onsets == nil {
+		site.onsets = &onsets{}
+	}
+	site.onsets.add(o.links.since, by)
+	return site
+}
+
+// hasJustAcquired reports whether the first acquire since a time was within the grace period before now.
+func (a *Account) hasJustAcquired(since, now time.Duration) bool {
+	lastWasFirst := a.EarlierAcquire <= since && since <= a.LastAcquire
+	return lastWasFirst && now-a.LastAcquire <= Grace
+}
+
+// countLasting counts a condition that began at since and has ended only now.
+func (a *Account) countLasting(site *Site, amount trace.Amount, since, now time.Duration) {
+	if site.Lasting.Count == 0 {
+		site.LastingSince = since
+	}
+	site.Lasting = site.Lasting.Plus(amount)
+	if a.LastAcquire >= since {
+		return
+	}
+	// The first acquire is yet to come, and may excuse it.
+	for len(a.lateEnds) > 0 && now-a.lateEnds[0].at > Grace {
+		a.lateEnds = a.lateEnds[1:]
+	}
+	a.lateEnds = append(a.lateEnds, lateEnd{site, amount, now})
+}
+
+// noteAcquire excuses the conditions that ended just before. It takes acquires within the grace
+// period of each other as one.
 func (a *Account) noteAcquire(at time.Duration) {
 	for _, end := range a.lateEnds {
 		if at-end.at <= Grace {
@@ -90,26 +143,4 @@ func (a *Account) noteAcquire(at time.Duration) {
 		a.EarlierAcquire = max(a.EarlierAcquire, at-Grace)
 	}
 	a.LastAcquire = at
-}
-
-// LastingBy returns a troubled site's objects whose condition outlasted the grace
-// period, or has done so by now, and when the first of them began.
-func (site *Site) LastingBy(now time.Duration) (amount trace.Amount, since time.Duration) {
-	amount, since = site.Lasting, now
-	if amount.Count > 0 {
-		since = site.LastingSince
-	}
-	live := site.onsets
-	if live == nil || live.byTime.isEmpty() || now-time.Duration(live.byTime.lowest()) <= Grace {
-		return amount, since
-	}
-	amount = amount.Plus(live.total)
-	live.byTime.descend(math.MaxUint64, func(began uint64, recent trace.Amount) bool {
-		if now-time.Duration(began) > Grace {
-			return false
-		}
-		amount = amount.Minus(recent)
-		return true
-	})
-	return amount, min(since, time.Duration(live.byTime.lowest()))
 }

@@ -2,98 +2,93 @@ package ledger
 
 import (
 	"maps"
-	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// Closing a device frees the objects of its context. A job can open and close
-// devices all the time, so that must not mean a search of all that it holds.
+// Closing a device, as ibv_close_device does, frees the objects of its context. A job can open
+// and close devices all the time, so that must not mean a search of all that it holds.
 
-// members are the objects of a context. Those of a large one are not listed: finding them pays for the search.
-type members struct {
+// openDevice is an account's objects in one device context.
+// Those of a large one are not listed: finding them pays for the search.
+type openDevice struct {
 	context uint64
-	listed  table[*Object]
+	objects table[*Object]
 	isLarge bool
 }
 
-func (a *Account) membersOf(context uint64) *members {
-	if a.recentContext == nil || a.recentContext.context != context {
-		a.recentContext = a.inContext[context]
+// A device is large with more than smallDevice objects, and more than one in largeDeviceShare of the account's.
+const (
+	smallDevice      = 64
+	largeDeviceShare = 16
+)
+
+// device returns nil for a context that has had no object.
+func (a *Account) device(context uint64) *openDevice {
+	if a.recentDevice == nil || a.recentDevice.context != context {
+		a.recentDevice = a.devices[context]
 	}
-	return a.recentContext
+	return a.recentDevice
 }
 
-func (a *Account) joinContext(o *Object) {
-	const smallContext, largeShare = 64, 16
+func (a *Account) joinDevice(o *Object) {
 	if o.Context == 0 || o.isAdopted {
 		return
 	}
-	m := a.membersOf(o.Context)
-	if m == nil {
-		m = &members{context: o.Context}
-		put(&a.inContext, o.Context, m)
+	d := a.device(o.Context)
+	if d == nil {
+		d = &openDevice{context: o.Context}
+		put(&a.devices, o.Context, d)
 	}
-	if m.listed.count > max(smallContext, a.objects.count/largeShare) {
-		m.listed, m.isLarge = table[*Object]{}, true
-	} else if !m.isLarge {
-		m.listed.add(o)
+	if d.objects.count > max(smallDevice, a.objects.count/largeDeviceShare) {
+		d.objects = table[*Object]{}
+		d.isLarge = true
+	}
+	if !d.isLarge {
+		d.objects.add(o)
 	}
 }
 
-func (a *Account) leaveContext(o *Object) {
-	if m := a.membersOf(o.Context); m != nil && !m.isLarge && !o.isAdopted {
-		m.listed.remove(o.Handle)
+func (a *Account) leaveDevice(o *Object) {
+	if d := a.device(o.Context); d != nil && !d.isLarge && !o.isAdopted {
+		d.objects.remove(o.Handle)
+	}
+}
+
+// closeDevice ends a context's objects, of every kind that the event's interface makes.
+func (p *Process) closeDevice(e *trace.Event) {
+	api := e.Kind.Info().API
+	for a := range p.accounts {
+		isOfSameAPI := api != 0 && a.Kind.Info().API == api && !a.Kind.Has(trace.EndsWithContext)
+		if a.Kind == e.Kind || isOfSameAPI {
+			a.closeDevice(e)
+		}
 	}
 }
 
 func (a *Account) closeDevice(e *trace.Event) {
 	maps.DeleteFunc(a.views, func(_ uint64, view *trace.Event) bool { return view.Context == e.Context })
-	candidates := a.objects.all
-	if m := a.inContext[e.Context]; m != nil && !m.isLarge {
-		candidates = m.listed.all
-	} else if m == nil && e.Context != 0 {
-		return
-	}
-	objects := selected(candidates, func(o *Object) bool { return o.Context == e.Context })
-	delete(a.inContext, e.Context)
-	a.recentContext = nil
+	objects := a.objectsInDevice(e.Context)
+	delete(a.devices, e.Context)
+	a.recentDevice = nil
 	for _, o := range objects {
-		if o.Time <= e.Time-e.Duration {
+		if o.Time <= startOf(e) {
 			o.removeImplicitly(e)
 		} else {
-			a.joinContext(o) // of the next device, which got the same address
+			a.joinDevice(o) // it is of the next device, which got the same address
 		}
 	}
 }
 
-// findByKey finds a region in any process. Only imports need that, so the first makes the index.
-func (l *Ledger) findByKey(key Key) *Object {
-	if l.byKey == nil {
-		l.byKey = map[Key]*Object{}
-		var regions []*Object
-		for _, p := range l.Processes[1:] {
-			if a := p.Accounts[trace.KindMR]; a != nil {
-				regions = slices.AppendSeq(regions, a.Objects())
-			}
-		}
-		// The newest stays, as the keys of a process that has ended are given out again.
-		slices.SortFunc(regions, oldestFirst)
-		for _, o := range regions {
-			l.addKey(o)
-		}
+// objectsInDevice returns the oldest first. Context 0 stands for the objects that name none.
+func (a *Account) objectsInDevice(context uint64) []*Object {
+	d := a.devices[context]
+	if d == nil && context != 0 {
+		return nil
 	}
-	return l.byKey[key]
-}
-
-func (l *Ledger) addKey(o *Object) {
-	if l.byKey != nil && o.Kind == trace.KindMR {
-		l.byKey[o.Key()] = o
+	candidates := &a.objects
+	if d != nil && !d.isLarge {
+		candidates = &d.objects
 	}
-}
-
-func (l *Ledger) removeKey(o *Object) {
-	if l.byKey != nil && l.byKey[o.Key()] == o {
-		delete(l.byKey, o.Key())
-	}
+	return oldestMatching(candidates.all, func(o *Object) bool { return o.Context == context })
 }

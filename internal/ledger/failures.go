@@ -8,19 +8,20 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
+// RetryTime is how soon a failed acquire has to succeed, to count as retried.
+const RetryTime = 10 * time.Second
+
 const (
-	maxFailures = 256 // distinct ones; Failed still counts all
-	maxOpen     = 16
-	maxReleases = 32
-	// RetryTime is how soon a failed acquire has to succeed, to count as retried.
-	RetryTime = 10 * time.Second
+	maxFailures     = 256 // distinct ones in an account; Failed still counts all
+	maxOpenFailures = 16  // in each of those
+	maxPastReleases = 32
 )
 
 // failureState is what it takes to explain a failure beyond the Totals.
 type failureState struct {
-	inDomain map[uint64]map[trace.ID]trace.Amount // by stack; kept from the first busy domain on
-	released []pastRelease                        // the latest, as a ring
-	releases int
+	inDomain     map[uint64]map[trace.ID]trace.Amount // by domain and stack; kept from the first busy domain on
+	pastReleases []pastRelease                        // the latest, as a ring
+	releaseCount int                                  // of all that were put in the ring
 }
 
 type pastRelease struct {
@@ -28,162 +29,217 @@ type pastRelease struct {
 	stack  trace.ID
 }
 
-func releases(op trace.Op) bool {
+// limitMetrics are a process's figures that can explain a failed acquire.
+var limitMetrics = []trace.Metric{
+	trace.MetricPinned, trace.MetricMemlockLimit, trace.MetricMappings, trace.MetricAddressSpace,
+	trace.MetricAddressSpaceLimit, trace.MetricGPUHeadroom, trace.MetricGPULimit,
+}
+
+func isRelease(op trace.Op) bool {
 	return op == trace.OpRelease || op == trace.OpCloseDomain || op == trace.OpUnimport || op == trace.OpUnmap
+}
+
+// isFeatureTest reports whether a call's arguments could never succeed, and only ask what is supported.
+func isFeatureTest(e *trace.Event) bool {
+	asksForDMABuf := e.Has(trace.FlagDMABuf) && e.Descriptor < 0
+	asksForOnDemand := e.Has(trace.FlagOnDemand) && e.Address == 0
+	return asksForDMABuf || asksForOnDemand
 }
 
 // subjectOf is what a retry has in common with the call that failed.
 func subjectOf(e *trace.Event) (subject, length uint64) {
+	kindOnlyRegisters := e.Kind.Has(trace.Registers) && e.Kind.Info().Overlaps == trace.BorrowedHere
 	switch {
 	case e.Op == trace.OpUnmap:
 		return e.Address, 0
-	case releases(e.Op):
+	case isRelease(e.Op):
 		return e.Handle, 0
-	case e.Kind == trace.KindMR || e.Kind == trace.KindGDR || e.Has(trace.FlagRegistered):
+	case kindOnlyRegisters || e.Has(trace.FlagRegistered):
 		return e.Address, e.Length
 	}
 	return 0, e.Length
 }
 
-func (a *Account) fail(e *trace.Event) {
+func (a *Account) addFailure(e *trace.Event) {
 	a.Failed++
-	isTest := e.Has(trace.FlagDMABuf) && e.Descriptor < 0 || e.Has(trace.FlagOnDemand) && e.Address == 0
-	i := slices.IndexFunc(a.Failures, func(f trace.Failure) bool { return f.Stack == e.Stack && f.Error == e.Error && f.IsTest == isTest })
-	if i < 0 && len(a.Failures) == maxFailures {
+	f := a.failureOf(e)
+	if f == nil {
 		return
-	} else if i < 0 {
-		i, a.Failures = len(a.Failures), append(a.Failures, trace.Failure{Stack: e.Stack, Op: e.Op, Error: e.Error, IsTest: isTest})
 	}
-	f := &a.Failures[i]
 	f.Count++
-	f.Time, f.Flags, f.Device, f.Length, f.Held = e.Time, e.Flags, e.Device, e.Length, a.Live
-	if isTest || e.Op != trace.OpAcquire && !releases(e.Op) {
+	f.Time = e.Time
+	f.Flags = e.Flags
+	f.Device = e.Device
+	f.Length = e.Length
+	f.Held = a.Live
+
+	canBeRetried := e.Op == trace.OpAcquire || isRelease(e.Op)
+	if f.IsTest || !canBeRetried {
 		return
 	}
-
-	subject, length := subjectOf(e)
-	if j := slices.IndexFunc(f.Open, func(o trace.OpenFailure) bool { return o.Subject == subject && o.Length == length }); j >= 0 {
-		f.Open[j].Time = e.Time
-		if f.Open[j].Count++; releases(e.Op) {
-			return // the same object again
-		}
-	} else {
-		f.Open = append(f.Open[max(len(f.Open)-maxOpen+1, 0):], trace.OpenFailure{Time: e.Time, Subject: subject, Length: length, Count: 1})
-	}
-	switch e.Op {
-	case trace.OpAcquire:
+	isRepeat := addOpenFailure(f, e)
+	switch {
+	case e.Op == trace.OpAcquire:
 		a.explainAcquire(f, e)
-	case trace.OpCloseDomain:
+	case isRepeat: // it is the same object again, which is explained
+	case e.Op == trace.OpCloseDomain:
 		a.listBlockers(f, e.Domain)
 	default:
 		a.explainRelease(f, e)
 	}
 }
 
+// failureOf returns the entry that counts a failed call, or nil if there is no room for a new one.
+func (a *Account) failureOf(e *trace.Event) *trace.Failure {
+	isTest := isFeatureTest(e)
+	for i := range a.Failures {
+		if f := &a.Failures[i]; f.Stack == e.Stack && f.Error == e.Error && f.IsTest == isTest {
+			return f
+		}
+	}
+	if len(a.Failures) == maxFailures {
+		return nil
+	}
+	a.Failures = append(a.Failures, trace.Failure{Stack: e.Stack, Op: e.Op, Error: e.Error, IsTest: isTest})
+	return &a.Failures[len(a.Failures)-1]
+}
+
+// addOpenFailure notes a call that waits for a retry, and reports whether the same was waiting already.
+func addOpenFailure(f *trace.Failure, e *trace.Event) (isRepeat bool) {
+	subject, length := subjectOf(e)
+	for i := range f.Open {
+		if open := &f.Open[i]; open.Subject == subject && open.Length == length {
+			open.Time = e.Time
+			open.Count++
+			return true
+		}
+	}
+	f.Open = lastOf(f.Open, maxOpenFailures-1)
+	f.Open = append(f.Open, trace.OpenFailure{Time: e.Time, Subject: subject, Length: length, Count: 1})
+	return false
+}
+
+// lastOf returns at most n items.
+func lastOf[T any](items []T, n int) []T { return items[max(len(items)-n, 0):] }
+
+// noteRetry closes the failures that a successful call is a retry of.
+func (a *Account) noteRetry(e *trace.Event) {
+	for i := range a.Failures {
+		if f := &a.Failures[i]; f.Op == e.Op && len(f.Open) > 0 {
+			closeRetried(f, e)
+		}
+	}
+}
+
+// closeRetried also forgets the acquires that are too old for a retry.
+func closeRetried(f *trace.Failure, e *trace.Event) {
+	subject, length := subjectOf(e)
+	stillOpen := f.Open[:0]
+	for _, open := range f.Open {
+		hasExpired := f.Op == trace.OpAcquire && e.Time-open.Time > RetryTime
+		// A second release of a handle is not undone by that of the handle's next owner.
+		isRetried := open.Subject == subject && open.Length == length && !open.WasReleased
+		switch {
+		case hasExpired:
+		case isRetried:
+			f.MadeGood += open.Count
+		default:
+			stillOpen = append(stillOpen, open)
+		}
+	}
+	f.Open = stillOpen
+	if len(f.Open) == 0 {
+		f.Open = nil // as it is after a checkpoint
+	}
+}
+
+// explainAcquire notes what sort of memory was asked for, and how near the limits were.
 func (a *Account) explainAcquire(f *trace.Failure, e *trace.Event) {
 	p := a.process
 	f.Bytes += e.Bytes()
-	if under := p.allocationAt(e.Address); under != nil && under.Kind != trace.KindCUDAPinned && !under.Has(trace.FlagHost) {
+	if under := p.allocationAt(e.Address); under != nil && under.isGPUMemory() {
 		f.Flags |= trace.FlagOnGPU
 	}
-	f.Readings = f.Readings[:0]
-	read := func(samples Samples, metrics ...trace.Metric) {
-		for _, metric := range metrics {
-			if value, sampled := samples.Latest(metric); sampled {
-				f.Readings = append(f.Readings, trace.Reading{Metric: metric, Value: value})
-			}
-		}
-	}
-	read(p.Samples, trace.MetricPinned, trace.MetricMemlockLimit, trace.MetricMappings, trace.MetricAddressSpace,
-		trace.MetricAddressSpaceLimit, trace.MetricGPUHeadroom, trace.MetricGPULimit)
+	f.Readings = p.Samples.appendLatest(f.Readings[:0], limitMetrics...)
 	if e.Device != 0 {
-		read(p.ledger.DeviceSamples(e.Device), trace.MetricRegions)
+		f.Readings = p.ledger.DeviceSamples(e.Device).appendLatest(f.Readings, trace.MetricRegions)
 	}
 }
 
+// explainRelease notes who made the object or, if it is gone, who released it before.
 func (a *Account) explainRelease(f *trace.Failure, e *trace.Event) {
-	object := a.holderOf(e).find(e)
-	if f.WasLive, f.Other = object != nil, 0; f.WasLive {
-		f.Bytes, f.Other = f.Bytes+object.Bytes(), object.Stack
+	o := a.accountForRelease(e).find(e)
+	f.WasLive = o != nil
+	if f.WasLive {
+		f.Bytes += o.Bytes()
+		f.Other = o.Stack
 		return
 	}
-	for i := 1; i <= len(a.released); i++ {
-		if earlier := a.released[(a.releases-i)%maxReleases]; earlier.handle == e.Handle {
-			f.Other, f.Open[len(f.Open)-1].WasReleased = earlier.stack, true
-			return
-		}
+	f.Other = a.lastReleaser(e.Handle)
+	if f.Other != 0 {
+		f.Open[len(f.Open)-1].WasReleased = true
 	}
 }
 
-func (a *Account) noteRelease(o *Object, by *trace.Event) {
-	if by.Op == trace.OpRelease && by.Stack != 0 {
-		if release := (pastRelease{o.Handle, by.Stack}); len(a.released) < maxReleases {
-			a.released = append(a.released, release)
-		} else {
-			a.released[a.releases%maxReleases] = release
+// lastReleaser returns the stack that released a handle last, or 0 if that was not lately.
+func (a *Account) lastReleaser(handle uint64) trace.ID {
+	for age := 1; age <= len(a.pastReleases); age++ {
+		release := a.pastReleases[(a.releaseCount-age)%maxPastReleases]
+		if release.handle == handle {
+			return release.stack
 		}
-		a.releases++
 	}
+	return 0
 }
 
+func (a *Account) rememberRelease(o *Object, by *trace.Event) {
+	if by.Op != trace.OpRelease || by.Stack == 0 {
+		return
+	}
+	release := pastRelease{o.Handle, by.Stack}
+	if len(a.pastReleases) < maxPastReleases {
+		a.pastReleases = append(a.pastReleases, release)
+	} else {
+		a.pastReleases[a.releaseCount%maxPastReleases] = release
+	}
+	a.releaseCount++
+}
+
+// listBlockers adds the objects that keep a domain from being closed.
 func (a *Account) listBlockers(f *trace.Failure, domain uint64) {
 	if a.inDomain == nil {
 		a.inDomain = map[uint64]map[trace.ID]trace.Amount{}
-		for object := range a.Objects() {
-			a.countInDomain(object, 1)
+		for o := range a.Objects() {
+			a.countInDomain(o, 1)
 		}
 	}
-	for _, stack := range slices.Sorted(maps.Keys(a.inDomain[domain])) {
+	byStack := a.inDomain[domain]
+	for _, stack := range slices.Sorted(maps.Keys(byStack)) {
 		i := slices.IndexFunc(f.Blockers, func(b trace.StackAmount) bool { return b.Stack == stack })
 		if i < 0 {
-			i, f.Blockers = len(f.Blockers), append(f.Blockers, trace.StackAmount{Stack: stack})
+			i = len(f.Blockers)
+			f.Blockers = append(f.Blockers, trace.StackAmount{Stack: stack})
 		}
-		f.Blockers[i].Amount = f.Blockers[i].Amount.Plus(a.inDomain[domain][stack])
+		f.Blockers[i].Amount = f.Blockers[i].Amount.Plus(byStack[stack])
 	}
 }
 
-func (a *Account) countInDomain(o *Object, by int64) {
+// countInDomain adds an object to its domain with 1, and takes it out with -1, once domains are counted.
+func (a *Account) countInDomain(o *Object, sign int64) {
 	if a.inDomain == nil {
 		return
 	}
-	if a.inDomain[o.Domain] == nil {
-		a.inDomain[o.Domain] = map[trace.ID]trace.Amount{}
+	byStack := a.inDomain[o.Domain]
+	if byStack == nil {
+		byStack = map[trace.ID]trace.Amount{}
+		a.inDomain[o.Domain] = byStack
 	}
-	stacks := a.inDomain[o.Domain]
-	if stacks[o.Stack] = stacks[o.Stack].Plus(trace.Amount{Count: by, Bytes: by * o.Bytes()}); stacks[o.Stack].Count == 0 {
-		delete(stacks, o.Stack)
+	if amount := byStack[o.Stack].Plus(o.signedAmount(sign)); amount.Count != 0 {
+		byStack[o.Stack] = amount
+		return
 	}
-	if len(stacks) == 0 {
+	delete(byStack, o.Stack)
+	if len(byStack) == 0 {
 		delete(a.inDomain, o.Domain)
 	}
-}
-
-// makeGood closes the failures that a successful call is a retry of.
-func (a *Account) makeGood(e *trace.Event) {
-	for i := range a.Failures {
-		f := &a.Failures[i]
-		if f.Op != e.Op || len(f.Open) == 0 {
-			continue
-		}
-		subject, length := subjectOf(e)
-		f.Open = slices.DeleteFunc(f.Open, func(o trace.OpenFailure) bool {
-			if f.Op == trace.OpAcquire && e.Time-o.Time > RetryTime {
-				return true
-			}
-			// A second release of a handle is not undone by that of the handle's next owner.
-			if o.Subject != subject || o.Length != length || o.WasReleased {
-				return false
-			}
-			f.MadeGood += o.Count
-			return true
-		})
-		if len(f.Open) == 0 {
-			f.Open = nil
-		}
-	}
-}
-
-func (l *Ledger) definesAll(f *trace.Failure) bool {
-	return defined(l.Stacks, f.Stack) && defined(l.Stacks, f.Other) && defined(l.Devices, f.Device) &&
-		!slices.ContainsFunc(f.Blockers, func(b trace.StackAmount) bool { return !defined(l.Stacks, b.Stack) })
 }

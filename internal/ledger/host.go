@@ -11,40 +11,37 @@ import (
 // Host memory has no handles. Any call can take away any part of any mapping,
 // so it is kept as ranges of addresses, each charged to a site.
 
+const (
+	hostKind = trace.KindHost
+	basePage = 4096
+	// hostSiteFlags are those that tell one stack's sites apart.
+	hostSiteFlags  = trace.FlagHeap | trace.FlagShared
+	maxEarlyUnmaps = 64
+)
+
 // Mapping is host memory that one call made, or what is left of it.
 type Mapping struct {
 	Start, End uint64
 	Site       *Site
 }
 
+// hostMemory is a process's address space, as far as the trace shows it.
 type hostMemory struct {
-	mapped, reserved ranges[*Site] // what is only reserved has none
-	heapEnd          uint64
-	ahead            []earlyUnmap
-	registered       overlaps // the objects that pin host memory
+	mapped, reserved ranges[*Site] // what is only reserved has no site
+	heapEnd          uint64        // the break, rounded up to a page; 0 until it is known
+	earlyUnmaps      []earlyUnmap
+	registered       overlapIndex // the objects that pin host memory
 }
 
 // earlyUnmap is a range that was mapped anew while the ledger still had it:
 // another thread has unmapped it, and that call's record is yet to come.
 type earlyUnmap struct {
-	start, end uint64
-	thread     uint32 // that mapped it
-	at         time.Duration
+	span
+	thread uint32 // that mapped it
+	at     time.Duration
 }
 
-const (
-	basePage  = 4096
-	siteFlags = trace.FlagHeap | trace.FlagShared
-)
-
-func pageUp(address uint64) uint64 { return (address + basePage - 1) &^ (basePage - 1) }
-
-// inherit takes what a forked child needs to tell its own growth. What its parent had is not that.
-func (h *hostMemory) inherit(parent *hostMemory) {
-	h.heapEnd, h.reserved.byStart = parent.heapEnd, parent.reserved.byStart.clone()
-}
-
-// Mappings yields a living process's host memory by address.
+// Mappings yields a living process's host memory by address. The ledger must not change meanwhile.
 func (p *Process) Mappings() iter.Seq[Mapping] {
 	return func(yield func(Mapping) bool) {
 		p.host.mapped.all(func(s span, site *Site) bool { return yield(Mapping{s.start, s.end, site}) })
@@ -56,158 +53,222 @@ func (p *Process) HasReserved(address, length uint64) bool {
 	return p.host.reserved.overlaps(span{address, pageUp(address + length)})
 }
 
+func isHostMapping(kind trace.Kind) bool { return kind == hostKind }
+
+func pageUp(address uint64) uint64 { return (address + basePage - 1) &^ (basePage - 1) }
+
+// pagesOf goes from an address to the end of the last page. It is empty where that would overflow.
+func pagesOf(address, length uint64) span {
+	return span{address, max(pageUp(address+length), address)}
+}
+
+// inherit takes what a forked child needs to tell its own growth. What its parent had is not that.
+func (h *hostMemory) inherit(parent *hostMemory) {
+	h.heapEnd = parent.heapEnd
+	h.reserved = parent.reserved.clone()
+}
+
+// applyToHost reports whether it knows the event's operation.
 func (a *Account) applyToHost(e *trace.Event) (known bool) {
-	start, end := e.Address, max(pageUp(e.Address+uint64(e.Bytes())), e.Address)
-	switch host := &a.process.host; e.Op {
+	host := &a.process.host
+	s := pagesOf(e.Address, uint64(e.Bytes()))
+	switch e.Op {
 	case trace.OpAcquire:
-		a.clearFor(start, end, e)
-		a.addMapping(start, end, e.Flags, e)
-	case trace.OpMap:
-		a.clearFor(start, end, e)
-		a.process.reuse(span{start, end}, e)
+		a.clearFor(s, e)
+		a.addMapping(s, e.Flags, e)
+	case trace.OpMap: // of something that is not charged, such as a file
+		a.clearFor(s, e)
+		a.process.markReused(s, e)
 	case trace.OpReserve:
-		if a.clearFor(start, end, e); start < end {
-			host.reserved.add(span{start, end}, nil)
+		a.clearFor(s, e)
+		if !s.isEmpty() {
+			host.reserved.add(s, nil)
 		}
 	case trace.OpCommit:
-		host.reserved.cut(span{start, end}, func(part span, _ *Site, _ int64) { a.addMapping(part.start, part.end, trace.FlagHeap, e) })
+		host.reserved.cut(s, func(part span, _ *Site, _ int64) { a.addMapping(part, trace.FlagHeap, e) })
 	case trace.OpUnmap:
-		a.unmapHost(start, end, e)
-	case trace.OpRelease:
-		if s, _, found := host.mapped.last(spanOf(start, 1)); found {
-			a.unmapHost(start, s.end, e)
+		a.unmapHost(s, e)
+	case trace.OpRelease: // by its address alone, as shmdt does
+		if mapping, _, found := host.mapped.last(spanOf(s.start, 1)); found {
+			a.unmapHost(span{s.start, mapping.end}, e)
 		}
 	case trace.OpDiscard:
-		for s, site := range host.mapped.overlapping(span{start, end}) {
-			if site.Flags&trace.FlagShared == 0 { // shared pages stay where they are
-				a.process.freeHost(max(s.start, start), min(s.end, end), e)
-			}
-		}
+		a.discard(s, e)
 	case trace.OpBreak:
 		a.moveBreak(pageUp(e.Address), e)
 	case trace.OpResize:
-		a.resize(end, e)
+		a.remap(pagesOf(e.Offset, e.Context), s, e)
 	default:
 		return false
 	}
 	return true
 }
 
-func (a *Account) addMapping(start, end uint64, flags trace.Flags, by *trace.Event) {
-	if start >= end {
+func (a *Account) addMapping(s span, flags trace.Flags, by *trace.Event) {
+	if s.isEmpty() {
 		return
 	}
-	site, amount := a.site(siteKey{stack: by.Stack, flags: flags & siteFlags}), trace.Amount{Count: 1, Bytes: int64(end - start)}
+	site := a.site(siteKey{stack: by.Stack, flags: flags & hostSiteFlags})
+	amount := trace.Amount{Count: 1, Bytes: int64(s.size())}
 	a.Acquired++
 	site.Acquired = site.Acquired.Plus(amount)
 	a.move(site, by.Time, amount)
-	a.process.host.mapped.add(span{start, end}, site)
-	a.process.reuse(span{start, end}, by)
+	a.process.host.mapped.add(s, site)
+	a.process.markReused(s, by)
 }
 
-func (a *Account) dropMappings(start, end uint64, at time.Duration) {
+// dropMappings takes a range off the sites that it is charged to. It leaves registrations as they are.
+func (a *Account) dropMappings(s span, at time.Duration) {
 	host := &a.process.host
-	host.reserved.cut(span{start, end}, func(span, *Site, int64) {})
-	host.mapped.cut(span{start, end}, func(part span, site *Site, pieces int64) {
-		if pieces == 0 {
+	host.reserved.cut(s, func(span, *Site, int64) {})
+	host.mapped.cut(s, func(part span, site *Site, piecesLeft int64) {
+		if piecesLeft == 0 {
 			a.Released++
 		}
-		a.move(site, at, trace.Amount{Count: pieces - 1, Bytes: -int64(part.size())})
+		a.move(site, at, trace.Amount{Count: piecesLeft - 1, Bytes: -int64(part.size())})
 	})
 }
 
 // clearFor makes room for a new mapping.
-func (a *Account) clearFor(start, end uint64, by *trace.Event) {
-	const mostAhead = 64
+func (a *Account) clearFor(s span, by *trace.Event) {
 	host := &a.process.host
-	if by.Has(trace.FlagReplaces) {
-		a.dropMappings(start, end, by.Time)
-		a.process.freeHost(start, end, by)
-	} else if s := (span{start, end}); host.mapped.overlaps(s) || host.reserved.overlaps(s) {
-		host.ahead = append(host.ahead[max(len(host.ahead)-mostAhead, 0):], earlyUnmap{start, end, by.Thread, by.Time})
-		a.dropMappings(start, end, by.Time)
+	switch {
+	case by.Has(trace.FlagReplaces):
+		a.dropMappings(s, by.Time)
+		a.process.freeHost(s, by)
+	case host.mapped.overlaps(s) || host.reserved.overlaps(s):
+		early := earlyUnmap{span: s, thread: by.Thread, at: by.Time}
+		host.earlyUnmaps = append(lastOf(host.earlyUnmaps, maxEarlyUnmaps), early)
+		a.dropMappings(s, by.Time)
 	}
 }
 
-func (a *Account) unmapHost(start, end uint64, by *trace.Event) {
-	host := &a.process.host
-	if start >= end {
+// unmapHost frees a range, but for any part that was dropped early and is another's by now.
+func (a *Account) unmapHost(s span, by *trace.Event) {
+	if s.isEmpty() {
 		return
 	}
-	for i, early := range host.ahead {
-		if early.start < end && start < early.end && early.thread != by.Thread && by.Time-early.at < Grace {
-			host.ahead = slices.Delete(host.ahead, i, i+1)
-			a.unmapHost(start, early.start, by)
-			a.unmapHost(early.end, end, by)
+	host := &a.process.host
+	for i, early := range host.earlyUnmaps {
+		racedWithIt := early.thread != by.Thread && by.Time-early.at < Grace
+		if racedWithIt && early.overlap(s) > 0 {
+			host.earlyUnmaps = slices.Delete(host.earlyUnmaps, i, i+1)
+			a.unmapHost(span{s.start, early.start}, by)
+			a.unmapHost(span{early.end, s.end}, by)
 			return
 		}
 	}
-	a.dropMappings(start, end, by.Time)
-	a.process.freeHost(start, end, by)
+	a.dropMappings(s, by.Time)
+	a.process.freeHost(s, by)
+}
+
+// discard frees the pages of a range that stays mapped.
+func (a *Account) discard(s span, by *trace.Event) {
+	for mapping, site := range a.process.host.mapped.overlapping(s) {
+		if site.Flags&trace.FlagShared == 0 { // shared pages stay where they are
+			a.process.freeHost(mapping.intersect(s), by)
+		}
+	}
 }
 
 func (a *Account) moveBreak(to uint64, by *trace.Event) {
 	from := a.process.host.heapEnd
-	switch a.process.host.heapEnd = to; {
-	case from == 0:
+	a.process.host.heapEnd = to
+	switch {
+	case from == 0: // this only tells where the heap is
 	case to > from:
-		a.dropMappings(from, to, by.Time)
-		a.addMapping(from, to, trace.FlagHeap, by)
+		a.dropMappings(span{from, to}, by.Time)
+		a.addMapping(span{from, to}, trace.FlagHeap, by)
 	default:
-		a.unmapHost(to, from, by)
+		a.unmapHost(span{to, from}, by)
 	}
 }
 
-// resize charges the call with what was charged before and with the growth.
+// remap charges a call of mremap with what was charged before and with the growth.
 // The rest is older than the trace, or is a file.
-func (a *Account) resize(end uint64, e *trace.Event) {
-	host, start := &a.process.host, e.Address
-	oldStart, oldEnd := e.Offset, max(pageUp(e.Offset+e.Context), e.Offset)
+func (a *Account) remap(from, to span, e *trace.Event) {
+	p := a.process
 	var old []Mapping
-	charged := max(end-start, oldEnd-oldStart) - (oldEnd - oldStart)
-	for s, site := range host.mapped.overlapping(span{oldStart, oldEnd}) {
-		old, charged = append(old, Mapping{s.start, s.end, site}), charged+s.overlap(span{oldStart, oldEnd})
+	chargedSize := max(to.size(), from.size()) - from.size()
+	for s, site := range p.host.mapped.overlapping(from) {
+		old = append(old, Mapping{s.start, s.end, site})
+		chargedSize += s.overlap(from)
 	}
-	charged = min(charged, end-start)
-	if start != oldStart {
-		a.process.freeHost(oldStart, oldEnd, e)
-	} else if end < oldEnd {
-		a.process.freeHost(end, oldEnd, e)
+	charged := span{to.end - min(chargedSize, to.size()), to.end}
+
+	if to.start != from.start {
+		p.freeHost(from, e)
+	} else if to.end < from.end {
+		p.freeHost(span{to.end, from.end}, e)
 	}
 
+	isOwnWholeMapping := len(old) == 1 && old[0].Site.Stack == e.Stack && from.contains(old[0].span())
+	if isOwnWholeMapping && !charged.isEmpty() {
+		a.resizeMapping(old[0], to, charged, e)
+		return
+	}
 	var flags trace.Flags
 	if len(old) > 0 {
 		flags = old[0].Site.Flags
 	}
-	if len(old) == 1 && old[0].Site.Stack == e.Stack && oldStart <= old[0].Start && old[0].End <= oldEnd && charged > 0 {
-		// In one step, since a fall to nothing and back would hide a steady rise.
-		site, growth := old[0].Site, int64(charged)-int64(old[0].End-old[0].Start)
-		host.mapped.remove(span{old[0].Start, old[0].End})
-		a.dropMappings(start, end, e.Time)
-		host.mapped.add(span{end - charged, end}, site)
-		site.Acquired.Bytes += max(growth, 0)
-		a.move(site, e.Time, trace.Amount{Bytes: growth})
-		a.process.reuse(span{start, end}, e)
-		return
+	a.dropMappings(from, e.Time)
+	a.dropMappings(to, e.Time)
+	a.addMapping(charged, flags, e)
+}
+
+// resizeMapping changes the site's level in one step, since a fall to nothing and back would hide a steady rise.
+func (a *Account) resizeMapping(old Mapping, to, charged span, e *trace.Event) {
+	host := &a.process.host
+	host.mapped.remove(old.span())
+	a.dropMappings(to, e.Time)
+	host.mapped.add(charged, old.Site)
+	growth := int64(charged.size()) - int64(old.span().size())
+	old.Site.Acquired.Bytes += max(growth, 0)
+	a.move(old.Site, e.Time, trace.Amount{Bytes: growth})
+	a.process.markReused(to, e)
+}
+
+func (m Mapping) span() span { return span{m.Start, m.End} }
+
+// addResidency skips the sites that the ledger does not have.
+func (p *Process) addResidency(r *trace.Residency) {
+	for _, sampled := range r.Sites {
+		site := p.account(hostKind).sites[siteKey{stack: sampled.Stack, flags: sampled.Flags}]
+		if site != nil {
+			level := trace.Amount{Count: sampled.Mapped, Bytes: sampled.Resident}
+			(*History)(&site.Resident).Record(r.Time, level, 0, 0)
+		}
 	}
-	a.dropMappings(oldStart, oldEnd, e.Time)
-	a.dropMappings(start, end, e.Time)
-	a.addMapping(end-charged, end, flags, e)
 }
 
 // writeHostMemory writes events that map it all again. They come before any
 // registration, so that none of them looks like a reuse of its addresses.
 func (p *Process) writeHostMemory(write func(trace.Record)) {
-	e := trace.Event{Process: p.ID, Kind: trace.KindHost, Op: trace.OpBreak, Address: p.host.heapEnd}
-	if e.Address != 0 {
+	e := trace.Event{Process: p.ID, Kind: hostKind, Op: trace.OpBreak, Address: p.host.heapEnd}
+	if p.host.heapEnd != 0 {
 		write(&e)
 	}
+	e.Op = trace.OpReserve
 	for s := range p.host.reserved.all {
-		e.Op, e.Address, e.Length = trace.OpReserve, s.start, s.size()
+		e.Address = s.start
+		e.Length = s.size()
 		write(&e)
 	}
-	for m := range p.Mappings() {
-		e.Op, e.Address, e.Length, e.Stack, e.Flags = trace.OpAcquire, m.Start, m.End-m.Start, m.Site.Stack, m.Site.Flags
+	e.Op = trace.OpAcquire
+	for s, site := range p.host.mapped.all {
+		e.Address = s.start
+		e.Length = s.size()
+		e.Stack = site.Stack
+		e.Flags = site.Flags
 		write(&e)
+	}
+}
+
+// restartMappings is the part of restart that is for host memory.
+func (a *Account) restartMappings(at time.Duration) {
+	for _, m := range slices.Collect(a.process.Mappings()) {
+		site := a.site(siteKey{flags: m.Site.Flags})
+		a.process.host.mapped.add(m.span(), site)
+		a.move(site, at, trace.Amount{Count: 1, Bytes: int64(m.span().size())})
 	}
 }

@@ -16,15 +16,20 @@ func wantEntries(t *testing.T, got *tree[int], want map[uint64]int) {
 		down = append(down, key)
 		return true
 	})
-	if slices.Reverse(down); !maps.Equal(maps.Collect(got.ascend), want) || !slices.Equal(down, keys) {
+	slices.Reverse(down)
+	if !maps.Equal(maps.Collect(got.ascend), want) || !slices.Equal(down, keys) {
 		t.Fatalf("the tree has %d keys, and should have %d", len(down), len(keys))
 	}
 }
 
 // It grows to three levels and shrinks to nothing, and its clones must not notice.
 func TestTreeAgainstAMap(t *testing.T) {
-	const keys, steps = 8000, 80_000
-	random, model := rand.New(rand.NewPCG(1, 2)), map[uint64]int{}
+	const (
+		keys  = 8000
+		steps = 80_000
+	)
+	random := rand.New(rand.NewPCG(1, 2))
+	model := map[uint64]int{}
 	var got, clone tree[int]
 	var cloned map[uint64]int
 	for step := range steps {
@@ -45,7 +50,8 @@ func TestTreeAgainstAMap(t *testing.T) {
 		if step%5000 == 0 || step == steps-1 {
 			wantEntries(t, &got, model)
 			wantEntries(t, &clone, cloned)
-			clone, cloned = got.clone(), maps.Clone(model)
+			clone = got.clone()
+			cloned = maps.Clone(model)
 			clone.set(key, -1)
 			cloned[key] = -1
 		}
@@ -53,14 +59,20 @@ func TestTreeAgainstAMap(t *testing.T) {
 }
 
 func TestTableAgainstAMap(t *testing.T) {
-	const keys, steps = 5000, 60_000
-	random, model := rand.New(rand.NewPCG(1, 3)), map[rangeKey]bool{}
+	const (
+		keys  = 5000
+		steps = 60_000
+	)
+	random := rand.New(rand.NewPCG(1, 3))
+	model := map[rangeKey]bool{}
 	var got table[rangeKey]
 	for step := range steps {
 		key := rangeKey(random.Uint64N(keys) << 12)
-		if isThere := got.indexOf(uint64(key)) >= 0; isThere != model[key] || got.count != len(model) {
+		isThere := got.has(uint64(key))
+		if isThere != model[key] || got.count != len(model) {
 			t.Fatalf("step %d: the table has %d keys, and is wrong about %d", step, got.count, key)
-		} else if random.IntN(steps/2) < step {
+		}
+		if random.IntN(steps/2) < step {
 			got.remove(uint64(key))
 			delete(model, key)
 		} else if !isThere {

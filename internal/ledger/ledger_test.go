@@ -6,7 +6,7 @@ import (
 	"io"
 	"maps"
 	"math/rand/v2"
-	"slices"
+	"reflect"
 	"testing"
 	"time"
 
@@ -17,7 +17,16 @@ import (
 
 const stackCount = 4
 
-func start(t *testing.T, processes ...trace.Process) *Ledger {
+// seeds is how many of a model test's random runs to make.
+func seeds(all uint64) uint64 {
+	if testing.Short() {
+		return 2
+	}
+	return all
+}
+
+// start returns a ledger with two devices, stackCount stacks and the processes.
+func start(t testing.TB, processes ...trace.Process) *Ledger {
 	l := New()
 	apply(t, l, &trace.Header{}, &trace.Device{Name: "d"}, &trace.Device{Name: "e"})
 	for range stackCount {
@@ -29,7 +38,7 @@ func start(t *testing.T, processes ...trace.Process) *Ledger {
 	return l
 }
 
-func apply(t *testing.T, l *Ledger, records ...trace.Record) {
+func apply(t testing.TB, l *Ledger, records ...trace.Record) {
 	t.Helper()
 	for _, record := range records {
 		if err := l.Apply(record); err != nil {
@@ -38,8 +47,12 @@ func apply(t *testing.T, l *Ledger, records ...trace.Record) {
 	}
 }
 
+// event is of a region, whose key is its handle.
 func event(op trace.Op, at time.Duration, handle uint64) *trace.Event {
-	return &trace.Event{Op: op, Time: at, Handle: handle, LKey: uint32(handle), Length: 100, Kind: trace.KindMR, Process: 1, Stack: 1, Device: 1}
+	return &trace.Event{
+		Op: op, Time: at, Handle: handle, LKey: uint32(handle),
+		Length: 100, Kind: trace.KindMR, Process: 1, Stack: 1, Device: 1,
+	}
 }
 
 // model keeps a list, and copies it at each peak.
@@ -47,6 +60,7 @@ type model struct {
 	live, atPeak map[uint64]trace.Event
 }
 
+// total is that of one stack, or of all for 0.
 func total(objects map[uint64]trace.Event, stack trace.ID) (sum trace.Amount) {
 	for _, e := range objects {
 		if stack == 0 || e.Stack == stack {
@@ -58,7 +72,9 @@ func total(objects map[uint64]trace.Event, stack trace.ID) (sum trace.Amount) {
 
 func (m *model) step(random *rand.Rand, at time.Duration) *trace.Event {
 	e := event(trace.OpAcquire, at, random.Uint64N(40))
-	e.Stack, e.Length, e.Context = 1+trace.ID(random.IntN(stackCount)), random.Uint64N(1000), random.Uint64N(2)
+	e.Stack = 1 + trace.ID(random.IntN(stackCount))
+	e.Length = random.Uint64N(1000)
+	e.Context = random.Uint64N(2)
 	old, exists := m.live[e.Handle]
 	switch choice := random.IntN(100); {
 	case choice < 5:
@@ -69,13 +85,17 @@ func (m *model) step(random *rand.Rand, at time.Duration) *trace.Event {
 	case !exists:
 		m.live[e.Handle] = *e
 	case choice < 30:
-		e.Op, e.Flags, old.Length = trace.OpChange, trace.FlagNewRange, e.Length
+		e.Op = trace.OpChange
+		e.Flags = trace.FlagNewRange
+		old.Length = e.Length
 		m.live[e.Handle] = old
 	default:
 		e.Op = trace.OpRelease
 		delete(m.live, e.Handle)
 	}
-	if now, peak := total(m.live, 0), total(m.atPeak, 0); now.Bytes > peak.Bytes || now.Bytes == peak.Bytes && now.Count > peak.Count {
+	now := total(m.live, 0)
+	peak := total(m.atPeak, 0)
+	if now.Bytes > peak.Bytes || now.Bytes == peak.Bytes && now.Count > peak.Count {
 		m.atPeak = maps.Clone(m.live)
 	}
 	return e
@@ -91,6 +111,7 @@ func written(t *testing.T, write func(func(trace.Record))) []byte {
 	return file.Bytes()
 }
 
+// restored returns the ledger that a checkpoint gives.
 func restored(t *testing.T, l *Ledger) *Ledger { return replayed(t, written(t, l.Checkpoint)) }
 
 func replayed(t *testing.T, file []byte) *Ledger {
@@ -98,7 +119,8 @@ func replayed(t *testing.T, file []byte) *Ledger {
 	next := New()
 	for err == nil {
 		var record trace.Record
-		if record, err = r.Next(); err == nil {
+		record, err = r.Next()
+		if err == nil {
 			apply(t, next, record)
 		}
 	}
@@ -116,22 +138,28 @@ func sitesOf(a *Account) (sites []trace.SiteTotals) {
 }
 
 func TestAgainstANaiveModelAndAcrossCheckpoints(t *testing.T) {
-	for seed := range uint64(30) {
+	for seed := range seeds(30) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		whole, resumed, m := start(t, trace.Process{}), start(t, trace.Process{}), model{live: map[uint64]trace.Event{}}
+		whole := start(t, trace.Process{})
+		resumed := start(t, trace.Process{})
+		m := model{live: map[uint64]trace.Event{}}
 		for i := range time.Duration(3000) {
 			e := m.step(random, i*time.Millisecond)
 			apply(t, whole, e)
-			if apply(t, resumed, e); random.IntN(500) == 0 {
+			apply(t, resumed, e)
+			if random.IntN(500) == 0 {
 				resumed = restored(t, resumed)
 			}
 		}
-		a, b := whole.Processes[1].Accounts[trace.KindMR], resumed.Processes[1].Accounts[trace.KindMR]
-		if a.Live != total(m.live, 0) || a.Peak != total(m.atPeak, 0) || a.Acquired-a.Released-a.ImplicitlyReleased != a.Live.Count {
+		a := whole.Processes[1].Accounts[trace.KindMR]
+		b := resumed.Processes[1].Accounts[trace.KindMR]
+		addsUp := a.Acquired-a.Released-a.ImplicitlyReleased == a.Live.Count
+		if a.Live != total(m.live, 0) || a.Peak != total(m.atPeak, 0) || !addsUp {
 			t.Fatalf("seed %d: got %+v", seed, a.Totals)
 		}
 		for _, site := range a.Sites() {
-			if site.Live != total(m.live, site.Stack) || site.AtPeak != total(m.atPeak, site.Stack) || History(site.History).Last() != site.Live {
+			isAsModel := site.Live == total(m.live, site.Stack) && site.AtPeak == total(m.atPeak, site.Stack)
+			if !isAsModel || History(site.History).Last() != site.Live {
 				t.Fatalf("seed %d: stack %d has %+v, and had %+v at the peak", seed, site.Stack, site.Live, site.AtPeak)
 			}
 		}
@@ -146,7 +174,8 @@ func TestHandleReusedBeforeItsReleaseReturns(t *testing.T) {
 	slow := event(trace.OpRelease, 30, 7)
 	slow.Duration = 20
 	apply(t, l, event(trace.OpAcquire, 1, 7), event(trace.OpAcquire, 20, 7), slow)
-	if a := l.Processes[1].Accounts[trace.KindMR]; a.Live.Count != 1 || a.Released != 1 || a.UnknownReleases != 0 || a.Superseded != 0 {
+	a := l.Processes[1].Accounts[trace.KindMR]
+	if a.Live.Count != 1 || a.Released != 1 || a.UnknownReleases != 0 || a.Superseded != 0 {
 		t.Errorf("got %+v", a.Totals)
 	}
 }
@@ -154,19 +183,23 @@ func TestHandleReusedBeforeItsReleaseReturns(t *testing.T) {
 func TestRegionsFromBeforeTheAttach(t *testing.T) {
 	l := start(t, trace.Process{})
 	for key := range uint32(3) {
-		apply(t, l, &trace.Event{Op: trace.OpAdopt, Kind: trace.KindMR, Process: 1, Device: 1, LKey: key + 1, Length: 100})
+		apply(t, l, &trace.Event{
+			Op: trace.OpAdopt, Kind: trace.KindMR, Process: 1, Device: 1, LKey: key + 1, Length: 100,
+		})
 	}
 	// The first is released by its key. The second was listed while its call was still running.
 	apply(t, l, event(trace.OpRelease, 1, 1), event(trace.OpAcquire, 2, 2), event(trace.OpRelease, 3, 99))
-	if a := l.Processes[1].Accounts[trace.KindMR]; a.Live.Count != 2 || a.BeforeAttach != 2 || a.UnknownReleases != 1 {
+	a := l.Processes[1].Accounts[trace.KindMR]
+	if a.Live.Count != 2 || a.BeforeAttach != 2 || a.UnknownReleases != 1 {
 		t.Errorf("got %+v", a.Totals)
 	}
 }
 
 func TestUndefinedReferencesAreErrors(t *testing.T) {
 	for _, record := range []trace.Record{
-		&trace.Event{Process: 9}, &trace.Event{Process: 1, Stack: 99}, &trace.Event{Process: 1, Time: -1}, &trace.Exit{},
-		&trace.Stack{Locations: []trace.ID{5}}, &trace.Symbol{Location: 5}, &trace.Location{Module: 5}, &trace.Process{Parent: 2},
+		&trace.Event{Process: 9}, &trace.Event{Process: 1, Stack: 99}, &trace.Event{Process: 1, Time: -1},
+		&trace.Stack{Locations: []trace.ID{5}}, &trace.Symbol{Location: 5}, &trace.Location{Module: 5},
+		&trace.Exit{}, &trace.Process{Parent: 2},
 		&trace.SiteTotals{Process: 1, History: []trace.Bucket{{From: 2, To: 1}}},
 	} {
 		if start(t, trace.Process{}).Apply(record) == nil {
@@ -175,19 +208,22 @@ func TestUndefinedReferencesAreErrors(t *testing.T) {
 	}
 }
 
-func TestHistoryStaysSmallAndSharpAtItsEnd(t *testing.T) {
-	var h History
-	const day, step = 24 * time.Hour, 50 * time.Millisecond
-	for at := step; at <= day; at += step {
-		h.Record(at, trace.Amount{Count: int64(at / step)}, 1, 0)
+func TestRestartMakesWhatIsLiveTheOldStock(t *testing.T) {
+	l := start(t, trace.Process{})
+	apply(t, l, region(1, 10, 1), region(2, 20, 2), hostEvent(trace.OpAcquire, 30, 4, 2))
+	l.Restart(time.Second)
+	apply(t, l, event(trace.OpRelease, 2*time.Second, 1))
+	for kind, want := range map[trace.Kind]trace.Amount{trace.KindMR: pages(1, 2), trace.KindHost: pages(1, 4)} {
+		a := l.Processes[1].Accounts[kind]
+		sites := sitesOf(a)
+		if a.Acquired != 0 || len(sites) != 1 || sites[0].Stack != 0 || sites[0].Live != want {
+			t.Errorf("%s has %+v in the sites %+v", kind, a.Totals, sites)
+		}
 	}
-	if len(h) > 800 {
-		t.Errorf("%d buckets", len(h))
-	}
-	if slices.ContainsFunc(h, func(b trace.Bucket) bool { return b.To-b.From > (day-b.To)/ageResolution }) {
-		t.Error("a bucket is too wide for its age")
-	}
-	if got, want := h.At(day-time.Second).Count, int64((day-time.Second)/step); got != want {
-		t.Errorf("a second before the end the level is %d, want %d", got, want)
+}
+
+func TestAnObjectTakes64Bytes(t *testing.T) {
+	if size := reflect.TypeFor[Object]().Size(); size > 64 {
+		t.Errorf("it takes %d", size)
 	}
 }

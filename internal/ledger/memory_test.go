@@ -26,9 +26,11 @@ func growthOf(l *Ledger, work func()) int64 {
 // register has a call unmap something now and then, so that the regions are indexed by address too.
 func register(t *testing.T, l *Ledger, from, to uint64) {
 	for handle := from; handle < to; handle++ {
-		e := region(handle, 2+handle*0x9e3779b1%(1<<32), 1)
-		e.Time, e.Context = time.Duration(handle)*time.Microsecond, 1
-		if apply(t, l, e); handle%1000 == 999 {
+		e := region(handle, scattered(handle), 1)
+		e.Time = time.Duration(handle) * time.Microsecond
+		e.Context = 1
+		apply(t, l, e)
+		if handle%1000 == 999 {
 			apply(t, l, hostEvent(trace.OpUnmap, 1, 1, 2))
 		}
 	}
@@ -36,17 +38,25 @@ func register(t *testing.T, l *Ledger, from, to uint64) {
 
 func TestARegistrationTakesLittle(t *testing.T) {
 	// Tables grow by half, so these meet them at all degrees of fullness.
-	for _, count := range []uint64{40_000, 45_000, 50_000, 55_000} {
+	counts := []uint64{40_000, 45_000, 50_000, 55_000}
+	if testing.Short() {
+		counts = counts[:1]
+	}
+	for _, count := range counts {
 		l := start(t, trace.Process{})
 		each := growthOf(l, func() { register(t, l, 0, count) }) / int64(count)
-		if t.Logf("%d bytes each", each); each > 130 {
+		t.Logf("%d bytes each", each)
+		if each > 130 {
 			t.Errorf("each of %d registrations takes %d bytes", count, each)
 		}
 	}
 }
 
 func TestMemoryDoesNotFollowEvents(t *testing.T) {
-	const live = 10_000
+	live := uint64(10_000)
+	if testing.Short() {
+		live = 2000
+	}
 	l := start(t, trace.Process{})
 	churn := func(from, to uint64) {
 		for first := from; first < to; first += live {
@@ -56,7 +66,10 @@ func TestMemoryDoesNotFollowEvents(t *testing.T) {
 			}
 		}
 	}
-	held := growthOf(l, func() { register(t, l, 0, live); churn(live, 3*live) })
+	held := growthOf(l, func() {
+		register(t, l, 0, live)
+		churn(live, 3*live)
+	})
 	if more := growthOf(l, func() { churn(3*live, 30*live) }); more > held/4 {
 		t.Errorf("a level set of %d bytes took %d more after ten times the events", held, more)
 	}
@@ -73,22 +86,27 @@ func TestAProcessThatHasEndedTakesLittle(t *testing.T) {
 				e.Process = id
 				apply(t, l, e)
 			}
-			apply(t, l, &trace.Sample{Process: id, Readings: []trace.Reading{{Metric: trace.MetricAnonymous, Value: 1}}}, &trace.Exit{Process: id})
+			readings := []trace.Reading{{Metric: trace.MetricAnonymous, Value: 1}}
+			apply(t, l, &trace.Sample{Process: id, Readings: readings}, &trace.Exit{Process: id})
 		}
 	}) / count
-	if t.Logf("%d bytes each", each); each > 3000 {
+	t.Logf("%d bytes each", each)
+	if each > 3000 {
 		t.Errorf("each takes %d bytes", each)
 	}
 }
 
 func TestABriefDoesNotFollowTheObjects(t *testing.T) {
 	l := start(t, trace.Process{})
-	apply(t, l, &trace.Event{Op: trace.OpAcquire, Kind: trace.KindCUDADevice, Process: 1, Address: basePage, Length: basePage})
+	apply(t, l, &trace.Event{
+		Op: trace.OpAcquire, Kind: trace.KindCUDADevice, Process: 1, Address: basePage, Length: basePage,
+	})
 	for handle := range uint64(1000) {
 		apply(t, l, region(handle, 1, 1)) // all are on the GPU, and duplicates
 	}
 	records := 0
-	if l.Brief(func(trace.Record) { records++ }); records > 30 {
+	l.Brief(func(trace.Record) { records++ })
+	if records > 30 {
 		t.Errorf("it has %d records", records)
 	}
 }

@@ -1,37 +1,122 @@
 package ledger
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
+// Process is one program image and what it holds. Callers only read the fields.
+type Process struct {
+	trace.Process
+	ID            trace.ID
+	Exit          *trace.Exit // nil while it lives
+	Libraries     []trace.Library
+	Gaps          []trace.Gap
+	Lost          trace.Loss
+	MallocSamples []*trace.MallocSample
+	HeapWindow    *trace.HeapWindow
+	Accounts      map[trace.Kind]*Account // of the kinds that some record has named
+	Samples       Samples
+
+	ledger *Ledger
+	byKind []*Account // the same as Accounts, but quicker and in order; it has nil for the others
+
+	host        hostMemory
+	allocations ranges[*Object] // CUDA memory, by address
+	dangling    overlapIndex    // the objects that stand on memory that was freed
+	contexts    map[contextKey]*trace.Event
+	descriptors map[uint64]*Object // the object that each descriptor holds
+	earlyCloses map[uint64]int     // by descriptor; see closeEarly
+}
+
+func (l *Ledger) addProcess(r *trace.Process) error {
+	if !defined(l.Processes, r.Parent) {
+		return errReference
+	}
+	p := &Process{Process: *r, ID: trace.ID(len(l.Processes)), Samples: Samples{}, ledger: l}
+	if r.Forked && r.Parent != 0 {
+		p.host.inherit(&l.Processes[r.Parent].host)
+	}
+	l.Processes = append(l.Processes, p)
+	return l.advance(r.Time)
+}
+
+// account returns the account of a kind, which it opens if need be.
+func (p *Process) account(kind trace.Kind) *Account {
+	if int(kind) < len(p.byKind) && p.byKind[kind] != nil {
+		return p.byKind[kind]
+	}
+	return p.openAccount(kind)
+}
+
+func (p *Process) openAccount(kind trace.Kind) *Account {
+	a := &Account{Totals: trace.Totals{Process: p.ID, Kind: kind}, process: p}
+	if missing := int(kind) + 1 - len(p.byKind); missing > 0 {
+		p.byKind = append(p.byKind, make([]*Account, missing)...)
+	}
+	p.byKind[kind] = a
+	put(&p.Accounts, kind, a)
+	return a
+}
+
+// accounts yields the accounts in the order of their kinds.
+func (p *Process) accounts(yield func(*Account) bool) {
+	for _, a := range p.byKind {
+		if a != nil && !yield(a) {
+			return
+		}
+	}
+}
+
 // end leaves what the process held in its accounts, as that is what is reported.
 // A job can start tens of thousands of processes, so the rest is let go.
 func (p *Process) end(exit *trace.Exit) {
-	p.Exit, p.host, p.orphans, p.closesAhead = exit, hostMemory{}, overlaps{}, nil
-	for _, a := range p.sortedAccounts() {
-		a.copies, a.failureState, a.byStack = copies{}, failureState{}, table[*Site]{}
-		for o := range a.Objects() {
-			o.slot, o.isCounted = noSlot, false
-			if backing := o.backing(); backing != nil && backing.account.process != p {
-				o.leaveBacking()
-			}
-		}
-		for _, o := range selected(a.Objects(), func(o *Object) bool { return o.ties != nil && o.ties.sharing != nil }) {
-			o.abandonImports(&trace.Event{Time: exit.Time})
-		}
-		if a.objects.count == 0 {
-			a.objects, a.inContext, a.recentContext = table[*Object]{}, nil, nil
-		}
+	p.Exit = exit
+	p.host = hostMemory{}
+	p.dangling = overlapIndex{}
+	p.earlyCloses = nil
+	for a := range p.accounts {
+		a.leavePeers(exit)
+		a.dropIndexes()
 		a.HeapHistory = p.trimmed(a.HeapHistory)
 		for _, site := range a.sites {
-			site.History, site.families = p.trimmed(site.History), [len(site.families)]*family{}
+			site.History = p.trimmed(site.History)
 		}
 	}
 	for metric, history := range p.Samples {
 		p.Samples[metric] = p.trimmed(history)
+	}
+}
+
+// leavePeers cuts the links between an ended process's objects and those of other processes.
+func (a *Account) leavePeers(exit *trace.Exit) {
+	for o := range a.Objects() {
+		if backing := o.backing(); backing != nil && backing.account.process != a.process {
+			o.leaveBacking()
+		}
+	}
+	for _, o := range oldestMatching(a.Objects(), (*Object).hasSharing) {
+		o.endExports(exit.Time)
+	}
+}
+
+// dropIndexes lets go of what only further events would need.
+func (a *Account) dropIndexes() {
+	a.copies = copyCounts{}
+	a.failureState = failureState{}
+	a.byStack = table[*Site]{}
+	for o := range a.Objects() {
+		o.slot = noSlot
+		o.isCounted = false
+	}
+	if a.objects.count == 0 {
+		a.objects = table[*Object]{}
+		a.devices = nil
+		a.recentDevice = nil
+	}
+	for _, site := range a.sites {
+		clear(site.groups[:])
 	}
 }
 
@@ -42,11 +127,4 @@ func (p *Process) trimmed(history History) History {
 		return history
 	}
 	return slices.Clone(history)
-}
-
-func (p *Process) sortedAccounts() (accounts []*Account) {
-	for _, kind := range slices.Sorted(maps.Keys(p.Accounts)) {
-		accounts = append(accounts, p.Accounts[kind])
-	}
-	return accounts
 }

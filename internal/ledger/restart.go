@@ -9,18 +9,27 @@ import (
 
 // Restart forgets what happened before a time, as if a tracer had attached
 // then: what is live becomes the old stock of a site with no stack.
+// Call it when the records up to that time have been applied.
 func (l *Ledger) Restart(at time.Duration) {
-	l.Start, l.Now, l.Lost, l.GPU = at, max(l.Now, at), trace.Loss{}, nil
+	l.Start = at
+	l.Now = max(l.Now, at)
+	l.Lost = trace.Loss{}
+	l.GPU = nil
 	for _, samples := range l.samples {
 		samples.restart(at)
 	}
 	for _, p := range l.Processes[1:] {
-		p.Lost = trace.Loss{}
-		p.Gaps = slices.DeleteFunc(p.Gaps, func(g trace.Gap) bool { return g.Duration > 0 })
-		p.Samples.restart(at)
-		for _, a := range p.Accounts {
-			a.restart(at)
-		}
+		p.restart(at)
+	}
+}
+
+func (p *Process) restart(at time.Duration) {
+	hasClosed := func(gap trace.Gap) bool { return gap.Duration > 0 }
+	p.Gaps = slices.DeleteFunc(p.Gaps, hasClosed)
+	p.Lost = trace.Loss{}
+	p.Samples.restart(at)
+	for a := range p.accounts {
+		a.restart(at)
 	}
 }
 
@@ -32,30 +41,37 @@ func (s Samples) restart(at time.Duration) {
 
 func (a *Account) restart(at time.Duration) {
 	a.Totals = trace.Totals{
-		Process: a.Process, Kind: a.Kind, BeforeAttach: a.Live.Count, Superseded: a.Superseded, PossiblyReleased: a.PossiblyReleased,
-		GPUPeaks: a.GPUPeaks, LastAcquire: a.LastAcquire, EarlierAcquire: a.EarlierAcquire,
+		Process:          a.Process,
+		Kind:             a.Kind,
+		BeforeAttach:     a.Live.Count,
+		Superseded:       a.Superseded,
+		PossiblyReleased: a.PossiblyReleased,
+		GPUPeaks:         a.GPUPeaks,
+		LastAcquire:      a.LastAcquire,
+		EarlierAcquire:   a.EarlierAcquire,
 	}
 	for i, peak := range a.GPUPeaks {
 		a.GPUPeaks[i].Bytes = a.OnGPU(peak.Device)
 	}
-	before := a.sites
-	a.sites, a.byStack, a.sorted, a.lateEnds = nil, table[*Site]{}, nil, nil
+
+	oldSites := a.sites
+	a.sites = nil
+	a.byStack = table[*Site]{}
+	a.sortedSites = nil
+	a.lateEnds = nil
 	for _, o := range slices.SortedFunc(a.Objects(), oldestFirst) {
-		o.site = a.site(siteKey{device: o.Device}) // and so for all its family
-		if a.move(o.site, at, o.amount()); o.Condition != trace.Sound {
-			o.countTrouble(at, 1)
+		o.site = a.site(siteKey{device: o.Device}) // and so for all its group
+		a.move(o.site, at, o.amount())
+		if o.Condition != trace.Sound {
+			o.countCondition(at, 1)
 		}
 	}
 	for key, site := range a.sites {
-		if before[key] != nil {
-			site.MostCopies = before[key].MostCopies
+		if old := oldSites[key]; old != nil {
+			site.MostCopies = old.MostCopies
 		}
 	}
-	if a.Kind == trace.KindHost {
-		for _, m := range slices.Collect(a.process.Mappings()) {
-			m.Site = a.site(siteKey{flags: m.Site.Flags})
-			a.process.host.mapped.add(span{m.Start, m.End}, m.Site)
-			a.move(m.Site, at, trace.Amount{Count: 1, Bytes: int64(m.End - m.Start)})
-		}
+	if isHostMapping(a.Kind) {
+		a.restartMappings(at)
 	}
 }

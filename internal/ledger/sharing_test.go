@@ -18,29 +18,39 @@ type world struct {
 	now     time.Duration
 	handles uint64
 	buffers map[uint64]*trace.Event // by address
-	held    []*holder
+	held    []*borrower
 }
 
-// holder is a registration or an import.
-type holder struct {
+// borrower is a registration or an import.
+type borrower struct {
 	trace.Event
 	buffer uint64
 }
 
-const bufferPages, bufferCount = 4, 12
+const (
+	bufferPages = 4
+	bufferCount = 12
+)
 
-var bufferKinds = []trace.Kind{trace.KindHost, trace.KindCUDADevice, trace.KindCUDAPinned, trace.KindCUDAManaged, trace.KindCUDAVMM, trace.KindHost}
+var bufferKinds = []trace.Kind{
+	trace.KindHost, trace.KindCUDADevice, trace.KindCUDAPinned, trace.KindCUDAManaged, trace.KindCUDAVMM,
+	trace.KindHost,
+}
 
 func (w *world) event(op trace.Op, kind trace.Kind, handle, address, length uint64) *trace.Event {
 	return &trace.Event{
-		Op: op, Kind: kind, Process: 1, Time: w.now, Handle: handle, Address: address, Length: length, Stack: 1 + trace.ID(w.random.IntN(stackCount)),
+		Op: op, Kind: kind, Process: 1, Time: w.now, Handle: handle, Address: address, Length: length,
+		Stack: 1 + trace.ID(w.random.IntN(stackCount)),
 	}
 }
 
+// turn changes the condition of what borrows a buffer. The reuse of an address means nothing to an import.
 func (w *world) turn(buffer uint64, to trace.Condition, from ...trace.Condition) {
 	for _, h := range w.held {
-		if h.buffer == buffer && slices.Contains(from, h.Condition) && (to == trace.MemoryFreed || h.Kind == trace.KindMR) {
-			h.Condition, h.Since = to, w.now
+		isAffected := to == trace.MemoryFreed || h.Kind == trace.KindMR
+		if h.buffer == buffer && slices.Contains(from, h.Condition) && isAffected {
+			h.Condition = to
+			h.Since = w.now
 		}
 	}
 }
@@ -49,10 +59,13 @@ func (w *world) allocate(address uint64, kind trace.Kind) []*trace.Event {
 	w.handles++
 	e := w.event(trace.OpAcquire, kind, address, address, bufferPages*basePage)
 	w.buffers[address] = e
-	if w.turn(address, trace.AddressReused, trace.MemoryFreed); kind != trace.KindCUDAVMM {
+	w.turn(address, trace.AddressReused, trace.MemoryFreed)
+	if kind != trace.KindCUDAVMM {
 		return []*trace.Event{e}
 	}
-	e.Handle, e.Address, e.Flags = w.handles, 0, trace.FlagOutlivesContext
+	e.Handle = w.handles
+	e.Address = 0
+	e.Flags = trace.FlagOutlivesContext
 	return []*trace.Event{e, w.event(trace.OpMap, kind, e.Handle, address, e.Length)}
 }
 
@@ -60,7 +73,8 @@ func (w *world) free(address uint64) []*trace.Event {
 	b := w.buffers[address]
 	delete(w.buffers, address)
 	w.turn(address, trace.MemoryFreed, trace.Sound, trace.Duplicate)
-	switch unmap := w.event(trace.OpUnmap, b.Kind, 0, address, b.Length); b.Kind {
+	unmap := w.event(trace.OpUnmap, b.Kind, 0, address, b.Length)
+	switch b.Kind {
 	case trace.KindHost:
 		return []*trace.Event{unmap}
 	case trace.KindCUDAVMM:
@@ -71,19 +85,27 @@ func (w *world) free(address uint64) []*trace.Event {
 
 func (w *world) register(address uint64) []*trace.Event {
 	w.handles++
-	e := w.event(trace.OpAcquire, trace.KindMR, w.handles, address+w.random.Uint64N(2)*basePage, (1+w.random.Uint64N(3))*basePage)
-	e.Device, e.Domain, e.Context, e.LKey = 1, 1+w.random.Uint64N(2), 1+w.random.Uint64N(3), uint32(w.handles)
+	offset := w.random.Uint64N(2) * basePage
+	length := (1 + w.random.Uint64N(3)) * basePage
+	e := w.event(trace.OpAcquire, trace.KindMR, w.handles, address+offset, length)
+	e.Device = 1
+	e.Domain = 1 + w.random.Uint64N(2)
+	e.Context = 1 + w.random.Uint64N(3)
+	e.LKey = uint32(w.handles)
 	if w.handles > 300 { // a second adapter comes late
 		e.Device += trace.ID(w.random.IntN(2))
 	}
-	h := &holder{*e, address}
+	h := &borrower{*e, address}
 	if kind := w.buffers[address].Kind; kind != trace.KindHost && kind != trace.KindCUDAPinned {
 		h.Flags = trace.FlagOnGPU
 	}
-	if slices.ContainsFunc(w.held, func(o *holder) bool {
-		return o.Address == e.Address && o.Length == e.Length && o.Domain == e.Domain && (o.Condition == trace.Sound || o.Condition == trace.Duplicate)
-	}) {
-		h.Condition, h.Since = trace.Duplicate, w.now
+	isTwin := func(o *borrower) bool {
+		hasItsMemory := o.Condition == trace.Sound || o.Condition == trace.Duplicate
+		return o.Address == e.Address && o.Length == e.Length && o.Domain == e.Domain && hasItsMemory
+	}
+	if slices.ContainsFunc(w.held, isTwin) {
+		h.Condition = trace.Duplicate
+		h.Since = w.now
 	}
 	w.held = append(w.held, h)
 	return []*trace.Event{e}
@@ -91,9 +113,13 @@ func (w *world) register(address uint64) []*trace.Event {
 
 func (w *world) share(address uint64) []*trace.Event {
 	w.handles++
-	export, open := w.event(trace.OpExport, trace.KindCUDAIPC, 0, address, 0), w.event(trace.OpAcquire, trace.KindCUDAIPC, w.handles<<32, w.handles<<32, 0)
-	export.Token, open.Token, open.Process, open.Flags = w.handles, w.handles, 2, trace.FlagImported
-	w.held = append(w.held, &holder{*open, address})
+	export := w.event(trace.OpExport, trace.KindCUDAIPC, 0, address, 0)
+	export.Token = w.handles
+	open := w.event(trace.OpAcquire, trace.KindCUDAIPC, w.handles<<32, w.handles<<32, 0)
+	open.Token = w.handles
+	open.Process = 2
+	open.Flags = trace.FlagImported
+	w.held = append(w.held, &borrower{*open, address})
 	w.held[len(w.held)-1].Length = bufferPages * basePage
 	return []*trace.Event{export, open}
 }
@@ -111,7 +137,7 @@ func (w *world) step() []*trace.Event {
 	case choice == 5:
 		e := w.event(trace.OpCloseContext, trace.KindMR, 0, 0, 0)
 		e.Context = 1 + w.random.Uint64N(4)
-		w.held = slices.DeleteFunc(w.held, func(h *holder) bool { return h.Context == e.Context })
+		w.held = slices.DeleteFunc(w.held, func(h *borrower) bool { return h.Context == e.Context })
 		return []*trace.Event{e}
 	case choice < 30 && len(w.held) > 0:
 		i := w.random.IntN(len(w.held))
@@ -135,23 +161,28 @@ func (s sums) add(what string, kind trace.Kind, condition trace.Condition, amoun
 }
 
 func (w *world) sums() sums {
-	s, onGPU := sums{}, [3]map[uint64]bool{{}, {}, {}}
+	s := sums{}
+	onGPU := [3]map[uint64]bool{{}, {}, {}} // the pages, by adapter
 	for _, b := range w.buffers {
 		s.add("live", b.Kind, trace.Sound, trace.Amount{Count: 1, Bytes: b.Bytes()})
 	}
 	for _, h := range w.held {
 		amount := trace.Amount{Count: 1, Bytes: h.Bytes()}
-		if s.add("live", h.Kind, trace.Sound, amount); h.Condition != trace.Sound {
-			if s.add("live", h.Kind, h.Condition, amount); w.now-h.Since > Grace {
+		s.add("live", h.Kind, trace.Sound, amount)
+		if h.Condition != trace.Sound {
+			s.add("live", h.Kind, h.Condition, amount)
+			if w.now-h.Since > Grace {
 				s.add("lasting", h.Kind, h.Condition, amount)
 			}
 		}
 		for page := h.Address; h.Has(trace.FlagOnGPU) && page < h.Address+h.Length; page += basePage {
-			onGPU[0][page], onGPU[h.Device][page] = true, true
+			onGPU[0][page] = true
+			onGPU[h.Device][page] = true
 		}
 	}
 	for device, pages := range onGPU {
-		s.add(fmt.Sprint("on the GPU for ", device), trace.KindMR, trace.Sound, trace.Amount{Bytes: int64(len(pages)) * basePage})
+		covered := trace.Amount{Bytes: int64(len(pages)) * basePage}
+		s.add(fmt.Sprint("on the GPU for ", device), trace.KindMR, trace.Sound, covered)
 	}
 	return s
 }
@@ -164,7 +195,8 @@ func sumsOf(l, ended *Ledger) sums {
 			for i, site := range a.allSites() {
 				lasting, _ := site.LastingBy(l.Now)
 				s.add("live", kind, site.Condition, site.Live)
-				s.add("lasting", kind, site.Condition, lasting.Minus(ended.Processes[p.ID].Accounts[kind].allSites()[i].Lasting))
+				over := ended.Processes[p.ID].Accounts[kind].allSites()[i].Lasting
+				s.add("lasting", kind, site.Condition, lasting.Minus(over))
 			}
 			for device := range trace.ID(3) {
 				s.add(fmt.Sprint("on the GPU for ", device), kind, trace.Sound, trace.Amount{Bytes: a.OnGPU(device)})
@@ -174,10 +206,11 @@ func sumsOf(l, ended *Ledger) sums {
 	return s
 }
 
-func TestAllKindsAgainstANaiveModelAndAcrossCheckpoints(t *testing.T) {
-	for seed := range uint64(10) {
+func TestSharedMemoryAgainstANaiveModelAndAcrossCheckpoints(t *testing.T) {
+	for seed := range seeds(10) {
 		w := world{random: rand.New(rand.NewPCG(seed, 4)), buffers: map[uint64]*trace.Event{}}
-		whole, resumed := start(t, trace.Process{}, trace.Process{}), start(t, trace.Process{}, trace.Process{})
+		whole := start(t, trace.Process{}, trace.Process{})
+		resumed := start(t, trace.Process{}, trace.Process{})
 		for step := 1; step <= 1500; step++ {
 			for _, e := range w.step() {
 				apply(t, whole, e)
@@ -188,7 +221,9 @@ func TestAllKindsAgainstANaiveModelAndAcrossCheckpoints(t *testing.T) {
 			}
 			resumed = restored(t, resumed)
 			for name, got := range map[string]sums{
-				"whole": sumsOf(whole, whole), "resumed": sumsOf(resumed, resumed), "brief": sumsOf(replayed(t, written(t, whole.Brief)), whole),
+				"whole":   sumsOf(whole, whole),
+				"resumed": sumsOf(resumed, resumed),
+				"brief":   sumsOf(replayed(t, written(t, whole.Brief)), whole),
 			} {
 				if want := w.sums(); !maps.Equal(got, want) {
 					t.Fatalf("seed %d, step %d: the %s ledger has\n%v, want\n%v", seed, step, name, got, want)
