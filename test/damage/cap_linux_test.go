@@ -48,28 +48,35 @@ var readers = map[string]func(file *os.File) string{
 	"whole": func(file *os.File) string { return fmt.Sprint(len(must(os.ReadFile(file.Name())))) },
 }
 
+// TestMain runs one of the readers in place of the tests, if this is a child of underTheCap.
 func TestMain(m *testing.M) {
-	if read := readers[os.Getenv(cappedChild)]; read == nil {
+	read := readers[os.Getenv(cappedChild)]
+	if read == nil {
 		m.Run()
-	} else if err := syscall.Setrlimit(syscall.RLIMIT_DATA, &syscall.Rlimit{Cur: memoryCap, Max: memoryCap}); err != nil {
-		panic(err)
-	} else {
-		fmt.Print(read(must(os.Open(os.Args[1]))))
+		return
 	}
+	if err := syscall.Setrlimit(syscall.RLIMIT_DATA, &syscall.Rlimit{Cur: memoryCap, Max: memoryCap}); err != nil {
+		panic(err)
+	}
+	fmt.Print(read(must(os.Open(os.Args[1]))))
 }
 
 // outsized is a file that declares, or unpacks into, far more than the cap.
 type outsized struct {
 	name     string
 	contents []byte
-	hole     int64 // zeros after them, which take no space
-	want     string
+	hole     int64  // zeros after them, which take no space
+	want     string // in what the reader says
 }
 
+// underTheCap gives a file to a reader in a child process, and returns the start of what that printed.
 func underTheCap(t *testing.T, program, reader string, file outsized) (string, error) {
 	path := filepath.Join(t.TempDir(), "file")
-	if os.WriteFile(path, file.contents, 0o600) != nil || os.Truncate(path, int64(len(file.contents))+file.hole) != nil {
-		t.Fatal("can't write the file")
+	if err := os.WriteFile(path, file.contents, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Truncate(path, int64(len(file.contents))+file.hole); err != nil {
+		t.Fatal(err)
 	}
 	child := exec.Command(program, path)
 	// The collector's pace must not decide the outcome.
@@ -79,6 +86,9 @@ func underTheCap(t *testing.T, program, reader string, file outsized) (string, e
 }
 
 func TestOutsizedInputUnderAMemoryCap(t *testing.T) {
+	if testing.Short() {
+		testenv.Skip(t, "it makes and reads files that stand for gigabytes")
+	}
 	program := must(os.Executable())
 	if hasRaceDetector() {
 		program = filepath.Join(t.TempDir(), "child") // the detector's own memory would exceed the cap
@@ -91,7 +101,8 @@ func TestOutsizedInputUnderAMemoryCap(t *testing.T) {
 		}
 	}
 	for reader, files := range map[string][]outsized{
-		"trace": outsizedTraces(), "library": outsizedLibraries(t),
+		"trace":   outsizedTraces(),
+		"library": outsizedLibraries(t),
 		"suppressions": {
 			{"16 GiB", nil, 16 << 30, "is over 1 MiB"},
 			{"as many lines as fit", bytes.Repeat([]byte("leak:x\n"), 1<<20/7), 0, "patterns"},
@@ -99,7 +110,8 @@ func TestOutsizedInputUnderAMemoryCap(t *testing.T) {
 	} {
 		for _, file := range files {
 			t.Run(reader+"/"+file.name, func(t *testing.T) {
-				if out, err := underTheCap(t, program, reader, file); err != nil || !strings.Contains(out, file.want) {
+				out, err := underTheCap(t, program, reader, file)
+				if err != nil || !strings.Contains(out, file.want) {
 					t.Errorf("want %q, got %v:\n%s", file.want, err, out)
 				}
 			})

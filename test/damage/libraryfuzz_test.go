@@ -10,6 +10,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
 )
 
+// allocated is the bytes of all allocations so far.
 func allocated() uint64 {
 	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	metrics.Read(sample)
@@ -61,7 +62,7 @@ func fuzzSections(f *testing.F, isWanted func(name string) bool) {
 	var targets []target
 	libraries, root := buildLibraries(f, libraryBuilds...)
 	for _, library := range libraries {
-		for _, s := range must(elf.NewFile(bytes.NewReader(library))).Sections[1:] {
+		for _, s := range parsed(library).Sections[1:] {
 			if isWanted(s.Name) && s.Type != elf.SHT_NOBITS {
 				f.Add(uint8(len(targets)), library[s.Offset:][:s.FileSize])
 				targets = append(targets, target{library, s.Name, codeOf(library)})
