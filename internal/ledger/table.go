@@ -8,7 +8,9 @@ import (
 
 // table is a hash table of items that know their own keys. Its zero value is empty.
 //
-// # TABLEWHY
+// It takes 13 to 19 bytes for a pointer, where a map takes up to 39 and never shrinks. With maps, a
+// ledger of a million regions takes 161 bytes for each in place of 115, which would put a tracer
+// beyond its 300 MiB, and is no quicker. BenchmarkTableAndMap compares the two.
 //
 // It probes linearly, and of the items that compete for a place, the one that is farther from
 // its own comes first (Robin Hood hashing).

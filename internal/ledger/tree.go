@@ -8,7 +8,7 @@ import (
 
 // tree is an ordered map: a B+ tree that is copied on write. Its zero value is empty.
 //
-// TREEWHY
+// Most events search one, so its keys are plain numbers and it remembers its latest leaf.
 type tree[T any] struct {
 	root       *node[T]
 	generation uint32 // older nodes are shared with a clone
