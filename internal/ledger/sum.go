@@ -1,9 +1,6 @@
 package ledger
 
-import (
-	"container/heap"
-	"time"
-)
+import "time"
 
 // Sum adds histories up, to the resolution of their buckets. The sum of one is that one itself.
 func Sum(parts ...History) History {
@@ -16,7 +13,9 @@ func Sum(parts ...History) History {
 			queue = append(queue, cursor{to: part[0].To, part: int32(i)})
 		}
 	}
-	heap.Init(&queue)
+	for i := len(queue)/2 - 1; i >= 0; i-- {
+		queue.sink(i)
+	}
 
 	var sum History
 	for len(queue) > 0 {
@@ -30,12 +29,14 @@ func Sum(parts ...History) History {
 		sum.add(&bucket)
 
 		next.index++
-		if int(next.index) == len(part) {
-			heap.Pop(&queue)
-			continue
+		if int(next.index) < len(part) {
+			next.to = part[next.index].To
+		} else {
+			last := len(queue) - 1
+			queue[0] = queue[last]
+			queue = queue[:last]
 		}
-		next.to = part[next.index].To
-		heap.Fix(&queue, 0)
+		queue.sink(0)
 	}
 	return sum
 }
@@ -46,26 +47,27 @@ type cursor struct {
 	part, index int32
 }
 
-// cursors is a heap, with the bucket that ends first on top.
-type cursors []cursor
-
-func (q *cursors) Len() int { return len(*q) }
-
-func (q *cursors) Less(i, j int) bool {
-	a := &(*q)[i]
-	b := &(*q)[j]
-	if a.to != b.to {
-		return a.to < b.to
+func (c cursor) isBefore(other cursor) bool {
+	if c.to != other.to {
+		return c.to < other.to
 	}
-	return a.part < b.part
+	return c.part < other.part
 }
 
-func (q *cursors) Swap(i, j int) { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
+// cursors is a binary heap, with the bucket that ends first on top.
+// With container/heap, a Sum of 100 to 2,000 parts takes 1.4 to 1.6 times as long.
+type cursors []cursor
 
-func (q *cursors) Push(c any) { *q = append(*q, c.(cursor)) }
-
-// Pop returns nothing, as Sum has no use for it.
-func (q *cursors) Pop() any {
-	*q = (*q)[:len(*q)-1]
-	return nil
+// sink moves an element down to its place.
+func (q cursors) sink(i int) {
+	for child := 2*i + 1; child < len(q); child = 2*i + 1 {
+		if child+1 < len(q) && q[child+1].isBefore(q[child]) {
+			child++
+		}
+		if !q[child].isBefore(q[i]) {
+			return
+		}
+		q[i], q[child] = q[child], q[i]
+		i = child
+	}
 }
