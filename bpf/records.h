@@ -9,10 +9,11 @@
 #define BLOB_SIZE 64
 #define MAX_WALKED_FRAMES 256
 #define MAX_HIJACKED_RETURNS 8
+#define STACK_BLOCK_SIZE 512
 
 enum record_type {
 	RECORD_CALL,
-	RECORD_STACK_PAGE,
+	RECORD_STACK_BLOCK,
 	RECORD_FORK,
 	RECORD_EXEC,
 	RECORD_EXIT,
@@ -94,8 +95,8 @@ struct values {
 enum stack_form {
 	STACK_NONE,
 	STACK_WALKED, // frames has return addresses down to the thread's start
-	STACK_COPIED, // pages came before this record, and frames has a stack_context
-	STACK_DROPPED, // as STACK_COPIED, but the ring had no room for all pages
+	STACK_COPIED, // blocks came before this record, and frames has a stack_context
+	STACK_DROPPED, // as STACK_COPIED, but the ring had no room for all blocks
 };
 
 // A return address on the stack that a return probe has replaced.
@@ -141,10 +142,11 @@ struct call_record {
 	__u32 frame_words;
 };
 
-struct page_record {
+// A piece of a copied stack. Its address is a multiple of its size.
+struct block_record {
 	struct header header;
 	__u64 address;
-	__u8 data[PAGE_SIZE];
+	__u8 data[STACK_BLOCK_SIZE];
 };
 
 struct losses {

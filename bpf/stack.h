@@ -115,36 +115,61 @@ static __always_inline bool walk_stack(struct thread *thread, __u64 sp, __u64 bp
 	return false;
 }
 
-// Large frames are mostly untouched arrays, so an absent page is skipped. Where
-// the top of the stack is a guess, it is taken as the end instead.
-__noinline int copy_page(__u64 address, __u64 top_is_known)
+static __always_inline bool has_address(const struct block_record *block)
+{
+	const __u64 *words = (const __u64 *)block->data;
+	for (__u32 i = 0; i < STACK_BLOCK_SIZE / sizeof(*words); i++)
+		if (words[i] - PAGE_SIZE < USER_ADDRESS_LIMIT - PAGE_SIZE)
+			return true;
+	return false;
+}
+
+// Unwinding follows only addresses, so a block that has none is not sent. That leaves out
+// arrays of numbers and the threads' unused variables, which would fill the ring in a burst
+// of calls from a new stack. Returns DONE if the block can't be read.
+__noinline int copy_block(__u64 address)
 {
 	struct thread *thread = current_thread();
-	__u8 first;
+	if (!thread)
+		return GAVE_UP;
+	struct block_record *block = &thread->block;
+	if (bpf_probe_read_user(block->data, STACK_BLOCK_SIZE, (void *)address))
+		return DONE;
+	if (!has_address(block))
+		return GO_ON;
+	if (!ring_has_room(thread->pages_share))
+		return GAVE_UP;
+	block->header = thread->record.header;
+	block->header.type = RECORD_STACK_BLOCK;
+	block->address = address;
+	return bpf_ringbuf_output(&ring, block, sizeof(*block), BPF_RB_NO_WAKEUP) ? GAVE_UP : GO_ON;
+}
+
+// Copies the part of a page that is in use. Large frames are mostly untouched arrays, so an
+// absent page is skipped. Where the top of the stack is a guess, it is taken as the end instead.
+__noinline int copy_page(__u64 page, __u64 sp, __u64 top, __u64 top_is_known)
+{
+	struct thread *thread = current_thread();
 	if (!thread || !thread->pages_left)
 		return GAVE_UP;
 	thread->pages_left--;
-	if (bpf_probe_read_user(&first, sizeof(first), (void *)address))
-		return top_is_known ? GO_ON : DONE;
-	if (!ring_has_room(thread->pages_share))
-		return GAVE_UP;
-	struct page_record *page = bpf_ringbuf_reserve(&ring, sizeof(*page), 0);
-	if (!page)
-		return GAVE_UP;
-	page->header = thread->record.header;
-	page->header.type = RECORD_STACK_PAGE;
-	page->address = address;
-	if (bpf_probe_read_user(page->data, PAGE_SIZE, (void *)address))
-		bpf_ringbuf_discard(page, BPF_RB_NO_WAKEUP);
-	else
-		bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
+	for (int i = 0; i < PAGE_SIZE / STACK_BLOCK_SIZE; i++) {
+		__u64 address = page + i * STACK_BLOCK_SIZE;
+		if (address + STACK_BLOCK_SIZE + RED_ZONE <= sp || address >= top)
+			continue;
+		int progress = copy_block(address);
+		if (progress == DONE && top_is_known)
+			return GO_ON;
+		if (progress != GO_ON)
+			return progress;
+	}
 	return GO_ON;
 }
 
-__noinline int copy_some_pages(__u64 from, __u64 top, __u64 top_is_known)
+__noinline int copy_some_pages(__u64 page, __u64 sp, __u64 top, __u64 top_is_known)
 {
-	for (int i = 0; i < PAGES_PER_ROUND; i++, from += PAGE_SIZE) {
-		int progress = from < top ? copy_page(from, top_is_known) : DONE;
+	for (int i = 0; i < PAGES_PER_ROUND; i++, page += PAGE_SIZE) {
+		int progress = page < top ? copy_page(page, sp, top, top_is_known) : DONE;
 		if (progress != GO_ON)
 			return progress;
 	}
@@ -153,9 +178,9 @@ __noinline int copy_some_pages(__u64 from, __u64 top, __u64 top_is_known)
 
 __noinline int copy_pages(__u64 sp, __u64 top, __u64 top_is_known)
 {
-	__u64 from = sp & ~(__u64)(PAGE_SIZE - 1);
-	for (int i = 0; i < MAX_STACK_COPY / PAGE_SIZE / PAGES_PER_ROUND; i++, from += PAGES_PER_ROUND * PAGE_SIZE) {
-		int progress = copy_some_pages(from, top, top_is_known);
+	__u64 page = sp & ~(__u64)(PAGE_SIZE - 1);
+	for (int i = 0; i < MAX_STACK_COPY / PAGE_SIZE / PAGES_PER_ROUND; i++, page += PAGES_PER_ROUND * PAGE_SIZE) {
+		int progress = copy_some_pages(page, sp, top, top_is_known);
 		if (progress != GO_ON)
 			return progress;
 	}
@@ -224,6 +249,7 @@ static __always_inline void capture_stack(struct thread *thread, const struct re
 		record->stack_form = STACK_WALKED;
 		return;
 	}
+	close_window(thread); // whose room the blocks take
 	save_dwarf_registers(regs, sp, pc, thread->context.registers);
 	save_hijacked_returns(thread->context.hijacked);
 	record->frame_words = sizeof(thread->context) / sizeof(__u64);

@@ -53,7 +53,10 @@ struct thread {
 	__u64 walk_sp, walk_bp, walk_pc;
 	__u64 pages_left, pages_share; // to copy, and of the ring
 	__u64 window_start, window_end;
-	__u8 window[WINDOW_SIZE + sizeof(__u64)];
+	union {
+		__u8 window[WINDOW_SIZE + sizeof(__u64)];
+		struct block_record block; // while a stack is copied
+	};
 	__u64 recent_layout;
 	struct recent_rule recent[1 << RECENT_RULE_BITS];
 	struct call_record record;

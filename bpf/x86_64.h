@@ -32,6 +32,8 @@ struct registers {
 #define SYS_CLOSE_RANGE 436
 
 #define CODE_SEGMENT_64BIT 0x33
+#define USER_ADDRESS_LIMIT (1ULL << 56) // with five levels of page tables
+#define RED_ZONE 128 // below the stack pointer, where an interrupted function can have saved registers
 #define RETURN_ADDRESS_SIZE 8
 #define ARGUMENT_REGISTERS 6
 #define REGISTER_COUNT 16

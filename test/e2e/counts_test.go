@@ -33,7 +33,7 @@ func TestCountsEqualTheTruth(t *testing.T) {
 		args      []string
 		processes int
 	}{
-		{"threads", []string{roomyRing, "--", fixture("threads")}, 1},
+		{"threads", []string{fixture("threads")}, 1},
 		{"threads that outlive the first", []string{fixture("threads"), "orphan"}, 1},
 		{"forks and execs", []string{fixture("forks")}, 4},
 		{"a library loaded late", []string{fixture("late"), strayVerbs(t)}, 1},

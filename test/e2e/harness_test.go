@@ -25,9 +25,6 @@ import (
 
 const patience = 3 * time.Minute
 
-// roomyRing is for a job that starts with a burst. Until mrtrace gets a CPU, each call's stack is copied.
-const roomyRing = "--ring-size=128M"
-
 // child is a process that a test started. It and its group end with the test.
 type child struct {
 	*exec.Cmd

@@ -130,7 +130,7 @@ func limitFileSize(c *child, size uint64) {
 
 func TestALimitOnTheFileSize(t *testing.T) {
 	t.Parallel()
-	job := traced(t, roomyRing, "--", fixture("crowd"), "2").start()
+	job := traced(t, fixture("crowd"), "2").start()
 	readTruth(job)
 	limitFileSize(job, 128<<10)
 	eventually(t, "the trace to start again", func() bool { return strings.Contains(job.errors(), "the trace goes on") })

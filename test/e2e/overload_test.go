@@ -75,3 +75,21 @@ func TestStacksAreDroppedBeforeEvents(t *testing.T) {
 		t.Errorf("the stacks of the %d calls end in %v, and the report counts %d as cut", len(ends), order, r.CutStacks)
 	}
 }
+
+// Until mrtrace has unwound a stack once, each call from it is copied. A tracer that gets no CPU is the worst case.
+func TestTheDefaultRingHoldsABurstFromANewStack(t *testing.T) {
+	const calls = 2500
+	job := traced(t, fixture("interactive")).start()
+	job.send("\n")
+	readTruth(job)
+	job.pause()
+	job.send(strings.Repeat("a", calls) + "\n")
+	tr := readTruth(job)
+	job.resume()
+	job.finish(0)
+	r := job.report()
+	tr.check(t, r)
+	if tr.acquired != calls || r.CutStacks > 0 {
+		t.Errorf("%d stacks were cut, in %d calls", r.CutStacks, tr.acquired)
+	}
+}

@@ -20,7 +20,7 @@ func TestStacksAgreeWithLibgcc(t *testing.T) {
 		must(fmt.Sscan(line, &scenario))
 		truths[scenario] = strings.Fields(line)[1:]
 	}
-	job := traced(t, roomyRing, "--", fixture("stacks")).with(simulated)
+	job := traced(t, fixture("stacks")).with(simulated)
 	job.run(0)
 
 	const rounds, withoutUnwindInfo, outerCall = 3, 1, 1000

@@ -34,7 +34,7 @@ type Programs struct {
 	ring   *ringbuf.Reader
 	sample ringbuf.Record
 	call   Syscall
-	pages  map[uint32][]genPageRecord // by thread, until its call arrives
+	blocks map[uint32][]genBlockRecord // by thread, until its call arrives
 }
 
 // Size is what the maps have room for. The kernel allocates all of it at once.
@@ -52,7 +52,7 @@ func (s Size) entries() map[string]uint32 {
 
 // Load raises this process's memlock limit on kernels before 5.11, so a job must be forked first.
 func Load(size Size) (_ *Programs, err error) {
-	p := &Programs{types: btf.NewCache(), variants: map[variant]*ebpf.Collection{}, sites: map[genSite]uint32{}, pages: map[uint32][]genPageRecord{}}
+	p := &Programs{types: btf.NewCache(), variants: map[variant]*ebpf.Collection{}, sites: map[genSite]uint32{}, blocks: map[uint32][]genBlockRecord{}}
 	defer func() {
 		if err != nil {
 			p.Close()

@@ -21,6 +21,13 @@ const (
 	genBackingBACKING_MEMORY_FILE genBacking = 2
 )
 
+type genBlockRecord struct {
+	_       structs.HostLayout
+	Header  genHeader
+	Address uint64
+	Data    [512]uint8
+}
+
 type genCallRecord struct {
 	_           structs.HostLayout
 	Header      genHeader
@@ -112,13 +119,6 @@ type genMappingRecord struct {
 	Inode   uint64
 }
 
-type genPageRecord struct {
-	_       structs.HostLayout
-	Header  genHeader
-	Address uint64
-	Data    [4096]uint8
-}
-
 type genPlace struct {
 	_      structs.HostLayout
 	Reg    uint16
@@ -174,7 +174,7 @@ type genRecordType uint32
 
 const (
 	genRecordTypeRECORD_CALL          genRecordType = 0
-	genRecordTypeRECORD_STACK_PAGE    genRecordType = 1
+	genRecordTypeRECORD_STACK_BLOCK   genRecordType = 1
 	genRecordTypeRECORD_FORK          genRecordType = 2
 	genRecordTypeRECORD_EXEC          genRecordType = 3
 	genRecordTypeRECORD_EXIT          genRecordType = 4

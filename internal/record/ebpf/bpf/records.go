@@ -74,23 +74,28 @@ func lostOf(raw genLosses) Lost {
 // StackCopy is what is needed to unwind.
 type StackCopy struct {
 	Registers [unwind.RegisterCount]uint64
-	Dropped   bool // pages are missing because the ring was full
-	pages     map[uint64]*[pageSize]byte
-	originals map[uint64]uint64 // return addresses that return probes have replaced
+	Dropped   bool                       // blocks are missing because the ring was full
+	blocks    map[uint64]*genBlockRecord // by address; only those that hold an address are copied
+	originals map[uint64]uint64          // return addresses that return probes have replaced
 }
 
-const pageSize = 4096
+const (
+	pageSize  = 4096
+	wordSize  = 8
+	blockSize = uint64(unsafe.Sizeof(genBlockRecord{}.Data))
+)
 
 // Word reads the stack as it would be with no probes.
 func (s *StackCopy) Word(address uint64) (uint64, bool) {
 	if original, replaced := s.originals[address]; replaced {
 		return original, true
 	}
-	page := s.pages[address&^(pageSize-1)]
-	if offset := address % pageSize; page != nil && offset+8 <= pageSize {
-		return binary.NativeEndian.Uint64(page[offset:]), true
+	offset := address % blockSize
+	block := s.blocks[address-offset]
+	if block == nil || offset+wordSize > blockSize {
+		return 0, false
 	}
-	return 0, false
+	return binary.NativeEndian.Uint64(block.Data[offset:]), true
 }
 
 // Fork is a new process.
@@ -158,10 +163,10 @@ func (p *Programs) Read() (Record, error) {
 			return nil, fmt.Errorf("reading the ring buffer: %w", err)
 		}
 		raw := view[genHeader](p.sample.RawSample)
-		if raw.Type != genRecordTypeRECORD_STACK_PAGE {
+		if raw.Type != genRecordTypeRECORD_STACK_BLOCK {
 			return p.decode(raw, p.sample.RawSample), nil
 		}
-		p.pages[raw.Tid] = append(p.pages[raw.Tid], view[genPageRecord](p.sample.RawSample))
+		p.blocks[raw.Tid] = append(p.blocks[raw.Tid], view[genBlockRecord](p.sample.RawSample))
 	}
 }
 
@@ -227,12 +232,12 @@ func (p *Programs) decodeCall(header Header, data []byte) *Call {
 }
 
 func (p *Programs) assembleStack(call genHeader, context genStackContext) *StackCopy {
-	s := &StackCopy{Registers: context.Registers, pages: map[uint64]*[pageSize]byte{}, originals: map[uint64]uint64{}}
-	pages := p.pages[call.Tid]
-	delete(p.pages, call.Tid)
-	for i := range pages {
-		if pages[i].Header.Time == call.Time { // any other belongs to a call that was lost
-			s.pages[pages[i].Address] = &pages[i].Data
+	s := &StackCopy{Registers: context.Registers, blocks: map[uint64]*genBlockRecord{}, originals: map[uint64]uint64{}}
+	blocks := p.blocks[call.Tid]
+	delete(p.blocks, call.Tid)
+	for i := range blocks {
+		if blocks[i].Header.Time == call.Time { // any other belongs to a call that was lost
+			s.blocks[blocks[i].Address] = &blocks[i]
 		}
 	}
 	for _, hijacked := range context.Hijacked {
