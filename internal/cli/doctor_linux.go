@@ -14,20 +14,24 @@ func doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Say whether this machine can be traced, and how to fix it",
-		Long:  "Check the kernel, privileges, devices, libraries and limits, and trace a small job. It exits with 1 if probes don't work.",
-		Args:  cobra.NoArgs,
-		RunE: action(exitError, func([]string) error {
-			checks := doctor.Examine(checkKernel)
-			for _, c := range checks {
-				fmt.Printf("%-4s  %-11s  %s\n", c.Result, c.Topic, report.Printable(c.Finding))
-				if c.Fix != "" {
-					fmt.Printf("%19sfix: %s\n", "", report.Printable(c.Fix))
-				}
-			}
-			if slices.ContainsFunc(checks, func(c doctor.Check) bool { return c.Result == doctor.Fail }) {
-				return &exit{code: exitError}
-			}
-			return nil
-		}),
+		Long: "Check the kernel, privileges, devices, libraries and limits, and trace a small job. " +
+			"It exits with 1 if probes don't work.",
+		Args: cobra.NoArgs,
+		RunE: action(exitError, runDoctor),
 	}
+}
+
+func runDoctor([]string) error {
+	const layout = "%-4s  %-11s  %s\n"
+	checks := doctor.Examine(checkKernel)
+	for _, c := range checks {
+		fmt.Printf(layout, c.Result, c.Topic, report.Printable(c.Finding))
+		if c.Fix != "" {
+			fmt.Printf(layout, "", "", "fix: "+report.Printable(c.Fix))
+		}
+	}
+	if slices.ContainsFunc(checks, func(c doctor.Check) bool { return c.Result == doctor.Fail }) {
+		return &exit{code: exitError}
+	}
+	return nil
 }

@@ -8,20 +8,20 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/cobra"
-
-	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// choice is a flag that takes one of a few words.
+// The types in this file are values of flags, as in pflag.Value. Help shows what Type returns,
+// and shows no default where String is empty.
+
+// choice takes one of a few words.
 type choice struct {
 	value   string
 	allowed []string
 }
 
-func (c *choice) String() string { return c.value }
 func (c *choice) Type() string   { return strings.Join(c.allowed, "|") }
+func (c *choice) String() string { return c.value }
 
 func (c *choice) Set(value string) error {
 	if !slices.Contains(c.allowed, value) {
@@ -31,26 +31,11 @@ func (c *choice) Set(value string) error {
 	return nil
 }
 
-// failOn is the --fail-on flag.
-type failOn struct{ choice }
-
-func addFailOn(command *cobra.Command) *failOn {
-	f := &failOn{choice{allowed: []string{string(analyzer.Leak), string(analyzer.Hazard), string(analyzer.Undecided)}}}
-	command.Flags().Var(f, "fail-on", "exit with 3 at this verdict or a graver one")
-	return f
-}
-
-func (f *failOn) check(r *analyzer.Report) error {
-	if f.value != "" && r != nil && r.Verdict.AtLeast(analyzer.Verdict(f.value)) {
-		return &exit{code: exitVerdict}
-	}
-	return nil
-}
-
-// size is a flag that takes a number of bytes.
+// size takes a number of bytes, such as 32M.
 type size struct {
-	bytes       int64
-	least, most int64
+	bytes int64
+	least int64
+	most  int64 // 0 if there is no limit
 }
 
 func (s *size) Type() string { return "size" }
@@ -62,18 +47,21 @@ func (s *size) String() string {
 	return strings.ReplaceAll(units.Bytes(s.bytes), " ", "")
 }
 
-func (s *size) Set(text string) (err error) {
-	if s.bytes, err = units.ParseBytes(text); err != nil {
+func (s *size) Set(text string) error {
+	bytes, err := units.ParseBytes(text)
+	switch {
+	case err != nil:
 		return err
-	} else if s.bytes < s.least {
+	case bytes < s.least:
 		return errors.New("the least is " + units.Bytes(s.least))
-	} else if s.most > 0 && s.bytes > s.most {
+	case s.most > 0 && bytes > s.most:
 		return errors.New("the most is " + units.Bytes(s.most))
 	}
+	s.bytes = bytes
 	return nil
 }
 
-// offset is a flag that takes a time in a trace.
+// offset takes a duration that is not negative. A bare number is seconds.
 type offset time.Duration
 
 func (o *offset) Type() string { return "duration" }
@@ -89,19 +77,10 @@ func (o *offset) Set(text string) error {
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
 		text += "s"
 	}
-	d, err := time.ParseDuration(text)
-	if err != nil || d < 0 {
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration < 0 {
 		return errors.New("give a duration such as 90s or 5m")
 	}
-	*o = offset(d)
+	*o = offset(duration)
 	return nil
-}
-
-func needs(what string) cobra.PositionalArgs {
-	return func(_ *cobra.Command, args []string) error {
-		if len(args) == 0 {
-			return errors.New("give " + what)
-		}
-		return nil
-	}
 }

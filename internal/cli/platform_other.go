@@ -8,6 +8,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/record/outfile"
 )
 
+// commands are those that only read traces, as capturing needs Linux.
 func commands() []*cobra.Command {
 	return []*cobra.Command{reportCommand(), pprofCommand(), versionCommand()}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/pprof/profile"
 	"github.com/spf13/cobra"
 
 	"github.com/mrtrace/mrtrace/analyzer"
@@ -16,6 +17,14 @@ import (
 
 const defaultProfile = "mrtrace.pb.gz"
 
+type pprofFlags struct {
+	kind     choice
+	at       inUseTime
+	address  string
+	output   *outputFlags
+	analysis *analysisFlags
+}
+
 func pprofCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "pprof [flags] TRACE|DIR...",
@@ -24,74 +33,101 @@ func pprofCommand() *cobra.Command {
   mrtrace pprof --http :8080 traces/`,
 		Args: needs("a trace or a folder of traces"),
 	}
-	output := command.Flags().StringP("output", "o", defaultProfile, "write to this `file`; - is standard output")
-	force := command.Flags().Bool("force", false, "overwrite the file if it exists")
-	address := command.Flags().String("http", "", "serve pprof's web interface at this `address`, such as :8080; on loopback unless it has a host")
-	command.MarkFlagsMutuallyExclusive("http", "output")
-	kind, at := &choice{}, &moment{text: "peak"}
-	for _, k := range trace.Kinds() {
-		kind.allowed = append(kind.allowed, k.String())
+	f := &pprofFlags{
+		at:       inUseTime{text: "peak", time: analyzer.AtPeak},
+		output:   addOutputFlags(command, defaultProfile),
+		analysis: addAnalysisFlags(command),
 	}
-	command.Flags().Var(kind, "kind", "only this `kind` of memory: "+strings.Join(kind.allowed, ", "))
-	command.Flags().Var(at, "at", "the time of the inuse samples; a duration counts from the start of each trace")
-	analysis := addAnalysisFlags(command)
-
+	for _, kind := range trace.Kinds() {
+		f.kind.allowed = append(f.kind.allowed, kind.String())
+	}
+	flags := command.Flags()
+	flags.Var(&f.kind, "kind", "only this `kind` of memory: "+strings.Join(f.kind.allowed, ", "))
+	flags.Var(&f.at, "at", "the time of the inuse samples; a duration counts from the start of each trace")
+	flags.StringVar(&f.address, "http", "",
+		"serve pprof's web interface at this `address`, such as :8080; on loopback unless it has a host")
+	command.MarkFlagsMutuallyExclusive("http", "output")
 	command.RunE = action(exitError, func(paths []string) error {
-		options, err := analysis.options()
+		p, err := f.build(paths)
 		if err != nil {
 			return err
 		}
-		options.InUseAt = at.time
-		r, err := analyze(paths, options)
-		if err != nil {
-			return err
+		if flags.Changed("http") {
+			return f.serve(p)
 		}
-		profile := profiles.Build(r, profiles.Options{Kind: kind.value})
-		if len(profile.Sample) == 0 {
-			warn("the profile is empty, as no traced call took such memory; without probes there are no calls, and `mrtrace report` has the totals")
-		}
-		if command.Flags().Changed("http") {
-			repeatWarnings(r)
-			listener, err := pprofweb.Listen(*address)
-			if err != nil {
-				return fmt.Errorf("can't serve at %q: %w; choose another with --http, where :0 takes any free port", *address, err)
-			}
-			return pprofweb.Serve(listener, profile, func() { say(fmt.Sprintf("serving http://%s/ until Ctrl-C", listener.Addr())) })
-		}
-		path, err := writeOutput(*output, defaultProfile, *force, paths, profile.Write)
-		if err != nil {
-			return err
-		}
-		repeatWarnings(r)
-		if len(profile.Sample) > 0 && path != "-" {
-			say(fmt.Sprintf("wrote %s. Next: go tool pprof -top %[1]s", path))
-		}
-		return nil
+		return f.write(p, paths)
 	})
 	return command
 }
 
-// moment is the --at flag.
-type moment struct {
-	text string
-	time time.Duration
+// build returns a profile whose comments are the report's warnings.
+func (f *pprofFlags) build(paths []string) (*profile.Profile, error) {
+	options, err := f.analysis.options()
+	if err != nil {
+		return nil, err
+	}
+	options.InUseAt = f.at.time
+	r, err := analyze(paths, options)
+	if err != nil {
+		return nil, err
+	}
+	p, err := profiles.FromReport(r, profiles.Options{Kind: f.kind.value})
+	if err != nil {
+		return nil, err
+	}
+	if len(p.Sample) == 0 {
+		warn("the profile is empty, as no traced call took such memory; " +
+			"without probes there are no calls, and `mrtrace report` has the totals")
+	}
+	return p, nil
 }
 
-func (m *moment) String() string { return m.text }
-func (m *moment) Type() string   { return "peak|end|DURATION" }
+func (f *pprofFlags) serve(p *profile.Profile) error {
+	repeatWarnings(p.Comments)
+	listener, err := pprofweb.Listen(f.address)
+	if err != nil {
+		const advice = "choose another with --http, where :0 takes any free port"
+		return fmt.Errorf("can't serve at %q: %w; %s", f.address, err, advice)
+	}
+	return pprofweb.Serve(listener, p, func() {
+		say(fmt.Sprintf("serving http://%s/ until Ctrl-C", listener.Addr()))
+	})
+}
 
-func (m *moment) Set(text string) error {
-	switch m.text = text; text {
+func (f *pprofFlags) write(p *profile.Profile, traces []string) error {
+	path, err := f.output.write(defaultProfile, traces, p.Write)
+	if err != nil {
+		return err
+	}
+	repeatWarnings(p.Comments)
+	if len(p.Sample) > 0 && path != standardOutput {
+		say(fmt.Sprintf("wrote %s. Next: go tool pprof -top %s", path, path))
+	}
+	return nil
+}
+
+// inUseTime is the --at flag.
+type inUseTime struct {
+	text string
+	time time.Duration // as in analyzer.Options.InUseAt
+}
+
+func (t *inUseTime) Type() string   { return "peak|end|DURATION" }
+func (t *inUseTime) String() string { return t.text }
+
+func (t *inUseTime) Set(text string) error {
+	switch text {
 	case "peak":
-		m.time = analyzer.AtPeak
+		t.time = analyzer.AtPeak
 	case "end":
-		m.time = analyzer.AtEnd
+		t.time = analyzer.AtEnd
 	default:
 		at, err := time.ParseDuration(text)
 		if err != nil || at < 0 {
 			return errors.New("give peak, end, or a duration such as 90s")
 		}
-		m.time = max(at, time.Nanosecond) // 0 means the peak
+		t.time = max(at, time.Nanosecond) // 0 means the peak
 	}
+	t.text = text
 	return nil
 }

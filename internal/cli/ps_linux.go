@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mrtrace/mrtrace/internal/cli/ps"
+	"github.com/mrtrace/mrtrace/internal/job/selector"
 	"github.com/mrtrace/mrtrace/internal/report"
 )
 
@@ -24,26 +25,44 @@ With a selector, list all that it finds. The ranks of other users' processes are
 	command.Flags().Var(format, "format", "the list's format")
 	command.RunE = action(exitError, func([]string) error {
 		all, _ := command.Flags().GetBool("all")
-		isSelected := all || len(selected.PIDs) > 0 || selected.Job != "" || selected.Name != nil || selected.Cgroup != ""
-		if err := selected.Check(); err != nil {
+		processes, err := listProcesses(selected, all)
+		if err != nil {
 			return err
 		}
-		processes, err := ps.List(selected, isSelected, warn)
-		switch {
-		case err != nil:
-			return err
-		case len(processes) == 0 && isSelected:
-			return selected.NothingFound()
-		case format.value == "json":
-			encoder := json.NewEncoder(os.Stdout)
-			encoder.SetIndent("", "  ")
-			return encoder.Encode(ps.Listing{Processes: processes, Schema: ps.Schema})
+		if format.value == "json" {
+			return printProcessJSON(processes)
 		}
-		_, err = fmt.Println(strings.Join(report.Columns(ps.Table(processes)), "\n"))
-		if len(processes) == 0 {
-			say("no process here is a rank, pins memory or has RDMA resources; --all lists the rest")
-		}
-		return err
+		return printProcessTable(processes)
 	})
 	return command
+}
+
+// listProcesses fails if the user has given a selector, and it finds nothing.
+func listProcesses(s *selector.Selector, all bool) ([]ps.Process, error) {
+	if err := s.Check(); err != nil {
+		return nil, err
+	}
+	hasSelector := all || len(s.PIDs) > 0 || s.Job != "" || s.Name != nil || s.Cgroup != ""
+	processes, err := ps.List(s, hasSelector, warn)
+	if err != nil {
+		return nil, err
+	}
+	if hasSelector && len(processes) == 0 {
+		return nil, s.NothingFound()
+	}
+	return processes, nil
+}
+
+func printProcessJSON(processes []ps.Process) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(ps.Listing{Processes: processes, Schema: ps.Schema})
+}
+
+func printProcessTable(processes []ps.Process) error {
+	_, err := fmt.Println(strings.Join(report.Columns(ps.Table(processes)), "\n"))
+	if len(processes) == 0 {
+		say("no process here is a rank, pins memory or has RDMA resources; --all lists the rest")
+	}
+	return err
 }

@@ -3,8 +3,6 @@ package cli
 import (
 	"fmt"
 	"os"
-	"regexp"
-	"strings"
 	"time"
 
 	"golang.org/x/term"
@@ -12,46 +10,43 @@ import (
 	"github.com/mrtrace/mrtrace/internal/report"
 )
 
+// eraseLine also returns the cursor to the line's start.
+const eraseLine = "\r\x1b[K"
+
+// statusDelay is how long work goes on before its progress is shown.
+const statusDelay = time.Second
+
+// isTerminal reports whether a file takes escape sequences.
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
 
 // statusLine shows progress on standard error, once the work has taken a while.
 type statusLine struct {
 	inPlace bool          // it overwrites itself
-	every   time.Duration // otherwise
+	every   time.Duration // between its lines, if it does not
 
-	last    time.Duration
-	isShown bool
+	lastShown time.Duration
+	isShown   bool
 }
 
+// show can be called at any rate, and drops what comes too soon.
 func (s *statusLine) show(elapsed time.Duration, text string) {
-	const patience, refresh = time.Second, 200 * time.Millisecond
+	const refresh = 200 * time.Millisecond
+	sinceLast := elapsed - s.lastShown
 	switch {
-	case s.inPlace && elapsed >= patience && elapsed-s.last >= refresh:
-		s.last, s.isShown = elapsed, true
-		fmt.Fprintf(stderr, "\r\x1b[Kmrtrace: %s\r", report.Printable(text))
-	case !s.inPlace && elapsed-s.last >= s.every:
-		s.last = elapsed
+	case s.inPlace && elapsed >= statusDelay && sinceLast >= refresh:
+		s.lastShown = elapsed
+		s.isShown = true
+		fmt.Fprintf(stderr, "%smrtrace: %s\r", eraseLine, report.Printable(text))
+	case !s.inPlace && sinceLast >= s.every:
+		s.lastShown = elapsed
 		say(text)
 	}
 }
 
+// clear makes way for other output.
 func (s *statusLine) clear() {
 	if s.isShown {
 		s.isShown = false
-		fmt.Fprint(stderr, "\r\x1b[K")
+		fmt.Fprint(stderr, eraseLine)
 	}
-}
-
-var unsafeInName = regexp.MustCompile(`[^\w./=:,@+-]`)
-
-// quoted is some words as a shell takes them.
-func quoted(words ...string) string {
-	var all []string
-	for _, word := range words {
-		if word = report.Printable(word); word == "" || unsafeInName.MatchString(word) {
-			word = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-		all = append(all, word)
-	}
-	return strings.Join(all, " ")
 }

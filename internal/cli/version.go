@@ -14,12 +14,13 @@ import (
 var packaged string
 
 func version() string {
-	if info, ok := debug.ReadBuildInfo(); packaged == "" && ok && info.Main.Version != "" {
-		return info.Main.Version
-	} else if packaged == "" {
-		return "(devel)"
+	if packaged != "" {
+		return packaged
 	}
-	return packaged
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
 }
 
 func versionCommand() *cobra.Command {
@@ -28,7 +29,8 @@ func versionCommand() *cobra.Command {
 		Short: "Print the version",
 		Args:  cobra.NoArgs,
 		Run: func(*cobra.Command, []string) {
-			fmt.Printf("mrtrace %s (trace format %d, %s, %s/%s)\n", version(), trace.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			fmt.Printf("mrtrace %s (trace format %d, %s, %s/%s)\n",
+				version(), trace.Version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},
 	}
 }

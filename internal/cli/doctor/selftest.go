@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -15,44 +14,85 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
+const (
+	selfTestBytes   = 1 << 20
+	selfTestTimeout = 2 * time.Minute
+)
+
 // selfTest traces a shell that fills a variable. Its allocator stands in for the libraries that a job would have.
 func selfTest() Check {
-	const size = 1 << 20
-	failed := func(what string, args ...any) Check {
-		return Check{Fail, "self-test", fmt.Sprintf(what, args...), "mend what has failed above; if nothing has, look for a security module or seccomp filter that refuses BPF"}
+	mode := "--require-probes"
+	script := fmt.Sprintf(`text=$(printf %%%ds .); [ ${#text} = %d ]`, selfTestBytes, selfTestBytes)
+	isSampled := !privilege.MayProbe()
+	if isSampled {
+		mode = "--sample"
+		script += " && sleep 1" // for a sample to see it
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
-	defer cancel()
-	mode, script := "--require-probes", fmt.Sprintf(`text=$(printf %%%ds .); [ ${#text} = %[1]d ]`, size)
-	if !privilege.MayProbe() {
-		mode, script = "--sample", script+" && sleep 1"
+	report, err := traceShell(mode, script)
+	if err != nil {
+		return selfTestFailure(err.Error())
 	}
+	return judgeSelfTest(report, isSampled)
+}
+
+// traceShell has another mrtrace write its trace into a pipe, so that no file is left.
+func traceShell(mode, script string) (*analyzer.Report, error) {
 	traceReader, traceWriter, err := os.Pipe()
 	if err != nil {
-		return failed("%v", err)
+		return nil, err
 	}
 	defer traceReader.Close()
-	var said bytes.Buffer
-	test := exec.CommandContext(ctx, "/proc/self/exe", "run", mode, "--heap=1m", "-o", "/dev/fd/3", "--", "/bin/sh", "-c", script)
-	test.Args[0], test.Stderr, test.ExtraFiles = "mrtrace", &said, []*os.File{traceWriter}
-	test.Env = []string{"PATH=/usr/bin:/bin"}
-	err = test.Start()
-	if _ = traceWriter.Close(); err != nil {
-		return failed("%v", err)
-	}
-	a := analyzer.New(analyzer.Options{})
-	readErr := a.Add("the self-test's trace", traceReader)
-	if err := test.Wait(); err != nil || readErr != nil {
-		last := strings.Split(strings.TrimSpace(said.String()), "\n")
-		return failed("tracing a shell failed: %s", strings.TrimPrefix(last[len(last)-1], "mrtrace: "))
+
+	ctx, cancel := context.WithTimeout(context.Background(), selfTestTimeout)
+	defer cancel()
+	var stderr strings.Builder
+	tracer := exec.CommandContext(ctx, "/proc/self/exe",
+		"run", mode, "--heap=1m", "-o", "/dev/fd/3", "--", "/bin/sh", "-c", script)
+	tracer.Args[0] = "mrtrace"
+	tracer.Env = []string{"PATH=/usr/bin:/bin"}
+	tracer.Stderr = &stderr
+	tracer.ExtraFiles = []*os.File{traceWriter}
+	err = tracer.Start()
+	_ = traceWriter.Close() // or the trace would never end
+	if err != nil {
+		return nil, err
 	}
 
-	r := a.Report()
-	switch {
-	case mode == "--sample" && slices.ContainsFunc(r.Processes, func(p analyzer.Process) bool { return p.Totals["anonymous"].Peak >= size }):
-		return Check{OK, "self-test", "sampled a shell, and saw its memory", ""}
-	case !slices.ContainsFunc(r.Sites, func(s analyzer.Site) bool { return s.Acquired.Bytes >= size && len(s.Stack) > 2 && s.StackCut == "" }) || r.HeapCalls == 0:
-		return failed("a shell was traced, but its allocations were not seen. %s", strings.Join(r.Warnings, ". "))
+	a := analyzer.New(analyzer.Options{})
+	readErr := a.Add("the self-test's trace", traceReader)
+	waitErr := tracer.Wait()
+	if readErr != nil || waitErr != nil {
+		return nil, fmt.Errorf("tracing a shell failed: %s", lastMessage(stderr.String()))
 	}
-	return Check{OK, "self-test", fmt.Sprintf("traced a shell: %s, with whole stacks", units.Count(r.HeapCalls, "probed call")), ""}
+	return a.Report(), nil
+}
+
+func lastMessage(stderr string) string {
+	lines := strings.Split(strings.TrimSpace(stderr), "\n")
+	return strings.TrimPrefix(lines[len(lines)-1], "mrtrace: ")
+}
+
+func judgeSelfTest(r *analyzer.Report, isSampled bool) Check {
+	sawMemory := slices.ContainsFunc(r.Processes, func(p analyzer.Process) bool {
+		return p.Totals["anonymous"].Peak >= selfTestBytes
+	})
+	sawAllocation := slices.ContainsFunc(r.Sites, func(s analyzer.Site) bool {
+		hasWholeStack := len(s.Stack) > 2 && s.StackCut == ""
+		return hasWholeStack && s.Acquired.Bytes >= selfTestBytes
+	})
+	switch {
+	case isSampled && sawMemory:
+		return pass("self-test", "sampled a shell, and saw its memory")
+	case sawAllocation && r.HeapCalls != 0:
+		calls := units.Count(r.HeapCalls, "probed call")
+		return pass("self-test", fmt.Sprintf("traced a shell: %s, with whole stacks", calls))
+	default:
+		warnings := strings.Join(r.Warnings, ". ")
+		return selfTestFailure("a shell was traced, but its allocations were not seen. " + warnings)
+	}
+}
+
+func selfTestFailure(finding string) Check {
+	return fail("self-test", finding,
+		"mend what has failed above; if nothing has, look for a security module or seccomp filter that refuses BPF")
 }

@@ -2,8 +2,7 @@
 package pprofweb
 
 import (
-	"flag"
-	"io"
+	"cmp"
 	"net"
 	"net/http"
 	"strings"
@@ -21,38 +20,46 @@ func Listen(address string) (net.Listener, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
-	} else if host == "" {
-		host = "127.0.0.1"
 	}
-	return net.Listen("tcp", net.JoinHostPort(host, port))
+	return net.Listen("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port))
 }
 
-// Serve returns only with an error. It calls ready once pages are served.
+// Serve takes a listener from [Listen], and calls ready once pages are served. It returns only with an
+// error, as when the listener is closed. pprof's settings are global, so a process can serve once at a time.
 func Serve(listener net.Listener, p *profile.Profile, ready func()) error {
-	flags := &flagSet{FlagSet: flag.NewFlagSet("pprof", flag.ContinueOnError)}
+	serve := func(args *driver.HTTPServerArgs) error {
+		server := &http.Server{Handler: routes(args.Handlers), ReadHeaderTimeout: time.Minute}
+		if listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+			server.Handler = onlyAsLocalhost(server.Handler)
+		}
+		ready()
+		return server.Serve(listener)
+	}
 	return driver.PProf(&driver.Options{
-		Flagset: flags, Fetch: fetcher{p}, Sym: noSymbols{}, UI: quietUI{},
-		HTTPServer: func(args *driver.HTTPServerArgs) error {
-			mux := http.NewServeMux()
-			for path, handler := range args.Handlers {
-				mux.Handle("/ui"+path, http.StripPrefix("/ui", handler))
-			}
-			// The graph needs Graphviz, and the flame graph does not.
-			mux.Handle("/{$}", http.RedirectHandler("/ui/flamegraph", http.StatusTemporaryRedirect))
-			ready()
-			return (&http.Server{Handler: guard(listener, mux), ReadHeaderTimeout: time.Minute}).Serve(listener)
-		},
+		Flagset:    newFixedFlags(),
+		Fetch:      fetcher{p},
+		Sym:        noSymbols{},
+		UI:         quietUI{},
+		HTTPServer: serve,
 	})
 }
 
-// guard keeps a web page from reaching a loopback server under a name of its own.
-func guard(listener net.Listener, next http.Handler) http.Handler {
-	if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		return next
+// routes puts pprof's pages under /ui, as pprof itself does.
+func routes(pages map[string]http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	for path, page := range pages {
+		mux.Handle("/ui"+path, http.StripPrefix("/ui", page))
 	}
+	// The graph needs Graphviz, and the flame graph does not.
+	mux.Handle("/{$}", http.RedirectHandler("/ui/flamegraph", http.StatusTemporaryRedirect))
+	return mux
+}
+
+// onlyAsLocalhost keeps a web page from reaching a loopback server under a name of its own (DNS rebinding).
+func onlyAsLocalhost(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		host, _, err := net.SplitHostPort(r.Host)
-		if err != nil {
+		if err != nil { // it has no port
 			host = strings.Trim(r.Host, "[]")
 		}
 		if host != "localhost" && !net.ParseIP(host).IsLoopback() {
@@ -61,41 +68,4 @@ func guard(listener net.Listener, next http.Handler) http.Handler {
 		}
 		next.ServeHTTP(w, r)
 	})
-}
-
-type fetcher struct{ profile *profile.Profile }
-
-func (f fetcher) Fetch(string, time.Duration, time.Duration) (*profile.Profile, string, error) {
-	return f.profile, "", nil
-}
-
-// noSymbols leaves the profile's own as they are.
-type noSymbols struct{}
-
-func (noSymbols) Symbolize(string, driver.MappingSources, *profile.Profile) error { return nil }
-
-type quietUI struct{}
-
-func (quietUI) ReadLine(string) (string, error)     { return "", io.EOF }
-func (quietUI) Print(...any)                        {}
-func (quietUI) PrintErr(...any)                     {}
-func (quietUI) IsTerminal() bool                    { return false }
-func (quietUI) WantBrowser() bool                   { return false }
-func (quietUI) SetAutoComplete(func(string) string) {}
-
-// flagSet gives pprof a fixed command line.
-type flagSet struct{ *flag.FlagSet }
-
-func (f *flagSet) StringList(name, value, usage string) *[]*string {
-	return &[]*string{f.String(name, value, usage)}
-}
-
-func (*flagSet) ExtraUsage() string   { return "" }
-func (*flagSet) AddExtraUsage(string) {}
-
-func (f *flagSet) Parse(func()) []string {
-	if err := f.FlagSet.Parse([]string{"-http=localhost:1", "-no_browser", "-symbolize=none", "mrtrace"}); err != nil {
-		panic(err)
-	}
-	return f.Args()
 }

@@ -1,4 +1,4 @@
-// Package ps lists what processes hold now, as far as the caller may see.
+// Package ps lists what processes hold now, as far as the caller may see. It needs no privilege.
 package ps
 
 import (
@@ -13,19 +13,21 @@ import (
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/host/rdma"
 	"github.com/mrtrace/mrtrace/internal/job/selector"
-	"github.com/mrtrace/mrtrace/internal/units"
 )
 
 // Schema is the version of the JSON form.
 const Schema = 1
 
-// Listing is the JSON form of the list.
+// Listing is the JSON form of the list, whose names never change.
 type Listing struct {
 	Processes []Process `json:"processes"`
 	Schema    int       `json:"schema"`
 }
 
-// Process is one line. A headroom of -1 means that there is no limit.
+// noLimit is the headroom where there is no limit.
+const noLimit = -1
+
+// Process is one line of the list. A headroom is the bytes that a limit leaves, or -1 if there is no limit.
 type Process struct {
 	PID             int    `json:"pid"`
 	User            string `json:"user"`
@@ -41,75 +43,90 @@ type Process struct {
 	CgroupHeadroom  int64  `json:"cgroup_headroom"`
 }
 
-// List returns what a selector finds, or only the ranks and those that use RDMA or pin memory.
+// List returns what a selector finds, sorted by job, rank and pid, and never nil. Unless all is set,
+// it keeps only the ranks and those that use RDMA or pin memory. If the kernel does not list RDMA's
+// resources, it calls warn and goes on.
 func List(s *selector.Selector, all bool, warn func(string)) ([]Process, error) {
 	found, err := s.Find(func(proc.Identity) bool { return false })
 	if err != nil {
 		return nil, err
 	}
-	listing, err := rdma.List()
+	resources, err := rdma.List()
 	if err != nil {
 		warn(fmt.Sprintf("%v; regions are not counted", err))
-		listing = &rdma.Listing{}
+		resources = &rdma.Listing{}
 	}
-	processes, headrooms := []Process{}, map[cgroup.Group]int64{}
+	processes := []Process{}
+	headrooms := cgroupHeadrooms{}
 	for _, identity := range found {
-		task, held := proc.Task(identity.PID), listing.ByProcess[identity.PID]
+		task := proc.Task(identity.PID)
 		status, err := task.Status()
-		environment, _ := task.Environment()
+		if err != nil {
+			continue // it has ended
+		}
+		environment, _ := task.Environment() // another user's can't be read
 		environment = jobenv.OfProgram(identity.Name, environment)
-		if err != nil || !all && jobenv.Rank(environment) == nil && status.Pinned == 0 && held.Domains == 0 {
+		rank := jobenv.Rank(environment)
+		held := resources.ByProcess[identity.PID]
+		isOfInterest := rank != nil || status.Pinned != 0 || held.Domains != 0
+		if !all && !isOfInterest {
 			continue
 		}
-		p := Process{
-			PID: identity.PID, User: nameOf(task.UID()), Job: jobenv.Job(environment), Rank: jobenv.Rank(environment), Command: task.Command(identity.Name),
-			Regions: len(held.Regions), RegionBytes: held.Bytes(), QueuePairs: held.QueuePairs,
-			PinnedBytes: status.Pinned, ResidentBytes: status.Anonymous + status.Shared, MemlockHeadroom: task.MemlockLimit(),
-		}
-		if p.MemlockHeadroom >= 0 {
-			p.MemlockHeadroom = max(p.MemlockHeadroom-p.PinnedBytes, 0)
-		}
-		group := cgroup.Limiting(p.PID)
-		if _, known := headrooms[group]; !known {
-			headrooms[group] = -1
-			if usage, err := group.Usage(); err == nil && usage.Limit >= 0 {
-				headrooms[group] = usage.Headroom
-			}
-		}
-		p.CgroupHeadroom = headrooms[group]
-		processes = append(processes, p)
+		processes = append(processes, Process{
+			PID:             identity.PID,
+			User:            userName(task.UID()),
+			Job:             jobenv.Job(environment),
+			Rank:            rank,
+			Command:         task.Command(identity.Name),
+			Regions:         len(held.Regions),
+			RegionBytes:     held.Bytes(),
+			QueuePairs:      held.QueuePairs,
+			PinnedBytes:     status.Pinned,
+			ResidentBytes:   status.Anonymous + status.Shared,
+			MemlockHeadroom: headroom(task.MemlockLimit(), status.Pinned),
+			CgroupHeadroom:  headrooms.of(identity.PID),
+		})
 	}
-	slices.SortStableFunc(processes, func(a, b Process) int {
-		return cmp.Or(cmp.Compare(a.Job, b.Job), cmp.Compare(*cmp.Or(a.Rank, new(-1)), *cmp.Or(b.Rank, new(-1))), cmp.Compare(a.PID, b.PID))
-	})
+	slices.SortStableFunc(processes, compareProcesses)
 	return processes, nil
 }
 
-func nameOf(uid int) string {
+func headroom(limit, used int64) int64 {
+	if limit < 0 {
+		return noLimit
+	}
+	return max(limit-used, 0)
+}
+
+// cgroupHeadrooms reads each group once, so that its processes show the same figure.
+type cgroupHeadrooms map[cgroup.Group]int64
+
+func (h cgroupHeadrooms) of(pid int) int64 {
+	group := cgroup.Limiting(pid)
+	if known, isKnown := h[group]; isKnown {
+		return known
+	}
+	h[group] = noLimit
+	if usage, err := group.Usage(); err == nil && usage.Limit >= 0 {
+		h[group] = usage.Headroom
+	}
+	return h[group]
+}
+
+// compareProcesses puts a job's launcher, which has no rank, before its ranks.
+func compareProcesses(a, b Process) int {
+	rank := func(p Process) int {
+		if p.Rank == nil {
+			return -1
+		}
+		return *p.Rank
+	}
+	return cmp.Or(cmp.Compare(a.Job, b.Job), cmp.Compare(rank(a), rank(b)), cmp.Compare(a.PID, b.PID))
+}
+
+func userName(uid int) string {
 	if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
 		return account.Username
 	}
 	return strconv.Itoa(uid)
-}
-
-// Table is the list for people, with its header.
-func Table(processes []Process) [][]string {
-	headroom := func(bytes int64) string {
-		if bytes < 0 {
-			return "no limit"
-		}
-		return units.Bytes(bytes)
-	}
-	rows := [][]string{{"PID", "USER", "JOB", "RANK", "REGIONS", "PINNED", "RESIDENT", "MEMLOCK LEFT", "CGROUP LEFT", "COMMAND"}}
-	for _, p := range processes {
-		rank := "-"
-		if p.Rank != nil {
-			rank = strconv.Itoa(*p.Rank)
-		}
-		rows = append(rows, []string{
-			strconv.Itoa(p.PID), p.User, cmp.Or(p.Job, "-"), rank, strconv.Itoa(p.Regions), units.Bytes(p.PinnedBytes), units.Bytes(p.ResidentBytes),
-			headroom(p.MemlockHeadroom), headroom(p.CgroupHeadroom), p.Command,
-		})
-	}
-	return rows
 }

@@ -12,7 +12,8 @@ import (
 // that is closed from killing mrtrace, which would cut the trace and change the exit code.
 func unblockStderr() {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	const mostWaiting = 4 << 20
-	queue := spool.New(mostWaiting)
-	stderr, drainStderr = queue.LossyWriter(os.Stderr), func() { queue.Drain(spool.Patience) }
+	const maxQueuedBytes = 4 << 20
+	queue := spool.New(maxQueuedBytes)
+	stderr = queue.LossyWriter(os.Stderr)
+	drainStderr = func() { queue.Drain(spool.Patience) }
 }

@@ -1,0 +1,77 @@
+package doctor
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/mrtrace/mrtrace/internal/host/privilege"
+)
+
+// LeastCapabilities are those that probes need on this machine. The docs on privileges say how they were found.
+func LeastCapabilities() privilege.Set {
+	return leastCapabilities(kernelRelease(), readSetting("/proc/sys/kernel/yama/ptrace_scope"))
+}
+
+func leastCapabilities(release, ptraceScope string) privilege.Set {
+	var major, minor int
+	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor) // an odd release counts as an old one
+	hasUprobeMultiForAllThreads := major > 6 || major == 6 && minor >= 10
+	chargesMapsToMemlock := major == 5 && minor < 11
+	restrictsPtrace := ptraceScope != "" && ptraceScope != "0"
+
+	least := privilege.SysAdmin
+	if hasUprobeMultiForAllThreads {
+		least = privilege.BPF | privilege.Perfmon
+	}
+	if chargesMapsToMemlock {
+		least |= privilege.Resource
+	}
+	if restrictsPtrace {
+		least |= privilege.Ptrace
+	}
+	return least
+}
+
+func checkPrivilege() []Check {
+	least := LeastCapabilities()
+	switch {
+	case !privilege.InFirstNamespace():
+		return []Check{fail("privilege",
+			"this is a user namespace, whose root can't place probes, so mrtrace can only sample",
+			"run it outside the container")}
+	case !privilege.MayProbe():
+		return []Check{fail("privilege",
+			"none, so mrtrace can only sample: it names the growing kind and rank, but no line",
+			howToGrant(least))}
+	case privilege.IsRoot():
+		return []Check{pass("privilege", "root")}
+	default:
+		return judgeCapabilities(privilege.Granted&privilege.ForTracing, least)
+	}
+}
+
+// judgeCapabilities is for a binary with file capabilities.
+func judgeCapabilities(granted, least privilege.Set) []Check {
+	checks := []Check{pass("privilege", granted.String()+", for your own processes")}
+	effective := granted
+	if granted&privilege.SysAdmin != 0 {
+		effective |= privilege.BPF | privilege.Perfmon
+	}
+	if missing := least &^ effective; missing != 0 {
+		finding := "this machine seems to need " + missing.String() + " too"
+		checks = append(checks, note("privilege", finding, howToGrant(least)))
+	}
+	if granted&privilege.NetAdmin == 0 {
+		checks = append(checks, note("privilege", "regions older than an attach can't be counted", "add cap_net_admin"))
+	}
+	return checks
+}
+
+func howToGrant(capabilities privilege.Set) string {
+	risk := "lets the binary read all kernel memory"
+	if capabilities&privilege.SysAdmin != 0 {
+		risk = "amounts to root"
+	}
+	self, _ := os.Executable()
+	return fmt.Sprintf("use sudo, or have an administrator run `setcap %s=ep %s`, which %s", capabilities, self, risk)
+}
