@@ -152,7 +152,8 @@ func TestSamples(t *testing.T) {
 	wantSame(t, "samples", samplesOf(t, p), []string{
 		"malloc push+fill app+0x30 [stack cut] mr [10 1 20 2 30 3] " +
 			"map[device:[rxe0] host:[n0] kind:[mr] library:[UCX] pid:[7] rank:[0]]",
-		"push+fill app+0x30 host [0 0 0 0 0 0] map[host:[n0] kind:[host] library:[app] pid:[7] rank:[0] sampled:[true]]",
+		"push+fill app+0x30 host [0 0 0 0 0 0] " +
+			"map[host:[n0] kind:[host] library:[app] pid:[7] rank:[0] sampled:[true]]",
 		"[before attach] mr [0 0 0 0 0 0] map[host:[n0] kind:[mr] library:[unknown] pid:[7] rank:[0]]",
 	})
 	wantSame(t, "the program", p.Mapping[0].File, "/bin/app")

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/mrtrace/mrtrace/test/testenv"
@@ -22,14 +23,19 @@ func TestMain(m *testing.M) {
 }
 
 // TestScripts covers what needs no privilege, on the recorded traces.
+// A script that runs pprof starts with "[short] skip", as the go command may have to build that first.
 func TestScripts(t *testing.T) {
-	pprof := strings.TrimSpace(testenv.Output(t, "go", "tool", "-n", "pprof"))
+	var pprof string
+	if !testing.Short() {
+		pprof = strings.TrimSpace(testenv.Output(t, "go", "tool", "-n", "pprof"))
+	}
+	traces := os.DirFS(filepath.Join(testenv.Root(), "fixtures", "traces"))
 	testscript.Run(t, testscript.Params{
 		Dir:           "testdata",
 		UpdateScripts: *update,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("PPROF", pprof)
-			return os.CopyFS(filepath.Join(env.WorkDir, "traces"), os.DirFS(filepath.Join(testenv.Root(), "fixtures", "traces")))
+			return os.CopyFS(filepath.Join(env.WorkDir, "traces"), traces)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits},
 	})
@@ -43,5 +49,34 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	if strconv.Itoa(code) != args[0] {
 		ts.Fatalf("exit code %d, want %s", code, args[0])
+	}
+}
+
+// invoke runs the mrtrace that TestMain has put on the path.
+func invoke(t *testing.T, wantCode int, args ...string) (stdout, stderr string) {
+	t.Helper()
+	var out, messages strings.Builder
+	command := exec.Command("mrtrace", args...)
+	command.Stdout = &out
+	command.Stderr = &messages
+	if err := command.Run(); command.ProcessState.ExitCode() != wantCode {
+		t.Fatalf("%s: %v, want exit code %d\n%s", command, err, wantCode, messages.String())
+	}
+	return out.String(), messages.String()
+}
+
+func wantWords(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(strings.Join(strings.Fields(text), " "), part) {
+			t.Errorf("missing %q in:\n%s", part, text)
+		}
+	}
+}
+
+func wantSame[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }

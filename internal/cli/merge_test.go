@@ -11,7 +11,6 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/pprof/profile"
 
 	"github.com/mrtrace/mrtrace/analyzer"
@@ -33,13 +32,6 @@ func merged(t *testing.T, paths ...string) (r analyzer.Report) {
 	}
 	r.Findings = slices.DeleteFunc(r.Findings, func(f analyzer.Finding) bool { return f.Verdict == analyzer.Benign })
 	return r
-}
-
-func wantSame[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
 }
 
 func onlyFinding(t *testing.T, r analyzer.Report) analyzer.Finding {
@@ -71,7 +63,8 @@ func TestOneFindingSpansRanks(t *testing.T) {
 		ID: "88", Size: 8, Watched: 8, Missing: []int{}, Hosts: []string{"n0", "n1"},
 		Outliers: []analyzer.Outlier{{Rank: 5, Kind: "mr", Bytes: 404 * mib, MedianBytes: 84 * mib}},
 	}})
-	wantWords(t, mergedText(t, folder), "Job 88: 8 of 8 ranks watched on n0, n1.", "ranks 1-6 (6 of 8)", "+38 MiB/s in all",
+	wantWords(t, mergedText(t, folder),
+		"Job 88: 8 of 8 ranks watched on n0, n1.", "ranks 1-6 (6 of 8)", "+38 MiB/s in all",
 		"from 40 MiB to 400 MiB, with a median of 80 MiB. Outliers: rank 5.", "Rank 5: Rose")
 
 	data, _ := invoke(t, 0, "pprof", "-o", "-", folder)
@@ -79,13 +72,17 @@ func TestOneFindingSpansRanks(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	leaked, column := map[string]int64{}, slices.IndexFunc(p.SampleType, func(v *profile.ValueType) bool { return v.Type == "leaked_space" })
+	column := slices.IndexFunc(p.SampleType, func(v *profile.ValueType) bool { return v.Type == "leaked_space" })
+	leaked := map[string]int64{}
 	for _, s := range p.Sample {
 		if s.Value[column] > 0 {
 			leaked[fmt.Sprint(s.Label["host"], s.Label["rank"])] += s.Value[column] / mib
 		}
 	}
-	wantSame(t, "the profile", leaked, map[string]int64{"[n0] [1]": 40, "[n0] [2]": 80, "[n0] [3]": 80, "[n1] [4]": 80, "[n1] [5]": 400, "[n1] [6]": 80})
+	wantSame(t, "the profile", leaked, map[string]int64{
+		"[n0] [1]": 40, "[n0] [2]": 80, "[n0] [3]": 80,
+		"[n1] [4]": 80, "[n1] [5]": 400, "[n1] [6]": 80,
+	})
 }
 
 func TestMissingRanksAreNamed(t *testing.T) {
@@ -102,7 +99,8 @@ func TestMissingRanksAreNamed(t *testing.T) {
 func TestClocksChangeNothing(t *testing.T) {
 	skewed := unevenJob()
 	for i := 4; i < len(skewed); i++ {
-		skewed[i].clock, skewed[i].uptime = -26*time.Hour, 900*time.Hour
+		skewed[i].clock = -26 * time.Hour
+		skewed[i].uptime = 900 * time.Hour
 	}
 	for _, flags := range [][]string{nil, {"--from", "5s", "--to", "15s"}} {
 		want := merged(t, append(flags, folderOf(t, unevenJob()...))...)
@@ -111,45 +109,19 @@ func TestClocksChangeNothing(t *testing.T) {
 	}
 }
 
-// sharing has an owner share a buffer for a second at a time, with an importer whose tracer started 2 s earlier.
-func sharing(owner, importer *fakeRank, closes bool) {
-	const lead = 2 * time.Second
-	owner.uptime, importer.uptime = time.Hour+lead, time.Hour
-	for i := uint64(1); i <= 16; i++ {
-		at := time.Duration(i) * time.Second
-		own := trace.Event{Kind: trace.KindCUDADevice, Handle: i << 32, Address: i << 32, Stack: allocateStack}
-		open := trace.Event{Kind: trace.KindCUDAIPC, Handle: i << 33, Address: i << 33, Stack: importStack}
-		add := func(r *fakeRank, e trace.Event, op trace.Op, at time.Duration) {
-			switch e.Op, e.Time = op, at; {
-			case op == trace.OpExport:
-				e.Token = i
-			case op == trace.OpAcquire && r == owner:
-				e.Length = 8 * mib
-			case op == trace.OpAcquire:
-				e.Token, e.Flags = i, trace.FlagImported
-			}
-			r.events = append(r.events, e)
-		}
-		add(owner, own, trace.OpAcquire, at)
-		add(owner, own, trace.OpExport, at+time.Millisecond)
-		add(importer, open, trace.OpAcquire, lead+at+100*time.Millisecond)
-		if closes {
-			add(importer, open, trace.OpRelease, lead+at+800*time.Millisecond)
-		}
-		add(owner, own, trace.OpRelease, at+900*time.Millisecond)
-	}
-}
-
 func TestImportsFindTheirOwnersOnOneNode(t *testing.T) {
 	for _, owner := range []int{0, 1} { // the trace that is read first, or last
 		ranks := fakeJob("88", 2)
-		sharing(&ranks[owner], &ranks[1-owner], false)
+		shareBuffers(&ranks[owner], &ranks[1-owner], false)
 		r := merged(t, folderOf(t, ranks...))
 		f := onlyFinding(t, r)
-		if f.Rule != "ipc-outlives-owner" || f.Verdict != analyzer.Leak || f.Bytes != 16*8*mib || len(r.Warnings) > 0 || f.OtherOwnFrame < 0 {
+		isTheLeak := f.Rule == "ipc-outlives-owner" && f.Verdict == analyzer.Leak && f.Bytes == 16*8*mib
+		if !isTheLeak || len(r.Warnings) > 0 || f.OtherOwnFrame < 0 {
 			t.Fatalf("got %+v and %q", f, r.Warnings)
 		}
-		wantSame(t, "the two parties", []any{f.Ranks, f.Stack[f.OwnFrame].Function, f.OtherStack[f.OtherOwnFrame].Function}, []any{[]int{1 - owner}, "open_grid", "share_grid"})
+		wantSame(t, "the ranks", f.Ranks, []int{1 - owner})
+		wantSame(t, "the importer", f.Stack[f.OwnFrame].Function, "open_grid")
+		wantSame(t, "the owner", f.OtherStack[f.OtherOwnFrame].Function, "share_grid")
 		invoke(t, 0, "report", "--format", "html", "--from", "4s", folderOf(t, ranks...))
 
 		ranks[owner].host = "elsewhere"
@@ -161,7 +133,7 @@ func TestImportsFindTheirOwnersOnOneNode(t *testing.T) {
 	}
 
 	ranks := fakeJob("88", 2)
-	sharing(&ranks[0], &ranks[1], true)
+	shareBuffers(&ranks[0], &ranks[1], true)
 	if r := merged(t, folderOf(t, ranks...)); r.Verdict != analyzer.Benign || len(r.Warnings) > 0 {
 		t.Errorf("imports that are closed in time give %s: %+v %q", r.Verdict, r.Findings, r.Warnings)
 	}
@@ -178,7 +150,8 @@ func TestDamagedTracesAreNamed(t *testing.T) {
 	r := merged(t, folder)
 	wantSame(t, "ranks", onlyFinding(t, r).Ranks, []int{1, 2, 3, 4, 5, 6})
 	wantSame(t, "warnings", len(r.Warnings), 3)
-	wantWords(t, mergedText(t, folder), "7 of 8 ranks watched", "Missing: rank 7.", "cut.mrt is", "empty.mrt:", "noise.mrt:")
+	wantWords(t, mergedText(t, folder),
+		"7 of 8 ranks watched", "Missing: rank 7.", "cut.mrt is", "empty.mrt:", "noise.mrt:")
 	_, stderr := invoke(t, 0, "pprof", "-o", "-", folder)
 	wantWords(t, stderr, "cut.mrt", "empty.mrt", "noise.mrt")
 
@@ -209,8 +182,11 @@ func TestATraceCountsOnce(t *testing.T) {
 }
 
 func TestJobsAreKeptApart(t *testing.T) {
-	first, second := fakeJob("88", 2), fakeJob("89", 4)
-	first[0].leak, first[1].leak, second[1].leak = 2*mib, 2*mib, mib
+	first := fakeJob("88", 2)
+	first[0].leak = 2 * mib
+	first[1].leak = 2 * mib
+	second := fakeJob("89", 4)
+	second[1].leak = mib
 	folder := folderOf(t, slices.Concat(first, second[:3])...)
 	var got []string
 	r := merged(t, folder)
@@ -218,7 +194,8 @@ func TestJobsAreKeptApart(t *testing.T) {
 		got = append(got, fmt.Sprint(r.Processes[f.Processes[0]].Job, f.Ranks, f.Bytes/mib))
 	}
 	wantSame(t, "findings", got, []string{"88[0 1] 160", "89[1] 40"})
-	wantWords(t, mergedText(t, folder), "LEAK 3 of 4 ranks watched in job 89;", "job 88, ranks 0-1 (2 of 2)", "job 89, rank 1 (1 of 3)", "Job 88: 2 of 2 ranks watched")
+	wantWords(t, mergedText(t, folder), "LEAK 3 of 4 ranks watched in job 89;",
+		"job 88, ranks 0-1 (2 of 2)", "job 89, rank 1 (1 of 3)", "Job 88: 2 of 2 ranks watched")
 
 	var many []fakeRank
 	for id := range 12 {
@@ -231,7 +208,9 @@ func TestJobsAreKeptApart(t *testing.T) {
 func TestLaunchesInOneSlurmJob(t *testing.T) {
 	ranks := slices.Concat(fakeJob("a", 2), fakeJob("b", 2))
 	for i, place := range []string{"ENVIRONMENT=BATCH", "SLURM_STEP_ID=0", "ENVIRONMENT=BATCH", "SLURM_STEP_ID=1"} {
-		ranks[i].variables = fmt.Sprintf("SLURM_JOB_ID=88 %s PMIX_NAMESPACE=%s OMPI_COMM_WORLD_RANK=%d OMPI_COMM_WORLD_SIZE=2", place, ranks[i].job, ranks[i].rank)
+		ranks[i].variables = fmt.Sprintf(
+			"SLURM_JOB_ID=88 %s PMIX_NAMESPACE=%s OMPI_COMM_WORLD_RANK=%d OMPI_COMM_WORLD_SIZE=2",
+			place, ranks[i].job, ranks[i].rank)
 	}
 	var got []string
 	for _, j := range merged(t, folderOf(t, ranks...)).Jobs {
@@ -242,14 +221,17 @@ func TestLaunchesInOneSlurmJob(t *testing.T) {
 
 func TestEndsAreReported(t *testing.T) {
 	ranks := fakeJob("88", 4)
-	ranks[1].exit.WaitStatus, ranks[2].exit.WaitStatus, ranks[3].exit = 7<<8, 11|0x80, trace.Exit{WaitStatus: 9, OutOfMemory: true}
+	ranks[1].exit.WaitStatus = 7 << 8
+	ranks[2].exit.WaitStatus = 11 | 0x80 // with a core dump
+	ranks[3].exit = trace.Exit{WaitStatus: 9, OutOfMemory: true}
 	folder := folderOf(t, ranks...)
 	var got []string
 	for _, p := range merged(t, folder).Processes {
 		got = append(got, fmt.Sprint(p.End, " ", p.ExitCode, p.Signal))
 	}
 	wantSame(t, "ends", got, []string{"exited 0 0", "exited 7 0", "killed 0 11", "oom-killed 0 9"})
-	wantWords(t, mergedText(t, folder), "UNDECIDED rank 3 (pid 103 on n0) was killed for lack of memory", "rank 2 (pid 102 on n0) was killed by SIGSEGV", "4 MiB of RDMA registrations")
+	wantWords(t, mergedText(t, folder), "UNDECIDED rank 3 (pid 103 on n0) was killed for lack of memory",
+		"rank 2 (pid 102 on n0) was killed by SIGSEGV", "4 MiB of RDMA registrations")
 }
 
 func TestOutputNeverReplacesATraceInAFolder(t *testing.T) {
@@ -261,20 +243,6 @@ func TestOutputNeverReplacesATraceInAFolder(t *testing.T) {
 	if contents, _ := os.ReadFile(path); !slices.Equal(contents, ranks[0].trace()) {
 		t.Error("the trace has changed")
 	}
-}
-
-const (
-	markup  = `"'><img src=x onerror="document.title='run'"><script>document.title='run'</script>`
-	escapes = "\x1b[2J\u009b2J\u202e\x7f\r\n\U000e0041"
-)
-
-// hostileJob has the two in every name.
-func hostileJob() []fakeRank {
-	ranks := fakeJob("j"+escapes[:4]+"<b>", 3)[:2]
-	for i := range ranks {
-		ranks[i].name, ranks[i].host, ranks[i].leak, ranks[i].exit.WaitStatus = markup+escapes, fmt.Sprint(i, markup, escapes), mib, 11
-	}
-	return ranks
 }
 
 func TestNamesStayText(t *testing.T) {
@@ -290,5 +258,6 @@ func TestNamesStayText(t *testing.T) {
 	}
 	r := merged(t, folder)
 	f := onlyFinding(t, r)
-	wantSame(t, "names in JSON", []string{r.Processes[0].Command, f.Stack[f.OwnFrame].Function}, []string{markup + escapes, "exchange" + markup + escapes})
+	wantSame(t, "the command in JSON", r.Processes[0].Command, markup+escapes)
+	wantSame(t, "the function in JSON", f.Stack[f.OwnFrame].Function, "exchange"+markup+escapes)
 }

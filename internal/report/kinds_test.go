@@ -14,7 +14,9 @@ func addKinds(t *testing.T) {
 	before := kinds
 	t.Cleanup(func() { kinds = before })
 	kinds = append(slices.Clip(kinds),
-		kind{&trace.KindInfo{Name: "qp", Title: "queue pairs", Noun: "pair", Unit: trace.InObjects, API: trace.APIVerbs}},
+		kind{&trace.KindInfo{
+			Name: "qp", Title: "queue pairs", Noun: "pair", Unit: trace.InObjects, API: trace.APIVerbs,
+		}},
 		kind{&trace.KindInfo{Name: "array", Title: "CUDA array memory", Noun: "array", API: trace.APICUDA}},
 	)
 }
@@ -22,9 +24,11 @@ func addKinds(t *testing.T) {
 // levelReport has one running process, in which every kind was watched and none was used.
 func levelReport() *analyzer.Report {
 	r := &analyzer.Report{
-		Verdict:   analyzer.Benign,
-		Triage:    map[string]analyzer.Trend{},
-		Processes: []analyzer.Process{{PID: 7, Command: "app", End: analyzer.EndRunning, Kinds: map[string]analyzer.Usage{}}},
+		Verdict: analyzer.Benign,
+		Triage:  map[string]analyzer.Trend{},
+		Processes: []analyzer.Process{
+			{PID: 7, Command: "app", End: analyzer.EndRunning, Kinds: map[string]analyzer.Usage{}},
+		},
 	}
 	for _, k := range kinds {
 		r.Triage[k.Name] = analyzer.Level

@@ -7,6 +7,11 @@
 //
 //	go test ./test/compat -update
 //
+// # Old traces
+//
+// format1.mrt stands for the traces that users have kept. Its totals came from the traced programs
+// themselves, and hold whatever else changes in its reports.
+//
 // # Releases
 //
 // testdata/releases has a folder for each release, which is never edited. It lists the release's

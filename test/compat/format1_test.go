@@ -1,0 +1,195 @@
+package compat
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/mrtrace/mrtrace/internal/trace"
+	"github.com/mrtrace/mrtrace/test/testenv"
+)
+
+// EVERY LATER RELEASE MUST PASS THESE TESTS. format1.mrt stands for the traces that users have kept.
+// It is never recorded again, and its totals are never changed: if a test fails, mend the code.
+
+var format1 = filepath.Join(traceFolder, "format1")
+
+// format1Report spells out the JSON names, so that renaming one fails too.
+type format1Report struct {
+	LostEvents int64 `json:"lost_events"`
+	Warnings   []string
+	Processes  []struct {
+		PID   int
+		Kinds map[string]format1Usage
+	}
+	Findings []struct {
+		Rule, Verdict, Kind string
+		Count, Bytes        int64
+		Ranks               []int
+		Stack               []struct {
+			Function, File string
+			Line           int
+		}
+	}
+}
+
+type format1Usage struct {
+	Acquired, Released, Live int64
+	LiveBytes                int64 `json:"live_bytes"`
+	PeakBytes                int64 `json:"peak_bytes"`
+}
+
+// usage is that of a pid's last program.
+func (r *format1Report) usage(pid int, kind string) format1Usage {
+	for _, p := range slices.Backward(r.Processes) {
+		if p.PID == pid {
+			return p.Kinds[kind]
+		}
+	}
+	return format1Usage{Acquired: -1}
+}
+
+// leaks has a line for each frame of each leak, in the form of the totals.
+func (r *format1Report) leaks() []string {
+	var lines []string
+	for _, f := range r.Findings {
+		if f.Verdict != "leak" {
+			continue
+		}
+		for _, frame := range f.Stack {
+			lines = append(lines, fmt.Sprintf("leak %s %d %d %v %s %s:%d",
+				f.Kind, f.Count, f.Bytes, f.Ranks, frame.Function, frame.File, frame.Line))
+		}
+	}
+	return lines
+}
+
+// format1Totals returns the lines of format1.totals, whose comments say what each means.
+func format1Totals(t *testing.T) []string {
+	text, err := os.ReadFile(format1 + ".totals")
+	if err != nil {
+		t.Fatal(err)
+	}
+	lines := strings.Split(string(text), "\n")
+	return slices.DeleteFunc(lines, func(line string) bool { return line == "" || line[0] == '#' })
+}
+
+func TestFormat1KeepsItsTotals(t *testing.T) {
+	var r format1Report
+	if err := json.Unmarshal(mrtrace(t, "report", "--format", "json", format1+".mrt"), &r); err != nil {
+		t.Fatal(err)
+	}
+	if strings.Contains(strings.Join(r.Warnings, "\n"), "format1.mrt") {
+		t.Errorf("the trace is whole, but the warnings are %q", r.Warnings)
+	}
+	lostCalls := format1LostCalls(t)
+	if lostCalls == 0 || r.LostEvents < lostCalls {
+		t.Errorf("%d calls were lost, and the report has %d events", lostCalls, r.LostEvents)
+	}
+
+	leaks := r.leaks()
+	for _, want := range format1Totals(t) {
+		var (
+			keyword string
+			pid     int
+			name    string // of a kind or a function
+		)
+		_, _ = fmt.Sscan(want, &keyword, &pid, &name) // not every line has all three
+		mr := r.usage(pid, "mr")
+		var got string
+		switch keyword {
+		case "tally":
+			got = fmt.Sprintln(keyword, pid, mr.Acquired, mr.Released, mr.LiveBytes)
+		case "ledger":
+			u := r.usage(pid, name)
+			got = fmt.Sprintln(keyword, pid, name, u.Acquired, u.Released, u.Live, u.LiveBytes, u.PeakBytes)
+		case "lossy":
+			got = fmt.Sprintln(keyword, pid, mr.Acquired+mr.Released+lostCalls)
+		case "host":
+			got = fmt.Sprintln(keyword, pid, name, hostBytesUnder(t, name))
+		case "leak":
+			if slices.Contains(leaks, want) {
+				continue
+			}
+			got = fmt.Sprint(leaks)
+		}
+		if strings.TrimSpace(got) != want {
+			t.Errorf("got  %s\nwant %s", strings.TrimSpace(got), want)
+		}
+	}
+}
+
+func format1LostCalls(t *testing.T) int64 {
+	var calls int64
+	for _, record := range format1Records(t) {
+		if loss, isLoss := record.(*trace.Loss); isLoss {
+			calls += loss.Calls
+		}
+	}
+	return calls
+}
+
+// hostBytesUnder sums the host memory, at the end, of the stacks that pass through a function.
+func hostBytesUnder(t *testing.T, function string) int64 {
+	p := parseProfile(t, mrtrace(t, "pprof", "-o", "-", "--kind", "host", "--at", "end", format1+".mrt"))
+	var sum int64
+	for _, sample := range p.Sample {
+		for _, location := range sample.Location {
+			if location.Line[len(location.Line)-1].Function.Name == function {
+				sum += sample.Value[0]
+				break
+			}
+		}
+	}
+	return sum
+}
+
+func format1Records(t *testing.T) []trace.Record {
+	file, err := os.ReadFile(format1 + ".mrt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return testenv.Records(t, file)
+}
+
+// This says what the totals vouch for.
+func TestFormat1HoldsMostOfTheFormat(t *testing.T) {
+	types := map[string]bool{}
+	columns := map[string]bool{}
+	kinds := map[string]bool{}
+	for _, record := range format1Records(t) {
+		name := reflect.TypeOf(record).Elem().Name()
+		if event, isEvent := record.(*trace.Event); isEvent {
+			for field, value := range reflect.ValueOf(*event).Fields() {
+				if !value.IsZero() {
+					columns[field.Name] = true
+				}
+			}
+			kinds[event.Kind.String()] = true
+			if types["Checkpoint"] {
+				name = "EventAfterCheckpoint"
+			}
+		}
+		types[name] = true
+	}
+	wantNames(t, types, `Cgroup Checkpoint Clock Device Event EventAfterCheckpoint Exit GPU Gap Header HeapWindow
+		Library Location Loss MallocSample Module Process Residency Sample SampleHistory SiteTotals Stack Symbol
+		Totals`)
+	wantNames(t, columns, `Access Address Condition Context Descriptor Device Domain Duration Error Flags Handle Kind
+		LKey Length Offset Op Other Process RKey References Since Stack Thread Time Token`)
+	wantNames(t, kinds, "cuda_device cuda_ipc cuda_managed cuda_pinned cuda_vmm dmabuf gdr host mr")
+}
+
+func wantNames(t *testing.T, set map[string]bool, sortedNames string) {
+	t.Helper()
+	want := strings.Fields(sortedNames)
+	if got := slices.Sorted(maps.Keys(set)); !slices.Equal(got, want) {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
