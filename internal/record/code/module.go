@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
-	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -31,7 +30,7 @@ type Module struct {
 
 	mappedInode uint64   // as /proc has it
 	id          trace.ID // 0 until the trace needs it
-	unwindTable *unwind.Table
+	unwind      unwindCache
 	lastUsed    uint64 // by Modules.uses
 }
 

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
-	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
 )
 
 // Space is the code in a process's address space, in the order in which it was mapped.
@@ -38,18 +37,6 @@ func (space Space) Find(address uint64) (*Module, uint64) {
 		}
 	}
 	return nil, address
-}
-
-// UnwindTable is Find for an unwinder: it is an unwind.Code.
-func (space Space) UnwindTable(address uint64) (*unwind.Table, uint64) {
-	m, inModule := space.Find(address)
-	if m == nil {
-		return nil, 0
-	}
-	if m.unwindTable == nil {
-		m.unwindTable = unwind.NewTable(m.ELF)
-	}
-	return m.unwindTable, inModule
 }
 
 // Map puts a module, from an offset in its file, in place of whatever was from start up to end.

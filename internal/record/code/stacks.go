@@ -8,7 +8,6 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/host/proc"
-	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -39,7 +38,7 @@ type Location struct {
 // Stack is a call's stack, as it was taken in a process.
 type Stack struct {
 	Callee  Location
-	Callers []unwind.Frame // innermost first
+	Callers []uint64 // an address in each one's call instruction, innermost first
 	End     trace.StackEnd
 }
 
@@ -58,8 +57,8 @@ func NewStacks(t Trace) *Stacks {
 func (s *Stacks) Intern(stack Stack, space Space, task proc.Task) trace.ID {
 	locations := make([]trace.ID, 0, 1+len(stack.Callers))
 	locations = append(locations, s.locationID(stack.Callee, task))
-	for _, frame := range stack.Callers {
-		m, address := space.Find(frame.Address())
+	for _, caller := range stack.Callers {
+		m, address := space.Find(caller)
 		locations = append(locations, s.locationID(Location{Module: m, Address: address}, task))
 	}
 	key := []byte{byte(stack.End)}

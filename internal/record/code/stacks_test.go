@@ -12,7 +12,6 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
-	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/test/testenv"
 )
@@ -57,8 +56,8 @@ func callFromWork(t *testing.T, m *Module, bias uint64) (Stack, Space) {
 	if err != nil || len(functions) != 1 {
 		t.Fatal(functions, err)
 	}
-	caller := unwind.Frame{PC: bias + functions[0].Address + 2}
-	stack := Stack{Callee: Location{Function: "mmap"}, Callers: []unwind.Frame{caller}, End: trace.StackWhole}
+	caller := bias + functions[0].Address + 1
+	stack := Stack{Callee: Location{Function: "mmap"}, Callers: []uint64{caller}, End: trace.StackWhole}
 	return stack, Space{{Start: bias, End: bias + 1<<20, Module: m, Bias: bias}}
 }
 

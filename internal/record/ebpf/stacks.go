@@ -19,7 +19,9 @@ type stackReader struct {
 	targets  *targets
 	spaces   *spaces
 
-	key []byte // reused, so that a known stack costs no allocation
+	// These are reused, so that a known stack costs no allocation.
+	key     []byte
+	callers []uint64
 }
 
 // stackCache is what holds for a process until it maps more code.
@@ -69,7 +71,11 @@ func (r *stackReader) intern(p *process, row int, syscall string, frames []unwin
 	if syscall == "" {
 		callee = r.targets.locate(p.Space, row)
 	}
-	return r.table.Intern(code.Stack{Callee: callee, Callers: frames, End: end}, p.Space, p.Thread)
+	r.callers = r.callers[:0]
+	for _, frame := range frames {
+		r.callers = append(r.callers, frame.Address())
+	}
+	return r.table.Intern(code.Stack{Callee: callee, Callers: r.callers, End: end}, p.Space, p.Thread)
 }
 
 func (r *stackReader) unwind(p *process, call *bpf.Call) ([]unwind.Frame, trace.StackEnd) {
