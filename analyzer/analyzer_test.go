@@ -12,7 +12,7 @@ import (
 
 func TestOneSiteIsJoinedAcrossRanksButNotAcrossJobs(t *testing.T) {
 	rank := func(variables string, count int) *job {
-		return (&job{end: 6, environment: strings.Fields(variables)}).evenly("f main", count, 0, 6, at(never))
+		return (&job{End: 6, Environment: strings.Fields(variables)}).Evenly("f main", count, 0, 6, at(never))
 	}
 	r := analyze(t, Options{},
 		rank("SLURM_JOB_ID=8 SLURM_STEP_ID=0 SLURM_PROCID=0 PMI_RANK=3", 40), rank("SLURM_JOB_ID=8 SLURM_STEP_ID=0 SLURM_PROCID=1", 50),
@@ -25,7 +25,7 @@ func TestOneSiteIsJoinedAcrossRanksButNotAcrossJobs(t *testing.T) {
 
 func TestInUseAt(t *testing.T) {
 	for moment, want := range map[time.Duration][2]int64{AtPeak: {10, 5}, AtEnd: {0, 7}, 1500 * time.Millisecond: {10, 0}, time.Hour: {0, 0}} {
-		j := lasting(9).evenly("early", 10, 0, 1, at(4)).evenly("late", 5, 2, 3, at(never)).evenly("late", 2, 5, 6, at(never))
+		j := lasting(9).Evenly("early", 10, 0, 1, at(4)).Evenly("late", 5, 2, 3, at(never)).Evenly("late", 2, 5, 6, at(never))
 		if sites := analyze(t, Options{InUseAt: moment}, j).Sites; sites[0].InUse.Count != want[0] || sites[1].InUse.Count != want[1] {
 			t.Errorf("at %v: want %v, got %+v and %+v", moment, want, sites[0].InUse, sites[1].InUse)
 		}
@@ -33,7 +33,7 @@ func TestInUseAt(t *testing.T) {
 }
 
 func TestOnlyRankIsEverNull(t *testing.T) {
-	for _, r := range []*Report{New(Options{}).Report(), analyze(t, Options{}, lasting(1), lasting(6).evenly("f", 60, 0, 6, at(never)))} {
+	for _, r := range []*Report{New(Options{}).Report(), analyze(t, Options{}, lasting(1), lasting(6).Evenly("f", 60, 0, 6, at(never)))} {
 		text, err := json.Marshal(r)
 		if rest := strings.ReplaceAll(string(text), `"rank":null`, ""); err != nil || strings.Contains(rest, "null") {
 			t.Errorf("%v: %s", err, text)
@@ -42,7 +42,7 @@ func TestOnlyRankIsEverNull(t *testing.T) {
 }
 
 func TestATraceGivenTwiceCountsOnce(t *testing.T) {
-	a, file := New(Options{}), lasting(1).trace()
+	a, file := New(Options{}), lasting(1).Trace()
 	for _, name := range []string{"a", "b"} {
 		if err := a.Add(name, bytes.NewReader(file)); err != nil {
 			t.Fatal(err)
@@ -58,7 +58,11 @@ func TestDamageIsNeverSilent(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for i := 0; i < len(file); i += 1 + min(i/32, 250) { // the header closely, and every block
+	step := func(i int) int { return 1 + min(i/32, 250) } // the header closely, and every block
+	if testing.Short() {
+		step = func(i int) int { return 1 + i/2 }
+	}
+	for i := 0; i < len(file); i += step(i) {
 		changed := slices.Clone(file)
 		changed[i]++
 		for _, damaged := range [][]byte{changed, file[:i]} {
@@ -66,7 +70,9 @@ func TestDamageIsNeverSilent(t *testing.T) {
 			if a.Add("x", bytes.NewReader(damaged)) != nil {
 				continue
 			}
-			if r := a.Report(); r.Verdict == Benign || !slices.ContainsFunc(r.Warnings, func(w string) bool { return strings.HasPrefix(w, "x is ") }) {
+			r := a.Report()
+			isAboutTrace := func(warning string) bool { return strings.HasPrefix(warning, "x is ") }
+			if r.Verdict == Benign || !slices.ContainsFunc(r.Warnings, isAboutTrace) {
 				t.Fatalf("damage at byte %d gives the verdict %s and the warnings %q", i, r.Verdict, r.Warnings)
 			}
 		}

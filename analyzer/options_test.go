@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mrtrace/mrtrace/internal/analysis/synthetic"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -20,50 +21,8 @@ func parse(t *testing.T, text string) []Suppression {
 	return suppressions
 }
 
-func TestSuppressionFilesAsPeopleSaveThem(t *testing.T) {
-	want := fmt.Sprint(parse(t, "# known\nleak:a b\n\nleak:{lambda()#1}\n"))
-	utf16 := "\xff\xfe" + strings.Join(strings.Split("# known\r\nleak:a b\r\n\r\nleak:{lambda()#1}", ""), "\x00") + "\x00"
-	for _, text := range []string{
-		"\ufeff# known\r\nleak:a b\r\n\r\nleak:{lambda()#1}", "#\rleak:a b\r\rleak:{lambda()#1}\r", utf16,
-		"  # known\n\tleak : a b \u00a0\n   \n Leak:{lambda()#1} # why\n\n\n",
-	} {
-		if got := fmt.Sprint(parse(t, text)); got != want || !strings.Contains(got, "{a b s 2 ") {
-			t.Errorf("%q gives %s, want %s", text, got, want)
-		}
-	}
-	for _, bad := range []string{"solver", "leak:", "leak: # nothing", "race:f", "leak:\x00"} {
-		if _, err := ParseSuppressions("s", strings.NewReader("leak:f\r\n\r\n"+bad)); err == nil || !strings.HasPrefix(err.Error(), "s, line 3:") {
-			t.Errorf("%q gives %v", bad, err)
-		}
-	}
-}
-
-func TestPatterns(t *testing.T) {
-	for pattern, want := range map[string]bool{
-		"halo": true, "^exchange": true, "^halo": false, "halo$": true, "^exchange_halo$": true, "change$": false,
-		"ex*lo": true, "^e*a*o$": true, "lo*ex": false, "*": true, "^ex*$": true, "a$": false, "Halo": false,
-	} {
-		if (&Suppression{Pattern: pattern}).matches("exchange_halo") != want {
-			t.Errorf("%q should give %v", pattern, want)
-		}
-	}
-}
-
-func FuzzSuppressions(f *testing.F) {
-	f.Add([]byte("\ufeffleak:^a*b$\r\n# c"), "ab")
-	f.Add([]byte("\xfe\xff\x00l"), "")
-	f.Fuzz(func(t *testing.T, text []byte, name string) {
-		suppressions, _ := ParseSuppressions("s", bytes.NewReader(text))
-		for _, s := range suppressions {
-			if isPlain := !strings.ContainsAny(s.Pattern, "^*$"); s.Pattern == "" || isPlain && s.matches(name) != strings.Contains(name, s.Pattern) {
-				t.Errorf("%q on %q", s.Pattern, name)
-			}
-		}
-	})
-}
-
 func twoCallers() *job {
-	return lasting(6).evenly("pin north main", 90, 0, 6, at(never)).evenly("pin south main", 30, 0, 6, at(never)).evenly("pin setup main", 64, 0, 0.01, at(never))
+	return lasting(6).Evenly("pin north main", 90, 0, 6, at(never)).Evenly("pin south main", 30, 0, 6, at(never)).Evenly("pin setup main", 64, 0, 0.01, at(never))
 }
 
 func TestCallersOfOneSiteAreOneFinding(t *testing.T) {
@@ -87,12 +46,12 @@ func TestASuppressionHidesOnlyItsOwnCaller(t *testing.T) {
 }
 
 func TestBase(t *testing.T) {
-	base := analyze(t, Options{}, lasting(6).evenly("pin.isra.0 north main", 40, 0, 6, at(never)).evenly("pin south main", 40, 0, 0.1, at(never)))
+	base := analyze(t, Options{}, lasting(6).Evenly("pin.isra.0 north main", 40, 0, 6, at(never)).Evenly("pin south main", 40, 0, 0.1, at(never)))
 	r := analyze(t, Options{Base: base}, twoCallers())
 	if r.Findings[0].Count != 30 || len(r.BaseFindings) != 1 || r.BaseFindings[0].Count != 90 || r.Verdict != Leak {
 		t.Errorf("got %+v and %+v", r.Findings, r.BaseFindings)
 	}
-	short := analyze(t, Options{}, lasting(1).evenly("pin north main", 40, 0, 1, at(never)))
+	short := analyze(t, Options{}, lasting(1).Evenly("pin north main", 40, 0, 1, at(never)))
 	if r := analyze(t, Options{Base: short}, twoCallers()); r.Findings[0].Count != 120 {
 		t.Error("a base that was undecided hides a leak")
 	}
@@ -104,13 +63,13 @@ func TestFromAndTo(t *testing.T) {
 		verdict  Verdict
 		acquired int64
 	}{{0, 0, Benign, 100}, {0, 20, Leak, 100}, {12, 18, Leak, 60}, {21, 0, Benign, 0}, {0, 9, Benign, 0}, {18, 20, Undecided, 20}} {
-		phase := lasting(100).evenly("f", 100, 10.05, 20.05, at(never))
+		phase := lasting(100).Evenly("f", 100, 10.05, 20.05, at(never))
 		r := analyze(t, Options{From: c.from * time.Second, To: c.to * time.Second}, phase)
 		if u := r.Processes[0].Kinds["mr"]; r.Verdict != c.verdict || u.Acquired != c.acquired || u.Live != u.BeforeAttach+u.Acquired {
 			t.Errorf("from %d to %d: %s with %+v", c.from, c.to, r.Verdict, u)
 		}
 	}
-	if err := New(Options{From: time.Hour}).Add("x", bytes.NewReader(lasting(1).trace())); err == nil {
+	if err := New(Options{From: time.Hour}).Add("x", bytes.NewReader(lasting(1).Trace())); err == nil {
 		t.Error("a stretch beyond the end is accepted")
 	}
 }
@@ -127,15 +86,13 @@ func TestSettingsFitTheVersionAndTheJob(t *testing.T) {
 		"@mca_btl_openib.so":         "OMPI_MCA_mpi_leave_pinned=0",
 		"@libnccl.so.2=2.30.1":       "NCCL_LOCAL_REGISTER=0",
 	} {
-		j := (&job{end: 6, environment: []string{"UCX_RCACHE_MAX_SIZE=4G"}}).evenly(stack+" MPI_Send@libmpi.so.12 f main", 60, 0, 6, at(never))
+		j := (&job{End: 6, Environment: []string{"UCX_RCACHE_MAX_SIZE=4G"}}).Evenly(stack+" MPI_Send@libmpi.so.12 f main", 60, 0, 6, at(never))
 		if f := analyze(t, Options{}, j).Findings[0]; !strings.Contains(f.Advice, want) || f.Stack[f.OwnFrame].Function != "f" {
 			t.Errorf("%s: %s", stack, f.Advice)
 		}
 	}
-	j := lasting(6).evenly("@libc10_cuda.so @libtorch_python.so _PyEval_EvalFrameDefault@python3.12 main", 60, 0, 6, at(never))
-	for i := range j.events {
-		j.events[i].Kind = trace.KindCUDADevice
-	}
+	j := lasting(6).Evenly("@libc10_cuda.so @libtorch_python.so _PyEval_EvalFrameDefault@python3.12 main", 60, 0, 6, at(never))
+	j.Of(trace.KindCUDADevice)
 	r := analyze(t, Options{}, j)
 	if f := r.Findings[0]; f.OwnFrame != -1 || f.Settings[0].Name != "PYTORCH_CUDA_ALLOC_CONF" || r.Processes[0].Kinds["cuda_device"].PeakBytesByLibrary["PyTorch"] != f.Bytes {
 		t.Errorf("got %+v", f)
@@ -143,13 +100,14 @@ func TestSettingsFitTheVersionAndTheJob(t *testing.T) {
 }
 
 func TestWhatRunsOutSoonestComesFirst(t *testing.T) {
-	j := lasting(6).evenly("many", 600, 0, 6, at(never))
+	j := lasting(6).Evenly("many", 600, 0, 6, at(never))
 	for i := range 60 {
-		e := j.object("large", float64(i)/10, never)
-		e.Kind, e.Length = trace.KindCUDADevice, 1<<20
+		e := j.Object("large", float64(i)/10, never)
+		e.Kind = trace.KindCUDADevice
+		e.Length = 1 << 20
 	}
-	j.with(&trace.Sample{Process: 1, Readings: []trace.Reading{
-		{Metric: trace.MetricMemlockLimit, Value: 1200 * regionSize}, {Metric: trace.MetricGPULimit, Value: 80 << 30}, {Metric: trace.MetricGPUHeadroom, Value: 1000 << 20},
+	j.With(&trace.Sample{Process: 1, Readings: []trace.Reading{
+		{Metric: trace.MetricMemlockLimit, Value: 1200 * synthetic.RegionSize}, {Metric: trace.MetricGPULimit, Value: 80 << 30}, {Metric: trace.MetricGPUHeadroom, Value: 1000 << 20},
 	}})
 	var got []string
 	for _, f := range analyze(t, Options{}, j).Findings {

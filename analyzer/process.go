@@ -1,162 +1,116 @@
 package analyzer
 
-import (
-	"maps"
-	"slices"
-	"time"
+import "time"
 
-	"github.com/mrtrace/mrtrace/internal/catalog/jobenv"
-	"github.com/mrtrace/mrtrace/internal/ledger"
-	"github.com/mrtrace/mrtrace/internal/trace"
-)
-
-// reportedProcesses leaves out a program that did next to nothing before it exec'd another.
-func (t *replayed) reportedProcesses() []*ledger.Process {
-	return slices.DeleteFunc(slices.Clone(t.Processes[1:]), func(p *ledger.Process) bool {
-		if p.Exit == nil {
-			return false
-		}
-		for kind, account := range p.Accounts {
-			if !kind.IsHost() || account.Peak.Bytes >= smallestJump {
-				return p.Exit.Time < t.Start
-			}
-		}
-		return p.Exit.Time < t.Start || p.Exit.Cause == trace.ExitByExec && p.Lost.Total() == 0
-	})
+// Process is one program that was traced. After an exec, a pid has a second entry
+// if the first program made any probed call.
+type Process struct {
+	// ID is its index in [Report.Processes].
+	ID int `json:"id"`
+	// Host is the name of the machine that it ran on.
+	Host string `json:"host"`
+	// PID is its process ID there.
+	PID int `json:"pid"`
+	// Job is the scheduler's job, or else the launcher's. It is empty if there is neither.
+	Job string `json:"job"`
+	// Rank is unique only within the job, and a rank's children inherit it. It is nil if there is none.
+	Rank *int `json:"rank"`
+	// Command is the program's name.
+	Command string `json:"command"`
+	// Seconds is how long it was traced.
+	Seconds float64 `json:"seconds"`
+	// End says how it ended: [EndExited], [EndKilled] or one of their like.
+	End string `json:"end"`
+	// ExitCode is 0 unless it exited.
+	ExitCode int `json:"exit_code"`
+	// Signal is the number of the one that killed it, or 0.
+	Signal int `json:"signal"`
+	// Kinds has every kind of memory, such as [KindMR]. Kinds overlap, so never add them up.
+	Kinds map[string]Usage `json:"kinds"`
+	// Totals are the kernel's figures, as far as they were sampled. "anonymous", "shared", "cached", "kernel"
+	// and "pinned" are in bytes. "regions", "queue_pairs", "completion_queues" and "domains" are numbers.
+	Totals map[string]Total `json:"totals"`
 }
 
-// holding is one kind of memory in one process, which is what the rules look at.
-type holding struct {
-	*ledger.Account
-	trace           *replayed
-	process         *ledger.Process
-	reported        *Process
-	start, end      time.Duration
-	found           []observation
-	keys            map[trace.ID]string         // see origins
-	groupTrends     map[*ledger.Site]groupTrend // by first site
-	spare           [2]spareCurve
-	growsWithOthers bool // host memory, as part of other kinds' findings
+// Usage is what a process did with one kind of memory.
+type Usage struct {
+	// Watched says how well it was seen: [WatchedProbes] or one of its like.
+	Watched string `json:"watched"`
+	// Trend says whether it grows.
+	Trend Trend `json:"trend"`
+	// Libraries names the modules that had probes.
+	Libraries []string `json:"libraries"`
+
+	// Acquired counts the objects that traced calls made.
+	Acquired int64 `json:"acquired"`
+	// Released counts those that traced calls released.
+	Released int64 `json:"released"`
+	// Failed counts the calls that failed.
+	Failed int64 `json:"failed"`
+	// BeforeAttach counts the objects that are older than the probes.
+	BeforeAttach int64 `json:"before_attach"`
+	// Imported counts views of objects that exist elsewhere.
+	Imported int64 `json:"imported"`
+	// ImplicitlyReleased were freed with their device context, or by another process.
+	ImplicitlyReleased int64 `json:"implicitly_released"`
+	// PossiblyReleased are counted as live, but may have gone with one of several CUDA contexts.
+	PossiblyReleased int64 `json:"possibly_released"`
+	// UnknownReleases is the part of Released whose objects were never seen.
+	UnknownReleases int64 `json:"unknown_releases"`
+
+	// Live counts the objects that were held when the process ended, or the trace did.
+	Live int64 `json:"live"`
+	// LiveBytes is their size.
+	LiveBytes int64 `json:"live_bytes"`
+	// PeakBytes is the most that was held at once.
+	PeakBytes int64 `json:"peak_bytes"`
+	// PeakBytesByLibrary splits PeakBytes by the library, or else the user's
+	// module, that acquired them. What has neither is under "unknown".
+	PeakBytesByLibrary map[string]int64 `json:"peak_bytes_by_library"`
+	// ImportedBytes is the part of LiveBytes that another process has allocated.
+	ImportedBytes int64 `json:"imported_bytes"`
+	// OnGPU is the GPU memory under the registrations. A byte that is registered twice counts once.
+	OnGPU Coverage `json:"on_gpu"`
+	// OnGPUByDevice is the same for each adapter, by its name.
+	OnGPUByDevice map[string]Coverage `json:"on_gpu_by_device"`
+
+	// Unexplained objects are those that the kernel last listed and no call accounts for.
+	Unexplained int64 `json:"unexplained"`
+	// UnexplainedBytes is their size.
+	UnexplainedBytes int64 `json:"unexplained_bytes"`
+
+	// Errors splits Failed by function and error.
+	Errors []CallError `json:"errors"`
+	// Sizes are the commonest among the regions that have no stack.
+	Sizes []Size `json:"sizes"`
+	// Curve is what was held over time. For host memory that is the resident size. JSON leaves it out.
+	Curve Curve `json:"-"`
 }
 
-// rules judge a holding. Each sees what the ones before it have found.
-var rules = []func(*holding, []observation) []observation{
-	growth, heapGrowth, freedWhileRegistered, ipcOutlivesOwner, hiddenReference, duplicate, unreleased,
-	failedAcquire, failedRelease, unexplainedOnGPU, unexplainedOnAdapter, withoutProbes,
+// Coverage is an amount of memory at the end and at its peak.
+type Coverage struct {
+	LiveBytes int64 `json:"live_bytes"` // at the end
+	PeakBytes int64 `json:"peak_bytes"` // the most at once
 }
 
-func (a *Analyzer) addProcesses(t *replayed, all [][]*holding) {
-	var processes []*ledger.Process
-	for _, holdings := range all {
-		processes = append(processes, holdings[0].process)
-	}
-	a.jobs.add(t, processes, len(a.report.Processes) == 0)
-	members := map[trace.ID][]*holding{}
-	for i, holdings := range all {
-		holdings[0].reported.ID, holdings[0].reported.Job = len(a.report.Processes)+i, a.jobs.idOf(processes[i])
-		cgroup := t.CgroupOf(processes[i])
-		members[cgroup] = append(members[cgroup], ofKind(holdings, trace.KindHost))
-	}
-	for _, id := range slices.Sorted(maps.Keys(members)) {
-		a.addCgroup(t, id, members[id])
-	}
-	for _, holdings := range all {
-		a.addProcess(holdings)
-	}
+// CallError counts the calls of one function that failed in one way.
+type CallError struct {
+	Function string `json:"function"` // empty if the call has no stack
+	Code     int    `json:"code"`     // Linux's errno, or CUDA's status; 0 if it could not be read
+	Name     string `json:"name"`     // of the code, such as ENOMEM
+	Count    int64  `json:"count"`    // of calls
 }
 
-func ofKind(holdings []*holding, kind trace.Kind) *holding {
-	if i := slices.IndexFunc(holdings, func(h *holding) bool { return h.Kind == kind }); i >= 0 {
-		return holdings[i]
-	}
-	return nil
+// Size is the most regions of one size that were held at once.
+type Size struct {
+	Bytes int64 `json:"bytes"` // of each region
+	Count int64 `json:"count"` // the most at once
 }
 
-func judgeProcess(t *replayed, p *ledger.Process) (holdings []*holding) {
-	start, end := max(p.Time, t.Start), t.End(p)
-	process := &Process{
-		Host: t.Header.Host, PID: int(p.PID), Command: p.Command, Rank: jobenv.Rank(p.Environment),
-		Seconds: max(end-start, 0).Round(time.Millisecond).Seconds(), Kinds: map[string]Usage{}, Totals: totalsOf(p.Samples, end, true),
-	}
-	describeEnd(p.Exit, process)
-	for _, kind := range set(slices.AppendSeq(trace.Kinds(), maps.Keys(p.Accounts))) {
-		h := &holding{Account: p.Accounts[kind], trace: t, process: p, reported: process, start: start, end: end}
-		if window := p.HeapWindow; kind == trace.KindHeap && window != nil {
-			h.start, h.end = max(start, window.From), min(end, window.To)
-		}
-		if h.Account == nil {
-			h.Account = &ledger.Account{Totals: trace.Totals{Kind: kind}}
-		}
-		for _, rule := range rules {
-			h.found = rule(h, h.found)
-		}
-		holdings = append(holdings, h)
-	}
-	host := ofKind(holdings, trace.KindHost)
-	if t.Header.Sampled {
-		host.residentGrowth(0) // where nothing says whose the pages are
-	} else {
-		host.residentGrowth(explainedRate(holdings))
-	}
-	if heap := ofKind(holdings, trace.KindHeap); heap != nil {
-		preferExact(host, heap)
-	}
-	link(holdings)
-	return holdings
-}
-
-func (a *Analyzer) addProcess(holdings []*holding) {
-	process := holdings[0].reported
-	for _, gap := range holdings[0].process.Gaps {
-		if a.warnings.addGap(process, gap); gap.Duration == 0 {
-			a.report.Verdict = Undecided
-		}
-	}
-	if process.End == "oom-killed" {
-		a.report.Verdict = Undecided
-	}
-	for _, sample := range holdings[0].process.MallocSamples {
-		a.report.HeapCalls += sample.Calls
-	}
-	heap := ofKind(holdings, trace.KindHeap)
-	for _, h := range holdings {
-		usage := h.usage()
-		if h.Kind == trace.KindHeap { // which comes after KindHost, and is the better account of it
-			usage.Trend = graver(usage.Trend, process.Kinds[h.Kind.String()].Trend)
-			a.report.HeapCalls += h.Acquired + h.Released
-			for _, sample := range h.process.MallocSamples {
-				if h.start <= sample.From && sample.To <= h.end {
-					a.report.HeapCalls -= sample.Calls
-				}
-			}
-		}
-		process.Kinds[h.Kind.String()] = usage
-		if h.warn(&a.warnings); h.isTooShort() {
-			a.tooShort.addFor(process, tooShortWarning)
-		}
-		a.addSites(h, a.addFindings(h), heap != nil && h.Kind == trace.KindHost)
-	}
-	a.report.Processes = append(a.report.Processes, *process)
-}
-
-// addFindings returns the observations that are reported.
-func (a *Analyzer) addFindings(h *holding) (reported []*observation) {
-	for i := range h.found {
-		if h.found[i].isPartOfAnother {
-			continue
-		}
-		o := a.suppress(h, &h.found[i])
-		if o != nil && o.verdict != Benign && a.base != nil {
-			var known *observation
-			if known, o = a.base.splitKnown(h, o); known != nil {
-				known.links = nil
-				a.known.add(h, known)
-			}
-		}
-		if o != nil {
-			a.findings.add(h, o)
-			reported = append(reported, o)
-		}
-	}
-	return reported
+// Curve is a size over time, in equal steps. It is empty without [Options.Curves].
+type Curve struct {
+	From, To   time.Duration // from the start of the trace
+	Bytes      []int64       // the most in each step
+	Limit      string        // as in [Finding.Limit]
+	LimitBytes int64         // 0 or less if there is none
 }

@@ -1,0 +1,125 @@
+package analyzer
+
+// Finding is what one rule has to say about one site, across a job's processes.
+// Its sentences, stacks and curve are from the process that has the most.
+type Finding struct {
+	// Rule is [RuleGrowth] or one of its like.
+	Rule string `json:"rule"`
+	// Verdict is how grave it is.
+	Verdict Verdict `json:"verdict"`
+	// Kind is the kind of memory, such as [KindMR].
+	Kind string `json:"kind"`
+	// Count is the number of objects that it is about, or of calls that failed, in all its processes.
+	Count int64 `json:"count"`
+	// Bytes is their size.
+	Bytes int64 `json:"bytes"`
+	// BytesPerSecond is the rate of growth, in all its processes together.
+	BytesPerSecond int64 `json:"bytes_per_second"`
+	// Sampled figures are of a heap: Count is the steps by which it grew, and Callers have their shares in a sample.
+	Sampled bool `json:"sampled"`
+	// Unconfirmed says that the sample is only of the calls that found the heap full, which may not be to blame.
+	Unconfirmed bool `json:"unconfirmed"`
+	// Unexplained says what grows, if no call does it: [UnexplainedFirstTouch]
+	// or one of its like. There is no Stack then. Otherwise it is empty.
+	Unexplained string `json:"unexplained"`
+
+	// Limit is the one that the growth reaches first, such as [LimitMemlock]. It is empty if none is known.
+	Limit string `json:"limit"`
+	// LimitValue is that limit in bytes or, for [LimitRegions], as a number.
+	LimitValue int64 `json:"limit_value"`
+	// SecondsToLimit is how long that takes, from the end of the growth.
+	SecondsToLimit float64 `json:"seconds_to_limit"`
+
+	// Devices names the adapters or GPUs that the objects are on, sorted.
+	Devices []string `json:"devices"`
+	// Processes are indexes into [Report.Processes], sorted.
+	Processes []int `json:"processes"`
+	// Ranks are those of the processes that have one, sorted.
+	Ranks []int `json:"ranks"`
+	// Spread is that of Bytes over the ranks.
+	Spread Spread `json:"spread"`
+	// Outliers are the ranks that have over three times the median.
+	Outliers []int `json:"outliers"`
+	// Curve is its size over time. A benign finding has none, and JSON leaves it out.
+	Curve Curve `json:"-"`
+
+	// Stack is the heaviest one, innermost first. It is empty if none is known.
+	Stack []Frame `json:"stack"`
+	// OwnFrame is the index in Stack of the innermost frame outside the known libraries, or -1.
+	OwnFrame int `json:"own_frame"`
+	// SiteFrame is that of the function whose memory it is, which can be in a library, or -1.
+	SiteFrame int `json:"site_frame"`
+	// StackCut says why Stack does not reach the thread's start. It is empty if it does.
+	StackCut string `json:"stack_cut"`
+	// Callers are the stacks that the finding joins, heaviest first.
+	Callers []Caller `json:"callers"`
+	// OtherStack is the second party, such as the call that freed the memory. It is empty if there is none.
+	OtherStack []Frame `json:"other_stack"`
+	// OtherOwnFrame is as OwnFrame, for OtherStack.
+	OtherOwnFrame int `json:"other_own_frame"`
+	// OtherParty is a sentence that says what OtherStack is.
+	OtherParty string `json:"other_party"`
+	// Linked has the indexes in [Report.Findings] of those that have the same cause.
+	Linked []int `json:"linked"`
+
+	// Library is the one that acquired the memory, or else the user's module.
+	Library string `json:"library"`
+	// LibraryVersion is empty if it is not known.
+	LibraryVersion string `json:"library_version"`
+	// Evidence says what was seen, in a few sentences.
+	Evidence string `json:"evidence"`
+	// Advice says what to change, or how to settle a doubt. It can be empty.
+	Advice string `json:"advice"`
+	// Settings are the library's, any one of which bounds the growth.
+	Settings []Setting `json:"settings"`
+}
+
+// Spread is a size across ranks, in bytes.
+type Spread struct {
+	Least  int64 `json:"least"`  // in any rank
+	Median int64 `json:"median"` // the lower one, if there are two
+	Most   int64 `json:"most"`   // in any rank
+}
+
+// Caller is one stack's part of a finding.
+type Caller struct {
+	Share     float64 `json:"share"`      // of the finding's bytes, or else of its count, from 0 to 1
+	Count     int64   `json:"count"`      // its part of [Finding.Count]
+	Bytes     int64   `json:"bytes"`      // its part of [Finding.Bytes]
+	Stack     []Frame `json:"stack"`      // innermost first
+	OwnFrame  int     `json:"own_frame"`  // as in [Finding.OwnFrame]
+	SiteFrame int     `json:"site_frame"` // as in [Finding.SiteFrame]
+}
+
+// Setting is an environment variable of a library.
+type Setting struct {
+	Name         string `json:"name"`          // of the variable
+	Suggested    string `json:"suggested"`     // a value that would bound the growth
+	Current      string `json:"current"`       // empty if the job's environment does not have it
+	Default      string `json:"default"`       // in words, such as "no limit"
+	NeedsRestart bool   `json:"needs_restart"` // of the job, for it to take effect
+}
+
+// Frame is one function call in a stack. What is not known is empty or 0.
+type Frame struct {
+	// Function is its name, demangled.
+	Function string `json:"function"`
+	// File is the source file, without its folder.
+	File string `json:"file"`
+	// Line is the line of the call in that file.
+	Line int `json:"line"`
+	// Module is the name of the executable or library.
+	Module string `json:"module"`
+	// Library is the known library that the frame is in. It is empty for the user's code.
+	Library string `json:"library"`
+	// Inlined frames share their address with the frame after them.
+	Inlined bool `json:"inlined"`
+	// FilePath is File with its folder, as the compiler knew it.
+	FilePath string `json:"file_path"`
+	// ModulePath is where the module was, on the machine that was traced.
+	ModulePath string `json:"module_path"`
+	// BuildID is the module's, in hexadecimal.
+	BuildID string `json:"build_id"`
+	// Address is as the module's file has it, so addr2line takes it.
+	Address uint64 `json:"address"`
+}

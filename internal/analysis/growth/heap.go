@@ -1,0 +1,96 @@
+package growth
+
+import (
+	"fmt"
+
+	"github.com/mrtrace/mrtrace/internal/analysis/sites"
+	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
+	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/trace"
+	"github.com/mrtrace/mrtrace/internal/units"
+)
+
+func (j *shapeJudge) Heap() (Result, bool) {
+	t := j.finder.findOnHost(j.account.HeapHistory)
+	if t == nil {
+		return Result{}, false
+	}
+	r := chargeHeap(j.account.Sites, t)
+	grown := r.Shares.Total()
+	isMostlyStartUp := grown.Count < FewSteps && t.Steps > 2*int(grown.Count)
+	if len(r.Sites) == 0 || isMostlyStartUp {
+		return Result{}, false
+	}
+	steady := int64(float64(r.Rate.Bytes) * t.Span().Seconds())
+	if steady < SmallestHeapLeak/2 {
+		return Result{}, false
+	}
+
+	r.Evidence = fmt.Sprintf("The heap grew steadily by %s in %s over %s.",
+		units.Bytes(grown.Bytes), units.Count(grown.Count, "step"), units.Duration(t.Span()))
+	doubt, advice := doubtOf(j.account, r.Sites, t)
+	switch {
+	case doubt != "":
+		r.Evidence += " " + doubt
+		r.Advice = advice
+	case steady < SmallestHeapLeak:
+		r.Evidence += " That is too little to tell a leak from a heap that is settling."
+		r.Advice = TraceLonger(t.Span())
+	default:
+		r.Verdict = verdict.Leak
+	}
+	isNotable := confirmOnHost(j.process, j.account, t, &r)
+	return r, isNotable
+}
+
+// chargeHeap gives each stack the steps that it has added in a trend of the heap.
+func chargeHeap(all sites.Group, t *trend) Result {
+	r := Result{Objects: sites.Objects{Shares: sites.Shares{}}, Verdict: verdict.Undecided, Trend: &t.Trend}
+	// The first quarter can hold the start-up, which has other callers.
+	settled := t.From + t.Span()/4
+	var lateBytes int64
+	byCause := map[string]int64{}
+	for _, site := range all {
+		if !site.IsHeap() || site.Stack.ID == 0 || site.Stack.IsStartUp {
+			continue
+		}
+		kept := t.keptAtEnd(site.History)
+		lateGain := kept.Bytes - site.History.At(settled).Bytes
+		if lateGain <= 0 {
+			continue
+		}
+		gain := kept.Minus(site.History.At(t.From - 1))
+		r.Sites = append(r.Sites, site)
+		r.Shares[site] = trace.Amount{Count: max(gain.Count, 1), Bytes: max(gain.Bytes, lateGain)}
+		lateBytes += lateGain
+		byCause[site.Stack.Cause] += lateGain
+		if byCause[site.Stack.Cause] > byCause[r.Cause] {
+			r.Cause = site.Stack.Cause
+		}
+	}
+	r.Rate = RateOf(trace.Amount{Count: r.Shares.Total().Count * 3 / 4, Bytes: lateBytes}, t.To-settled)
+	return r
+}
+
+// keptAtEnd is a site's level at the end of a trend, without what merely came and went there.
+func (t *trend) keptAtEnd(history ledger.History) trace.Amount {
+	from := t.To - t.Span()/16
+	kept := history.At(t.To)
+	lowest := history.At(from)
+	comesAndGoes := false
+	for _, b := range history.Since(from) {
+		switch {
+		case b.To < t.To:
+			comesAndGoes = comesAndGoes || b.Released > 0
+			if b.Low.Bytes < lowest.Bytes {
+				lowest = b.Low
+			}
+		case b.To == t.To && b.High.Bytes > kept.Bytes:
+			kept = b.High // the teardown can begin in the last bucket
+		}
+	}
+	if comesAndGoes {
+		return lowest
+	}
+	return kept
+}

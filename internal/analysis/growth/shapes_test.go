@@ -1,0 +1,237 @@
+package growth_test
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/mrtrace/mrtrace/internal/analysis"
+	"github.com/mrtrace/mrtrace/internal/analysis/synthetic"
+	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+type job = synthetic.Job
+
+var (
+	lasting = synthetic.Lasting
+	at      = synthetic.At
+	after   = synthetic.After
+)
+
+const (
+	never     = synthetic.Never
+	leak      = verdict.Leak
+	undecided = verdict.Undecided
+	benign    = verdict.Benign
+)
+
+// sawtooth fills up and empties so many times. Of each cycle's objects, some are never released.
+func sawtooth(j *job, cycles, height int, period float64, leakedEach int) *job {
+	for cycle := range cycles {
+		from := float64(cycle) * period
+		j.Evenly("f", height, from, from+period*0.95, func(i int, _ float64) float64 {
+			if i < leakedEach {
+				return never
+			}
+			return from + period*0.97
+		})
+	}
+	return j
+}
+
+func firstReleasedAt(count int, end float64) synthetic.Release {
+	return func(i int, _ float64) float64 {
+		if i < count {
+			return end
+		}
+		return never
+	}
+}
+
+// everyNth leaks one of so many objects.
+func everyNth(n int, life float64) synthetic.Release {
+	return func(i int, born float64) float64 {
+		if i%n == n-1 {
+			return never
+		}
+		return born + life
+	}
+}
+
+func TestShapes(t *testing.T) {
+	const day = 86400
+	manyCallers := lasting(6).Evenly("pin setup", 64, 0, 0.01, at(never))
+	growingBuffer := lasting(10)
+	fillingCache := lasting(60)
+	for i := range 40 {
+		manyCallers.Object(fmt.Sprint("pin caller", i), 0.1+float64(i)*0.14, never)
+		growingBuffer.Object("grow", float64(i)/4, never).Length = uint64(i+1) << 20
+	}
+	batches := lasting(6)
+	fourPlaces := lasting(5.6)
+	random := rand.New(rand.NewPCG(1, 1))
+	for step := range 60 {
+		now := float64(step) / 10
+		batches.Evenly("f", random.IntN(300), now, now+0.002, at(now+0.003)).Object("f", now+0.001, never)
+	}
+	for i := range 36 {
+		fourPlaces.Object(fmt.Sprint("place", i%4), float64(i)*5.6/36, never)
+	}
+	for i := range 3000 {
+		fillingCache.Object("lookup", -15*math.Log(1-float64(i)/3000), never)
+	}
+	for _, c := range []struct {
+		name    string
+		job     *job
+		verdict verdict.Verdict
+		rule    string
+		count   int64
+	}{
+		{"the least that must be a leak", lasting(5).Evenly("f", 30, 0, 5, at(never)), leak, "growth", 30},
+		{
+			"the same at the end of a day",
+			lasting(day).Evenly("f", 50000, 0, day-5, after(0.1)).Evenly("f", 30, day-5, day, at(never)),
+			leak, "growth", 30,
+		},
+		{
+			"the same after a pool",
+			lasting(5).Evenly("f", 500, 0, 0.01, at(never)).Evenly("f", 30, 0, 5, at(never)),
+			leak, "growth", 530,
+		},
+		{
+			"the same after a spike",
+			lasting(6).Evenly("f", 500, 0, 0.2, at(0.3)).Evenly("f", 30, 1, 6, at(never)),
+			leak, "growth", 30,
+		},
+		{"released at finalize", lasting(8).Evenly("f", 60, 0, 6, at(7)), leak, "growth", 60},
+		{"followed by a slow shutdown", lasting(7.5).Evenly("f", 60, 0, 6, at(never)), leak, "growth", 60},
+		{"one call in a hundred", lasting(10).Evenly("f", 3000, 0, 10, everyNth(100, 0.001)), leak, "growth", 30},
+		{
+			"one in ten, with some in flight",
+			lasting(11).Evenly("f", 1000, 0, 10, everyNth(10, 0.05)),
+			leak, "growth", 100,
+		},
+		{"under batches of any size", batches, leak, "growth", 60},
+		{
+			"with one spike",
+			lasting(6).Evenly("f", 60, 0, 6, at(never)).Evenly("f", 200, 2, 2.001, at(2.002)),
+			leak, "growth", 60,
+		},
+		{
+			"with one jump",
+			lasting(6).Evenly("f", 60, 0, 6, at(never)).Evenly("f", 500, 3.2, 3.201, at(never)),
+			leak, "growth", 560,
+		},
+		{
+			"speeding up",
+			lasting(8).Evenly("f", 55, 0, 5.5, at(never)).Evenly("f", 250, 5.5, 8, at(never)),
+			leak, "growth", 305,
+		},
+		{
+			"after holding more",
+			lasting(10).Evenly("f", 200, 0, 0.01, at(4.5)).Evenly("f", 60, 4.6, 10, at(never)),
+			leak, "growth", 60,
+		},
+		{"from four places", fourPlaces, leak, "growth", 36},
+		{
+			"partly released at finalize",
+			lasting(6.1).Evenly("f", 60, 0, 6, firstReleasedAt(25, 6.05)),
+			leak, "growth", 60,
+		},
+		{
+			"beside a cache that was full at the attach",
+			(&job{End: 6, Attached: true}).Evenly("f", 120, -6, 6, after(6.001)).Evenly("f", 60, 0, 6, at(never)),
+			leak, "growth", 120,
+		},
+		{"one of each large batch", sawtooth(lasting(30), 60, 100, 0.5, 1), leak, "growth", 60},
+		{"one an hour", lasting(day).Evenly("f", 24, 0, day, at(never)), leak, "growth", 24},
+		{"one from each of many callers", manyCallers, leak, "growth", 40},
+		{"ever larger regions", growingBuffer, leak, "growth", 40},
+		{
+			"by two paths through MPI",
+			lasting(30).
+				Evenly("a@libucp.so MPI_Recv@libmpi.so f", 15, 24, 30, at(never)).
+				Evenly("b@libucp.so MPI_Recv@libmpi.so f", 15, 24.2, 30, at(never)),
+			leak, "growth", 30,
+		},
+		{
+			"with half of the stacks dropped",
+			lasting(6).Evenly("f main", 30, 0, 6, at(never)).Evenly("f ...", 30, 0.1, 6, at(never)),
+			leak, "growth", 60,
+		},
+		{
+			"with a little loss",
+			lasting(6).Evenly("f", 60, 0, 6, at(never)).With(&trace.Loss{Process: 1, Calls: 2}),
+			leak, "growth", 60,
+		},
+
+		{
+			"one in ten, in a fast job",
+			lasting(0.5).Evenly("f", 1000, 0, 0.5, everyNth(10, 0.0001)),
+			undecided, "growth", 100,
+		},
+		{"followed by a long silence", lasting(10).Evenly("f", 60, 0, 6, at(6.01)), undecided, "growth", 60},
+		{
+			"a pool that fills for most of the run",
+			lasting(7).Evenly("f", 50, 0, 5.5, at(never)).Evenly("g", 15, 5.5, 7, after(0.01)),
+			undecided, "growth", 50,
+		},
+		{"too short", lasting(0.5).Evenly("f", 40, 0, 0.5, at(never)), undecided, "growth", 40},
+		{"ten sends, then finalize", lasting(6).Evenly("f", 10, 4, 4.2, at(5)), undecided, "growth", 10},
+		{"too few", lasting(10).Evenly("f", 500, 0, 10, everyNth(100, 0.001)), undecided, "growth", 5},
+		{
+			"with much loss",
+			lasting(6).Evenly("f", 60, 0, 6, at(never)).With(&trace.Loss{Calls: 60}),
+			undecided, "growth", 60,
+		},
+		{
+			"with releases unwatched",
+			lasting(6).Evenly("f", 60, 0, 6, at(never)).With(&trace.Gap{Process: 1, HidesReleases: true}),
+			undecided, "growth", 60,
+		},
+		{"a cache that fills ever more slowly", fillingCache, undecided, "growth", 2946},
+		{
+			"a full cache that changes hands",
+			lasting(12).
+				Evenly("a", 60, 0, 0.1, func(i int, _ float64) float64 { return 6 + float64(i)/10 }).
+				Evenly("b", 60, 6, 12, at(never)),
+			undecided, "growth", 60,
+		},
+		{
+			"a cache that was full at the attach",
+			(&job{End: 6, Attached: true}).Evenly("f", 120, -6, 6, after(6.001)),
+			undecided, "growth", 60,
+		},
+
+		{"a pool", lasting(6).Evenly("f", 64, 0, 0.1, at(never)), benign, "unreleased", 64},
+		{"a pool that is released", lasting(6).Evenly("f", 64, 0, 0.1, at(5.9)), benign, "growth", 64},
+		{"a slow pool", lasting(20).Evenly("f", 64, 0, 6, at(never)), benign, "unreleased", 64},
+		{"a pool that is filled late", lasting(60).Evenly("f", 64, 50, 50.1, at(never)), benign, "unreleased", 64},
+		{"one buffer", lasting(0.1).Evenly("f", 1, 0, 0, at(never)), benign, "unreleased", 1},
+		{"a bounded cache", lasting(12).Evenly("f", 120, 0, 12, after(5.99)), benign, "unreleased", 59},
+		{"a sawtooth that ends high", sawtooth(lasting(23.5), 4, 50, 6, 0), benign, "unreleased", 49},
+		{"a phase long ago", lasting(100).Evenly("f", 60, 0, 6, at(7)), benign, "growth", 60},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			pipeline := analysis.New(analysis.Options{})
+			if err := pipeline.Add("test.mrt", bytes.NewReader(c.job.Trace())); err != nil {
+				t.Fatal(err)
+			}
+			r := pipeline.Report()
+			if len(r.Findings) == 0 {
+				t.Fatal("no finding")
+			}
+			f := r.Findings[0]
+			isAlone := len(r.Findings) == 1 || r.Findings[1].Verdict == benign
+			if f.Verdict != c.verdict || f.Rule != c.rule || f.Amount.Count != c.count || !isAlone {
+				t.Errorf("want %s %s of %d alone, got:", c.verdict, c.rule, c.count)
+				for _, f := range r.Findings {
+					t.Log(f.Verdict, f.Rule, f.Amount.Count, f.Evidence)
+				}
+			}
+		})
+	}
+}

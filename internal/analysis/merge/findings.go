@@ -1,0 +1,277 @@
+package merge
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/analysis/rules"
+	"github.com/mrtrace/mrtrace/internal/analysis/sites"
+	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
+	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// location says where an observation was made.
+type location struct {
+	traceID     string
+	node        *sites.Node
+	process     *sites.Process
+	account     *sites.Account
+	entry       *Process
+	drawsCurves bool
+}
+
+// findings joins the observations of one site, across its callers and a job's processes.
+type findings struct {
+	order []*joined
+	byKey map[findingKey]*joined
+}
+
+type findingKey struct {
+	job, rule, kind     string
+	cause               string
+	unexplained, reason string
+	verdict             verdict.Verdict
+}
+
+// joined is a finding that may get more observations.
+type joined struct {
+	Finding
+	// The evidence and the stacks are from the largest observation.
+	// Witness is its process, or nil if it is about what several share.
+	witness *Process
+	largest trace.Amount
+
+	callers map[string]*Caller // by sites.Account.KeyOf
+	counted map[string]bool    // by rules.Observation.SharedBy
+	byRank  map[int]int64      // bytes
+	demands demands
+	rates   rates
+	links   []*link
+}
+
+// link collects the findings of the observations that share one of a process's link numbers.
+type link struct{ findings []*joined }
+
+// add takes an observation. Links are those of its process so far, or nil if it is to have none.
+func (fs *findings) add(at location, o *rules.Observation, links map[int]*link) {
+	f := fs.findingFor(at, o)
+	rank := at.entry.Rank
+	f.Processes = append(f.Processes, at.entry.ID)
+	if rank != nil {
+		f.Ranks = append(f.Ranks, *rank)
+	}
+	if o.SharedBy != "" {
+		if f.counted[o.SharedBy] {
+			return
+		}
+		f.counted[o.SharedBy] = true
+	}
+
+	amount := o.Amount()
+	if f.Stack == nil || sites.CompareAmounts(amount, f.largest) > 0 {
+		f.takeWitness(at, o)
+	}
+	if rank != nil {
+		f.byRank[*rank] += amount.Bytes
+	}
+	f.Amount = f.Amount.Plus(amount)
+	f.Sampled = f.Sampled || o.Sampled
+	f.rates.add(at.traceID, o)
+	for _, site := range o.Sites {
+		f.addDevice(at.node.Devices[site.Device].Name)
+		f.addCaller(at.account.KeyOf(site.Stack), site.Stack, o.Shares[site])
+	}
+	if failed := o.Failed; failed != nil {
+		f.addDevice(at.node.Devices[failed.Device].Name)
+		if failed.Stack != stacks.None {
+			f.addCaller(at.account.KeyOf(failed.Stack), failed.Stack, amount)
+		}
+	}
+	for _, d := range demandsOf(at, o) {
+		f.demands.add(d)
+	}
+	if links != nil {
+		f.addLinks(o.Links, links)
+	}
+}
+
+func (fs *findings) findingFor(at location, o *rules.Observation) *joined {
+	key := findingKey{
+		job:         at.entry.Job,
+		rule:        o.Rule,
+		kind:        at.account.Kind.String(),
+		cause:       o.Stack().Cause,
+		unexplained: o.UnexplainedName(),
+		verdict:     o.Verdict,
+	}
+	if o.Failed != nil {
+		key.reason = o.Failed.Reason
+	}
+	if f := fs.byKey[key]; f != nil {
+		return f
+	}
+	f := &joined{
+		Finding: Finding{Rule: key.rule, Verdict: key.verdict, Kind: key.kind, Unexplained: key.unexplained},
+		callers: map[string]*Caller{},
+		counted: map[string]bool{},
+		byRank:  map[int]int64{},
+		demands: demands{},
+		rates:   rates{},
+	}
+	if fs.byKey == nil {
+		fs.byKey = map[findingKey]*joined{}
+	}
+	fs.byKey[key] = f
+	fs.order = append(fs.order, f)
+	return f
+}
+
+func (f *joined) takeWitness(at location, o *rules.Observation) {
+	f.largest = o.Amount()
+	f.witness = at.entry
+	if o.SharedBy != "" {
+		f.witness = nil
+	}
+	f.Evidence = o.Evidence
+	f.Advice = o.Advice
+	f.Settings = o.Settings
+	f.Unconfirmed = o.Unconfirmed
+
+	stack := o.Stack()
+	f.Stack = stack.Info
+	f.StackEnd = stack.End
+	f.LibraryVersion = stack.VersionOf(stack.Owner)
+	f.OtherStack = o.OtherStack().Info
+	f.OtherParty = ""
+	if len(f.OtherStack.Frames) > 0 {
+		f.OtherParty = cmp.Or(o.OtherParty, "The memory was allocated here:")
+	}
+	if at.drawsCurves && o.IsSuspect() {
+		f.Curve = draw(sizeOfFinding(o, at.account, at.process), at.account.Period)
+	}
+}
+
+func (f *joined) addDevice(name string) {
+	if name != "" && !slices.Contains(f.Devices, name) {
+		f.Devices = append(f.Devices, name)
+	}
+}
+
+func (f *joined) addCaller(key string, stack *stacks.Stack, share trace.Amount) {
+	if share == (trace.Amount{}) {
+		return
+	}
+	c := f.callers[key]
+	if c == nil {
+		c = &Caller{Stack: stacks.None.Info}
+		f.callers[key] = c
+	}
+	if len(stack.Frames) > len(c.Stack.Frames) { // one that was cut short is the start of another
+		c.Stack = stack.Info
+	}
+	c.Amount = c.Amount.Plus(share)
+}
+
+func (f *joined) addLinks(numbers []int, links map[int]*link) {
+	for _, number := range numbers {
+		if links[number] == nil {
+			links[number] = &link{}
+		}
+		l := links[number]
+		l.findings = append(l.findings, f)
+		f.links = append(f.links, l)
+	}
+}
+
+// finish returns the finding as it stands, without its links.
+func (f *joined) finish() Finding {
+	r := f.Finding
+	r.Processes = sortedSet(r.Processes)
+	r.Ranks = sortedSet(r.Ranks)
+	r.Devices = sortedSet(r.Devices)
+	if len(r.Processes) > 1 && f.witness != nil {
+		r.Evidence = nameOfWitness(f.witness) + ": " + r.Evidence
+	}
+	r.Spread, r.Outliers = spreadOf(f.byRank, 1)
+	r.Callers = f.rankedCallers()
+
+	rate, overlap := f.rates.together()
+	r.BytesPerSecond = rate
+	if d, exists := f.demands.nearest(overlap); exists {
+		r.Limit = string(d.limit)
+		r.LimitValue = d.value
+		r.SecondsToLimit = math.Round(d.secondsLeft()*10) / 10
+	}
+	return r
+}
+
+func nameOfWitness(p *Process) string {
+	if p.Rank != nil {
+		return fmt.Sprintf("Rank %d", *p.Rank)
+	}
+	return fmt.Sprintf("Pid %d", p.PID)
+}
+
+// rankedCallers returns them with their shares, heaviest first.
+func (f *joined) rankedCallers() (callers []Caller) {
+	for _, key := range slices.Sorted(maps.Keys(f.callers)) {
+		c := *f.callers[key]
+		share := float64(c.Amount.Count) / float64(max(f.Amount.Count, 1))
+		if f.Amount.Bytes > 0 {
+			share = float64(c.Amount.Bytes) / float64(f.Amount.Bytes)
+		}
+		c.Share = math.Round(share*1e4) / 1e4
+		callers = append(callers, c)
+	}
+	slices.SortStableFunc(callers, func(a, b Caller) int { return sites.CompareAmounts(b.Amount, a.Amount) })
+	return callers
+}
+
+func sortedSet[T cmp.Ordered](items []T) []T {
+	return slices.Compact(slices.Sorted(slices.Values(items)))
+}
+
+// rates has a finding's growth in each trace. It keeps the
+// rates of processes that ran one after another from being added up.
+type rates map[string]*traceGrowth
+
+type traceGrowth struct {
+	bytes, sumOfRates float64
+	from, to          time.Duration
+}
+
+func (rs rates) add(traceID string, o *rules.Observation) {
+	if o.Trend == nil || o.Rate.Bytes == 0 {
+		return
+	}
+	g := rs[traceID]
+	if g == nil {
+		g = &traceGrowth{from: o.Trend.From}
+		rs[traceID] = g
+	}
+	g.bytes += float64(o.Rate.Bytes) * o.Trend.Span().Seconds()
+	g.sumOfRates += float64(o.Rate.Bytes)
+	g.from = min(g.from, o.Trend.From)
+	g.to = max(g.to, o.Trend.To)
+}
+
+// together returns the rate of all processes together, and its share of the sum of theirs.
+func (rs rates) together() (bytesPerSecond int64, overlap float64) {
+	var together, sum float64
+	for _, id := range slices.Sorted(maps.Keys(rs)) {
+		g := rs[id]
+		// Ranks' trends begin a little apart, which is no reason to count less.
+		if mean := g.bytes / (g.to - g.from).Seconds(); mean < g.sumOfRates*2/3 {
+			together += mean
+		} else {
+			together += g.sumOfRates
+		}
+		sum += g.sumOfRates
+	}
+	return int64(together), cmp.Or(together/max(sum, 1), 1)
+}

@@ -1,0 +1,51 @@
+package rules
+
+import (
+	"github.com/mrtrace/mrtrace/internal/analysis/growth"
+	"github.com/mrtrace/mrtrace/internal/analysis/sites"
+	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// Growth is the rule that says whether what a site holds piles up. Package growth does the judging.
+const Growth = "growth"
+
+func checkGrowth(in input, found []Observation) []Observation {
+	for _, r := range in.growth.Sites() {
+		found = append(found, observeSites(r, in.growth, in.account.Kind, in.process.Environment))
+	}
+	if r, grows := in.growth.Heap(); grows {
+		found = append(found, observeHeap(r, in.process, in.heaps)...)
+	}
+	return found
+}
+
+func observeGrowth(r growth.Result) Observation {
+	return Observation{
+		Rule:     Growth,
+		Verdict:  r.Verdict,
+		Evidence: r.Evidence,
+		Advice:   r.Advice,
+		Objects:  r.Objects,
+		Trend:    r.Trend,
+		Rate:     r.Rate,
+		Touched:  r.Touched,
+	}
+}
+
+func observeSites(r growth.Result, judge growth.Judge, kind trace.Kind, environment []string) Observation {
+	o := observeGrowth(r)
+	if o.Verdict == verdict.Leak {
+		adviseOnLeak(&o, kind, environment)
+	}
+	if o.Trend != nil {
+		o.rejudge = func(part sites.Group) (Observation, bool) {
+			again, isNotable := judge.Group(part)
+			if !isNotable {
+				return Observation{}, false
+			}
+			return observeSites(again, judge, kind, environment), true
+		}
+	}
+	return o
+}

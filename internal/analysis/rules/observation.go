@@ -1,0 +1,171 @@
+package rules
+
+import (
+	"slices"
+
+	"github.com/mrtrace/mrtrace/internal/analysis/growth"
+	"github.com/mrtrace/mrtrace/internal/analysis/sites"
+	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
+	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// Observation is a finding in one process. It is about the objects of
+// some sites, about calls that failed, or about growth that no call explains.
+type Observation struct {
+	Rule     string
+	Verdict  verdict.Verdict
+	Evidence string
+	Advice   string
+	Settings []Setting
+
+	// Objects are what it is about. Unattributed are those that belong to no site.
+	sites.Objects
+	Unattributed trace.Amount
+
+	// Failed is nil unless it is about calls that failed.
+	Failed *FailedCalls
+	// Unexplained is nil unless it is about growth that no call explains.
+	Unexplained *Unexplained
+	// SharedBy names what it is about, if other processes have the same observation, so that it counts once.
+	SharedBy string
+
+	// OtherParty is the sentence that introduces OtherStack.
+	OtherParty string
+	other      *stacks.Stack // nil if the sites have it
+
+	// Trend is nil unless something climbs. Rate and Touched are as in growth.Result.
+	Trend   *growth.Trend
+	Rate    growth.Rate
+	Touched float64
+
+	// Sampled figures are of a heap.
+	Sampled bool
+	// Unconfirmed says that nothing confirms that the stacks that grew the heap are to blame.
+	Unconfirmed bool
+	// Charged is nil unless a sample of malloc has moved the blame for a heap's growth
+	// to Sites. It then has what the sites that grew the heap had been charged with.
+	Charged sites.Shares
+
+	// Links are numbers that it shares with the process's observations that have the same cause.
+	Links []int
+	// IsPartOfAnother says that it is about host memory that another kind's finding covers.
+	IsPartOfAnother bool
+
+	mappedBy sites.Group                           // for heap blocks, the sites that they lie in
+	rejudge  func(sites.Group) (Observation, bool) // judges a part of the sites afresh; can be nil
+}
+
+// FailedCalls is what is peculiar to an observation of calls that failed.
+type FailedCalls struct {
+	Stack  *stacks.Stack
+	Device trace.ID
+	// Reason is equal for failures that have the same explanation.
+	Reason string
+	// IsShortage says that the calls ran into a limit.
+	IsShortage bool
+}
+
+// Setting is an environment variable of a library. Its fields are those of analyzer.Setting, which documents them.
+type Setting struct {
+	Name         string
+	Suggested    string
+	Current      string
+	Default      string
+	NeedsRestart bool
+}
+
+// Amount returns how many objects or calls it is about, and their size.
+func (o *Observation) Amount() trace.Amount { return o.Unattributed.Plus(o.Shares.Total()) }
+
+// Stack returns the stack that stands for the observation. That can be stacks.None.
+func (o *Observation) Stack() *stacks.Stack {
+	if o.Failed != nil {
+		return o.Failed.Stack
+	}
+	if site := o.Heaviest(); site != nil {
+		return site.Stack
+	}
+	return stacks.None
+}
+
+// OtherStack returns that of the second party, such as the call that freed the memory. That can be stacks.None.
+func (o *Observation) OtherStack() *stacks.Stack {
+	if o.other != nil && o.other != stacks.None {
+		return o.other
+	}
+	if site := o.Heaviest(); site != nil {
+		return site.Other
+	}
+	return stacks.None
+}
+
+// UnexplainedName returns the name of what is unexplained, or "".
+func (o *Observation) UnexplainedName() string {
+	if o.Unexplained == nil {
+		return ""
+	}
+	return o.Unexplained.Name
+}
+
+// IsSuspect reports whether the verdict is any but benign.
+func (o *Observation) IsSuspect() bool { return o.Verdict != verdict.Benign }
+
+func (o *Observation) isShortage() bool { return o.Failed != nil && o.Failed.IsShortage }
+
+// Split divides an observation by its stacks, and leaves it as it is.
+// Either part is nil if there is nothing to say of it.
+func (o *Observation) Split(isTaken func(*stacks.Stack) bool) (taken, rest *Observation) {
+	if len(o.Sites) == 0 {
+		if stack := o.Stack(); stack != stacks.None && isTaken(stack) {
+			return o, nil
+		}
+		return nil, o
+	}
+	taken = o.part(func(site *sites.Site) bool { return isTaken(site.Stack) })
+	rest = o.part(func(site *sites.Site) bool { return !isTaken(site.Stack) })
+	if len(taken.Sites) == 0 {
+		return nil, o
+	}
+	if len(rest.Sites) == 0 {
+		return o, nil
+	}
+	// The rest of a heap can be bystanders that found it full, or small change.
+	isRestSmall := 6*rest.Amount().Bytes < o.Amount().Bytes
+	if o.Sampled && isTaken(o.Stack()) && (o.Unconfirmed || isRestSmall) {
+		return o, nil
+	}
+	if o.rejudge == nil {
+		rest.Cause = ""
+		return taken, rest
+	}
+	again, isNotable := o.rejudge(rest.Sites)
+	if !isNotable {
+		return taken, nil
+	}
+	again.Links = o.Links
+	return taken, &again
+}
+
+// part returns a copy that has only some of the sites, and their share of the rate.
+func (o *Observation) part(keeps func(*sites.Site) bool) *Observation {
+	p := *o
+	p.Sites = o.Sites.Where(keeps)
+	p.Shares = sites.Shares{}
+	for _, site := range p.Sites {
+		p.Shares[site] = o.Shares[site]
+	}
+	if whole := o.Amount().Bytes; whole > 0 {
+		p.Rate.Bytes = shareOf(o.Rate.Bytes, p.Amount().Bytes, whole)
+	}
+	return &p
+}
+
+func shareOf(value, part, whole int64) int64 {
+	return int64(float64(value) * float64(part) / float64(whole))
+}
+
+// hasSite reports whether any of the observation's sites passes a test.
+func (o *Observation) hasSite(passes func(*sites.Site) bool) bool {
+	return slices.ContainsFunc(o.Sites, passes)
+}

@@ -1,0 +1,215 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/analysis/growth"
+	"github.com/mrtrace/mrtrace/internal/analysis/sites"
+	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
+	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/trace"
+	"github.com/mrtrace/mrtrace/internal/units"
+)
+
+// explainedRate is how fast the observations so far fill host memory, in bytes a second.
+func explainedRate(accounts []*Account) float64 {
+	var ofHost, ofOthers float64
+	for _, a := range accounts {
+		for _, o := range a.Found {
+			switch {
+			case !o.IsSuspect():
+			case a.Kind.IsHost():
+				ofHost += o.Touched * float64(o.Rate.Bytes)
+			case a.Kind != trace.KindMR || o.Rule == Growth: // pinning touches the pages
+				ofOthers += float64(o.Rate.Bytes)
+			}
+		}
+	}
+	return max(ofHost, ofOthers)
+}
+
+// judgeResident sets the resident size, which is the truth about host memory, against the rate that
+// the observations so far explain. What it gains beyond that came with no call at all, or with too few to judge by.
+func judgeResident(p *sites.Process, host *Account, explained float64) {
+	if growth.IsPassingHelper(p, p.Period) {
+		return
+	}
+	t := growth.TotalTrend(p.Resident, growth.SmallestResidentRise, p.End)
+	isSteady := t != nil
+	if isSteady && t.Span() < growth.ShortestLeak && t.IsWhileLoading(p.Samples) {
+		return // it is starting
+	}
+	if !isSteady {
+		t = growth.LateJump(p)
+	}
+	if t == nil {
+		host.Found = findCopyOnWrite(p, host.Found)
+		return
+	}
+
+	explainedBytes := explained * t.Span().Seconds()
+	rise := residentRise{
+		Trend:    t,
+		isSteady: isSteady,
+		beyond:   t.Rise - int64(explainedBytes) - touchedInTransports(host.Exact, t),
+	}
+	if rise.beyond < max(t.Rise/2, growth.SmallestResidentRise) || !isSteady && explained > 0 {
+		host.growsWithOthers = isSteady && t.Span() >= growth.ShortestLeak && explainedBytes >= float64(t.Rise/2)
+		return
+	}
+	rise.words = rise.describe(explained > 0)
+	touched := mostTouched(unjudgedSites(host), t, rise.beyond/2)
+	if !growth.IsFilledCache(touched.History(), p.Resident, t) {
+		host.Found = append(host.Found, observeResident(p, rise, touched))
+	}
+}
+
+// residentRise is a rise of the resident size.
+type residentRise struct {
+	*growth.Trend
+	isSteady bool   // or else it is a jump just before the end
+	beyond   int64  // the bytes of it that nothing explains
+	words    string // a sentence without its end
+}
+
+func (r residentRise) describe(isPartlyExplained bool) string {
+	how := ""
+	if r.isSteady {
+		how = "steadily "
+	}
+	words := fmt.Sprintf("Resident memory rose %sby %s in %s", how, units.Bytes(r.Rise), units.Duration(r.Span()))
+	if isPartlyExplained {
+		words += fmt.Sprintf(", %s more than the other findings account for", units.Bytes(r.beyond))
+	}
+	return words
+}
+
+// observeResident says what it can of a rise. Most of that was in the memory of some sites, if there are any.
+func observeResident(p *sites.Process, rise residentRise, touched sites.Group) Observation {
+	o := unexplainedNamed(firstTouch).observe(rise.Trend, trace.Amount{Bytes: rise.beyond},
+		rise.words+". The heap and the mappings did not grow so, which leaves pages that are touched "+
+			"for the first time: of an older mapping, or of threads' stacks.")
+	mapped := touched.History()
+	mappedMeanwhile := mapped.Peak().Bytes - mapped.At(rise.From+rise.Span()/8).Bytes
+	switch {
+	case p.Recording.Sampled && rise.isSteady:
+		judgeWithoutProbes(&o, p, rise)
+	case len(touched) > 0 && mappedMeanwhile >= rise.beyond/2:
+		judgeFewSteps(&o, p, rise, touched)
+	case len(touched) > 0:
+		o.other = touched.AtPeak().Heaviest().Stack
+	case !rise.isSteady:
+		o.Evidence = rise.words + ", just before the end."
+		o.Advice = growth.TraceLonger(0)
+	}
+	return o
+}
+
+// judgeFewSteps is for sites that map in steps too few to judge, as an array that doubles does, and fill them steadily.
+func judgeFewSteps(o *Observation, p *sites.Process, rise residentRise, group sites.Group) {
+	const leastStepsInResident = 20
+	o.Unexplained = nil
+	o.Unattributed = trace.Amount{}
+	o.Objects = group.AtPeak()
+	o.Sampled = o.hasSite((*sites.Site).IsHeap)
+	o.Unconfirmed = o.Sampled
+
+	size, steps, lastStep := enlargements(group.History(), rise.From)
+	o.Evidence = fmt.Sprintf("%s, in memory that this function enlarged to %s.", rise.words, units.Bytes(size))
+	keepsEnlarging := steps >= growth.FewSteps && lastStep >= rise.From+rise.Span()/3
+	if keepsEnlarging && rise.couldBeLeak(p, leastStepsInResident) {
+		o.Verdict = verdict.Leak
+		adviseOnLeak(o, trace.KindHost, p.Environment)
+		return
+	}
+	o.Evidence += " That is too little to tell a leak from a buffer that has reached its size."
+	o.Advice = growth.TraceLonger(rise.Span())
+}
+
+// couldBeLeak reports whether a rise is long and fine-grained enough, lasts to the end, and is not the start-up.
+func (r residentRise) couldBeLeak(p *sites.Process, leastSteps int) bool {
+	return r.Span() >= growth.ShortestLeak && r.Steps >= leastSteps && r.Reaches(p.End) && !r.IsWhileLoading(p.Samples)
+}
+
+// enlargements finds the steps by which a size grew by more than an eighth. It counts those from some time on.
+func enlargements(history ledger.History, from time.Duration) (size int64, steps int, last time.Duration) {
+	for _, b := range history {
+		if b.High.Bytes <= size+size/8 {
+			continue
+		}
+		size = b.High.Bytes
+		last = b.To
+		if b.To >= from {
+			steps++
+		}
+	}
+	return size, steps, last
+}
+
+// touchedInTransports is what became resident of the known transports' small, fixed
+// buffers. Their rings and pools fill page by page as messages pass through.
+func touchedInTransports(all sites.Group, t *growth.Trend) (bytes int64) {
+	const largestBuffers = 128 << 20
+	for _, site := range all {
+		if site.Stack.Site < 0 {
+			continue
+		}
+		library := site.Stack.Frames[site.Stack.Site].KnownLibrary()
+		if library == nil || !library.IsTransport {
+			continue
+		}
+		isSmall := site.History.Peak().Bytes <= largestBuffers
+		isFixed := site.History.At(t.To).Bytes <= site.History.At(t.From+t.Span()/2).Bytes
+		if isSmall && isFixed {
+			bytes += touchedIn(site, t)
+		}
+	}
+	return bytes
+}
+
+// touchedIn is how many bytes of a site's memory became resident in a trend.
+func touchedIn(site *sites.Site, t *growth.Trend) int64 {
+	looks := ledger.History(site.Resident)
+	return looks.Since(t.To-t.Span()/4).Peak().Bytes - looks.At(t.From).Bytes
+}
+
+// unjudgedSites returns those whose pages were looked at, and that no observation is about.
+func unjudgedSites(host *Account) sites.Group {
+	return host.Sites.Where(func(site *sites.Site) bool {
+		isAbout := func(o Observation) bool {
+			return slices.Contains(o.Sites, site) || slices.Contains(o.mappedBy, site)
+		}
+		return site.Stack.ID != 0 && len(site.Resident) > 0 && !slices.ContainsFunc(host.Found, isAbout)
+	})
+}
+
+// mostTouched returns the sites of the function whose memory became resident most in a trend, if that was enough.
+func mostTouched(all sites.Group, t *growth.Trend, least int64) (best sites.Group) {
+	for _, group := range all.ByCause() {
+		var gain int64
+		for _, site := range group {
+			gain += touchedIn(site, t)
+		}
+		if gain >= least {
+			best = group
+			least = gain
+		}
+	}
+	return best
+}
+
+func findCopyOnWrite(p *sites.Process, found []Observation) []Observation {
+	t := growth.TotalTrend(p.Samples[trace.MetricPrivate], growth.SmallestResidentRise, p.End)
+	if t == nil {
+		return found
+	}
+	if resident, _ := growth.ResidentRise(p.Resident, t.From, t.To); resident >= t.Rise/2 {
+		return found
+	}
+	evidence := fmt.Sprintf("Its private memory rose steadily by %s in %s while its resident size did not: pages that "+
+		"it has shared with its parent since the fork are being copied, as one of the two writes to them.",
+		units.Bytes(t.Rise), units.Duration(t.Span()))
+	return append(found, unexplainedNamed(copyOnWrite).observe(t, trace.Amount{Bytes: t.Rise}, evidence))
+}

@@ -1,0 +1,165 @@
+package sites
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
+	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// NotableBytes is the least host memory that is worth a word by its size alone.
+const NotableBytes = 32 << 20
+
+// Process is one program that was traced.
+type Process struct {
+	PID         int
+	Command     string
+	Environment []string
+	// Period is the time in which it was traced.
+	Period
+	// Exit is nil if it outlived the trace.
+	Exit      *trace.Exit
+	Recording Recording
+	// Gaps say when calls of any kind may have gone unseen.
+	Gaps []trace.Gap
+
+	// Samples are the kernel's figures for it, and Resident is the sum of its anonymous and shared memory.
+	Samples  ledger.Samples
+	Resident ledger.History
+	// Cgroup is the one that limited it last.
+	Cgroup *Cgroup
+	// Heap is nil if its allocator was never sampled.
+	Heap *SampledHeap
+	// Accounts are in the order of their kinds. Every kind of trace.Kinds has one, if only an empty one.
+	Accounts []*Account
+}
+
+// Recording says how the processes of a trace were watched.
+type Recording struct {
+	// Attached says that they were running already, or that the analysis leaves out the trace's start.
+	Attached bool
+	// Sampled says that there were no probes.
+	Sampled bool
+	// LongestLife is the longest time for which any of them was traced.
+	LongestLife time.Duration
+}
+
+// signalBits is the part of a wait status that holds the signal that ended a process.
+const signalBits = 0x7f
+
+// Signal returns the signal in an exit's wait status, or 0.
+func Signal(exit *trace.Exit) int { return int(exit.WaitStatus & signalBits) }
+
+// WasKilled reports whether a signal or a lack of memory ended the process.
+func (p *Process) WasKilled() bool {
+	if p.Exit == nil {
+		return false
+	}
+	return p.Exit.OutOfMemory || p.Exit.Cause == trace.ExitNormal && Signal(p.Exit) != 0
+}
+
+func recordingOf(l *ledger.Ledger) Recording {
+	r := Recording{Attached: l.Header.Attached || l.Start > 0, Sampled: l.Header.Sampled}
+	for _, p := range l.Processes[1:] {
+		r.LongestLife = max(r.LongestLife, periodOf(p, l).Length())
+	}
+	return r
+}
+
+func periodOf(p *ledger.Process, l *ledger.Ledger) Period {
+	return Period{Start: max(p.Time, l.Start), End: l.End(p)}
+}
+
+func processOf(p *ledger.Process, l *ledger.Ledger) *Process {
+	return &Process{
+		PID:         int(p.PID),
+		Command:     p.Command,
+		Environment: p.Environment,
+		Period:      periodOf(p, l),
+		Exit:        p.Exit,
+		Gaps:        p.Gaps,
+		Samples:     p.Samples,
+		Resident:    ledger.Sum(p.Samples[trace.MetricAnonymous], p.Samples[trace.MetricShared]),
+	}
+}
+
+// isWorthReporting leaves out a program that ended before the start, or did next to nothing before it exec'd another.
+func isWorthReporting(p *ledger.Process, start time.Duration) bool {
+	if p.Exit == nil {
+		return true
+	}
+	if p.Exit.Time < start {
+		return false
+	}
+	for kind, account := range p.Accounts {
+		if !kind.IsHost() || account.Peak.Bytes >= NotableBytes {
+			return true
+		}
+	}
+	return p.Exit.Cause != trace.ExitByExec || p.Lost.Total() != 0
+}
+
+// kindsOf returns the kinds that every report has, and any other that a process has used.
+func kindsOf(p *ledger.Process) []trace.Kind {
+	kinds := slices.AppendSeq(trace.Kinds(), maps.Keys(p.Accounts))
+	slices.Sort(kinds)
+	return slices.Compact(kinds)
+}
+
+// SampledHeap is what short samples of malloc and free showed of one process.
+type SampledHeap struct {
+	PID     int
+	Samples []MallocSample
+	// MainStacks are those that have mapped at least a quarter of the heap's peak.
+	MainStacks []trace.ID
+}
+
+// MallocSample is a stretch in which every call of malloc and its family was seen.
+type MallocSample struct {
+	Period
+	Calls int64
+	// Kept is what was allocated in it and stayed.
+	Kept []StackAmount
+}
+
+// StackAmount is one stack's part of something.
+type StackAmount struct {
+	Stack  *stacks.Stack
+	Amount trace.Amount
+}
+
+func sampledHeapOf(p *ledger.Process, table *stacks.Table) *SampledHeap {
+	if len(p.MallocSamples) == 0 {
+		return nil
+	}
+	heap := &SampledHeap{PID: int(p.PID)}
+	for _, s := range p.MallocSamples {
+		heap.Samples = append(heap.Samples, MallocSample{
+			Period: Period{Start: s.From, End: s.To},
+			Calls:  s.Calls,
+			Kept:   resolveAmounts(s.Kept, trace.KindHost, table),
+		})
+	}
+	host := p.Accounts[trace.KindHost]
+	if host == nil {
+		return heap
+	}
+	peak := ledger.History(host.HeapHistory).Peak().Bytes
+	for _, site := range host.Sites() {
+		if 4*ledger.History(site.History).Peak().Bytes >= peak {
+			heap.MainStacks = append(heap.MainStacks, site.Stack)
+		}
+	}
+	return heap
+}
+
+func resolveAmounts(amounts []trace.StackAmount, kind trace.Kind, table *stacks.Table) []StackAmount {
+	resolved := make([]StackAmount, len(amounts))
+	for i, a := range amounts {
+		resolved[i] = StackAmount{Stack: table.Resolve(kind, a.Stack), Amount: a.Amount}
+	}
+	return resolved
+}

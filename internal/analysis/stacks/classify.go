@@ -1,0 +1,190 @@
+package stacks
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// Info is what a stack says about one kind of memory. Traces share it, so it must not be changed.
+type Info struct {
+	// Frames are innermost first. The first is the probed function.
+	Frames []Frame
+	// Own is the index of the innermost frame of the user's code, or -1.
+	Own int
+	// Site is the index of the function whose memory it is, or -1. That is a library's pool, if one
+	// took it for whoever came next. Otherwise, for host memory it is the allocator's caller,
+	// wherever that is, and for the rest the user's code.
+	Site int
+
+	// Cause is equal for the stacks that share a site, whoever called it.
+	Cause string
+	// Key is equal for those that also share the user's frames. It leaves out the frames below those, as
+	// one MPI call reaches its registration by several paths, depending on whether the peer came first.
+	Key string
+	// Call is equal for those that share the probed function and its caller.
+	Call string
+
+	// Owner names the library that decided to acquire, or else the user's module. It can be empty.
+	Owner string
+	// ByLibrary says that Owner is a library.
+	ByLibrary bool
+	// Store is the innermost known cache or pool that the stack adds to, or nil. It belongs to StoreLibrary.
+	Store        *middleware.Store
+	StoreLibrary *middleware.Library
+
+	// IsStartUp says that it is in a call that a process makes only once, however long that takes.
+	IsStartUp bool
+	// ViaAllocator says that it passes through malloc or its like.
+	ViaAllocator bool
+}
+
+var startUpCall = regexp.MustCompile(`^P?MPI_Init(_thread)?$`)
+
+// Classify reads a stack. The result keeps frames.
+func Classify(kind trace.Kind, frames []Frame) *Info {
+	info := &Info{Frames: frames, Own: ownFrame(frames)}
+	inLibraries := libraryFrames(kind, frames, info.Own)
+	info.StoreLibrary, info.Store = storeOf(kind, inLibraries)
+	info.Site = siteFrame(kind, frames, info.Own, info.Store)
+
+	info.Cause = causeKey(kind, frames, info.Site)
+	info.Key = SourceKey(info.UserFrames())
+	if info.Site >= 0 {
+		info.Key = SourceKey(frames[info.Site:info.Site+1]) + info.Key
+	}
+	info.Call = SourceKey(frames[:min(len(frames), 2)])
+
+	info.Owner = decidingLibrary(inLibraries)
+	if info.Owner == "" && info.Own >= 0 {
+		info.Owner = frames[info.Own].Module
+	}
+	info.ByLibrary = slices.ContainsFunc(inLibraries, func(f Frame) bool { return f.Library == info.Owner })
+
+	info.IsStartUp = slices.ContainsFunc(frames, func(f Frame) bool { return startUpCall.MatchString(f.Function) })
+	inAllocator := frames[:min(pastAllocator(frames), len(frames))]
+	info.ViaAllocator = slices.ContainsFunc(inAllocator, func(f Frame) bool {
+		return strings.Contains(f.Function, "alloc")
+	})
+	return info
+}
+
+// UserFrames returns the frames from the user's code outwards, or all if none is the user's.
+func (i *Info) UserFrames() []Frame { return i.Frames[max(i.Own, 0):] }
+
+// Function returns the name of the probed function, or "" for a stack with no frames.
+func (i *Info) Function() string {
+	if len(i.Frames) == 0 {
+		return ""
+	}
+	return i.Frames[0].Function
+}
+
+// isOwn reports whether a frame is the user's code. The system's headers have inline wrappers and templates.
+func isOwn(f Frame) bool {
+	inSystemHeader := f.File == "verbs.h" || strings.HasPrefix(f.FilePath, "/usr/include/")
+	isWrapper := f.Inlined && inSystemHeader
+	return f.Library == "" && !isWrapper
+}
+
+// ownFrame is Info.Own. On a library's own thread, or under an interpreter, there is none.
+func ownFrame(frames []Frame) int {
+	for i := max(pastAllocator(frames), pastCUDARuntime(frames)); i < len(frames); i++ {
+		if isOwn(frames[i]) && frames[i].Function != "_start" {
+			return i
+		}
+		if runsScript(frames[i]) { // a program that embeds an interpreter is not to blame for the script
+			break
+		}
+	}
+	return -1
+}
+
+var evaluators = []string{"_PyEval_EvalFrameDefault", "PyEval_EvalCode"}
+
+func runsScript(f Frame) bool {
+	library := f.KnownLibrary()
+	return library != nil && library.Role == middleware.Interpreter && slices.Contains(evaluators, f.Function)
+}
+
+var runtimeCall = regexp.MustCompile(`^cuda(Malloc|Free|Host|Ipc|DeviceReset|SetDevice)`)
+
+// pastCUDARuntime is the first frame outside a CUDA runtime that is linked in, or 0.
+// Such a runtime has no names but those of its public calls.
+func pastCUDARuntime(frames []Frame) (first int) {
+	const deepestRuntime = 24
+	for i, f := range frames[:min(len(frames), deepestRuntime)] {
+		if runtimeCall.MatchString(f.Function) && (f.Line == 0 || f.File == "cuda_runtime.h") {
+			first = i + 1
+		} else if f.Line > 0 && f.Library == "" {
+			break
+		}
+	}
+	return first
+}
+
+// siteFrame is Info.Site.
+func siteFrame(kind trace.Kind, frames []Frame, own int, store *middleware.Store) int {
+	if store != nil {
+		if i := slices.IndexFunc(frames, func(f Frame) bool { return store.GrowsIn(f.Function) }); i >= 0 {
+			return i
+		}
+	}
+	if kind.IsHost() {
+		return allocatorsCaller(frames)
+	}
+	return own
+}
+
+// libraryFrames are those between the user's code and the probed function. The allocator's hooks are left out.
+func libraryFrames(kind trace.Kind, frames []Frame, own int) []Frame {
+	if own < 0 {
+		own = len(frames)
+	}
+	first := 0
+	if kind.IsHost() {
+		first = max(allocatorsCaller(frames), 0)
+	}
+	return frames[min(first, own):own]
+}
+
+func storeOf(kind trace.Kind, inLibraries []Frame) (*middleware.Library, *middleware.Store) {
+	var functions []string
+	for _, f := range inLibraries {
+		functions = append(functions, f.Function)
+	}
+	for _, f := range inLibraries {
+		library := f.KnownLibrary()
+		if library == nil {
+			continue
+		}
+		if store := library.StoreOf(kind, functions); store != nil {
+			return library, store
+		}
+	}
+	return nil, nil
+}
+
+// decidingLibrary names the innermost library that does more than pass the call on, if there is one.
+func decidingLibrary(inLibraries []Frame) string {
+	for _, f := range inLibraries {
+		if library := f.KnownLibrary(); library != nil && library.Role != middleware.Conduit {
+			return library.Name
+		}
+	}
+	return ""
+}
+
+// causeKey is Info.Cause.
+func causeKey(kind trace.Kind, frames []Frame, site int) string {
+	switch {
+	case site < 0:
+		return SourceKey(frames)
+	case kind == trace.KindHost && frames[site].Function != "": // which of its calls grew the heap is chance
+		return frames[site].Function + " " + frames[site].Module
+	}
+	return SourceKey(frames[site : site+1])
+}
