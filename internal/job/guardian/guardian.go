@@ -1,18 +1,22 @@
-// Package guardian holds a job's threads at exec, fork and library load, until
-// the probes are in place.
+// Package guardian holds a job's threads at exec, fork and library load, until the probes are in
+// place. To hold a thread is to leave it in a ptrace stop.
 //
-// The guardian is a process of its own that has the job under ptrace. If
-// mrtrace dies or stalls, it lets the job go on; if it dies itself, the kernel
-// does. This file is mrtrace's end of the conversation.
+// The guardian is a process of its own that has the job under ptrace. If mrtrace dies or stalls,
+// the guardian lets the job go on; if the guardian dies, the kernel does. Mrtrace calls [Start]
+// and answers each [Request]; the other process runs [Main].
+//
+// Ptrace has two effects that the job must not notice. Signals that it ignores interrupt its
+// system calls (see repair.go), and it can't use ptrace itself (see handover.go).
+//
+// The package needs Linux on x86-64.
 package guardian
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -26,78 +30,73 @@ const Name = "mrt-guardian"
 // Patience is the longest that a thread is held.
 const Patience = 10 * time.Second
 
-const socketFD, holdsFD = 3, 4
-
-// Topic is what a Request is about.
-type Topic int32
-
-// The topics. The first two hold a thread until they are answered.
-const (
-	CatchUp       Topic = iota // handle the records that are in the ring
-	ThreadExiting              // Value is about to end while its process goes on
-	SawSignal                  // Value was sent to the whole process group
-	started                    // Value is 0 or an errno
-	dismissed                  // from mrtrace: its programs hold no more threads
-)
-
-// Request is a message from the guardian.
-type Request struct {
-	Topic  Topic
-	Value  int32
-	Serial uint64
-}
-
-func send(w io.Writer, r Request) error { return binary.Write(w, binary.NativeEndian, r) }
-
-func receive(from io.Reader) (r Request, err error) {
-	err = binary.Read(from, binary.NativeEndian, &r)
-	return r, err
-}
-
-// Guardian is a running guardian.
+// Guardian is mrtrace's handle on a running guardian. One goroutine may call Next while others
+// call the other methods.
 type Guardian struct {
 	command *exec.Cmd
 	socket  *os.File
 }
 
-// Start puts a process under a new guardian, or none for 0. Holds is from bpf.Programs.HoldsFile.
+// Start puts a process under a new guardian, which is this executable run under [Name]. With a pid
+// of 0 the guardian holds nothing, and only reports signals. It gets a copy of holds, the
+// descriptor of its [Holds]. If ptrace is refused, the error wraps the errno.
 func Start(pid int, holds *os.File) (*Guardian, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
-	g, theirs := &Guardian{socket: os.NewFile(uintptr(fds[0]), "guardian")}, os.NewFile(uintptr(fds[1]), "mrtrace")
-	g.command = &exec.Cmd{Path: "/proc/self/exe", Args: []string{Name, fmt.Sprint(pid)}, ExtraFiles: []*os.File{theirs, holds}}
-	err = g.command.Start()
+	ours := os.NewFile(uintptr(fds[0]), "guardian")
+	theirs := os.NewFile(uintptr(fds[1]), "mrtrace")
+	command := &exec.Cmd{
+		Path:       "/proc/self/exe",
+		Args:       []string{Name, strconv.Itoa(pid)},
+		ExtraFiles: []*os.File{theirs, holds}, // socketFD and holdsFD
+	}
+	err = command.Start()
 	_ = theirs.Close()
 	if err != nil {
-		return nil, errors.Join(err, g.socket.Close())
+		return nil, errors.Join(err, ours.Close())
 	}
-	reply, err := receive(g.socket)
-	if err == nil && reply.Value != 0 {
-		err = fmt.Errorf("ptrace: %w", syscall.Errno(reply.Value))
-	}
-	if err != nil {
+
+	g := &Guardian{command: command, socket: ours}
+	if err := g.awaitStart(); err != nil {
 		g.Stop()
 		return nil, err
 	}
 	return g, nil
 }
 
+func (g *Guardian) awaitStart() error {
+	reply, err := receive(g.socket)
+	if err != nil {
+		return err
+	}
+	if reply.Value != 0 {
+		return fmt.Errorf("ptrace: %w", syscall.Errno(reply.Value))
+	}
+	return nil
+}
+
 // PID is the guardian's process id.
 func (g *Guardian) PID() int { return g.command.Process.Pid }
 
-// Next waits for a request. It fails once the guardian has ended.
+// Next waits for a request. It fails once the guardian has ended or has been stopped.
 func (g *Guardian) Next() (Request, error) { return receive(g.socket) }
 
 // Answer lets the thread of a request go on, and those of all earlier ones.
 func (g *Guardian) Answer(r Request) { _ = send(g.socket, r) }
 
-// Stop makes the guardian let go of the job. The programs must have been told first. It stays if it has a transfer to finish.
+// Stop makes the guardian let go of the job. The BPF programs must have been told first to hold no
+// more threads. Stop waits a few seconds at most: a guardian that has a transfer to finish stays.
 func (g *Guardian) Stop() {
-	_ = g.socket.SetWriteDeadline(time.Now().Add(time.Second))
+	const (
+		sendTimeout = time.Second
+		exitTimeout = 3 * time.Second
+	)
+	_ = g.socket.SetWriteDeadline(time.Now().Add(sendTimeout))
 	_ = send(g.socket, Request{Topic: dismissed})
 	_ = g.socket.Close()
+
 	ended := make(chan struct{})
 	go func() {
 		_ = g.command.Wait()
@@ -105,6 +104,6 @@ func (g *Guardian) Stop() {
 	}()
 	select {
 	case <-ended:
-	case <-time.After(3 * time.Second):
+	case <-time.After(exitTimeout):
 	}
 }

@@ -2,8 +2,6 @@ package guardian
 
 import (
 	"slices"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,55 +12,78 @@ import (
 
 // handover is a thread that waits until a process has been given up.
 type handover struct {
-	tid, pid int
+	waiter int // the thread that wants ptrace
+	pid    int // the process that it wants it on
 }
 
-func (t *tracer) stepAside(tid int, reason HoldReason) {
-	// LeakSanitizer's helper, which is not ours to hold, attaches to its own parent.
-	pid := t.tracees[tid].pid
-	if reason == HoldPtraceRefused {
-		if pid = t.wantedProcess(tid); pid == 0 || !repeatPtraceCall(tid) {
-			t.resume(tid, 0)
-			return
-		}
+// handleRefusedPtrace has a thread repeat its ptrace call after a handover, if the guardian was in the way.
+func (t *tracer) handleRefusedPtrace(thread *tracee) {
+	pid := t.wantedProcess(thread)
+	if pid == 0 {
+		t.resume(thread.tid, 0)
+		return
 	}
-	for other, thread := range t.tracees {
-		if thread.pid == pid {
-			thread.leaving = true
-			if other != tid {
-				_ = ptrace(unix.PTRACE_INTERRUPT, other, 0)
-			}
-		}
+	willRepeat := repeatRefusedCall(thread.tid)
+	if !willRepeat {
+		t.resume(thread.tid, 0)
+		return
 	}
-	t.handovers = append(t.handovers, handover{tid, pid})
+	t.startHandover(thread.tid, pid)
 }
 
 // wantedProcess is the process of ours that a thread's refused ptrace call was for, or 0.
-func (t *tracer) wantedProcess(tid int) int {
-	request, wanted := ptraceArguments(tid)
-	if request == unix.PTRACE_TRACEME {
-		return t.tracees[tid].pid
-	}
-	// In a pid namespace of its own, the caller's numbers are not ours.
-	if request != unix.PTRACE_ATTACH && request != unix.PTRACE_SEIZE || len(strings.Fields(statusField(tid, "NSpid"))) != len(strings.Fields(statusField(unix.Getpid(), "NSpid"))) {
+func (t *tracer) wantedProcess(thread *tracee) int {
+	request, target, isPtrace := ptraceArguments(thread.tid)
+	if !isPtrace {
 		return 0
 	}
-	pid, _ := strconv.Atoi(statusField(wanted, "Tgid"))
-	if t.tracees[wanted] == nil {
-		return 0
+	switch request {
+	case unix.PTRACE_TRACEME:
+		return thread.pid
+	case unix.PTRACE_ATTACH, unix.PTRACE_SEIZE:
+		if t.tracees[target] != nil && inOurPIDNamespace(thread.tid) {
+			return processOf(target)
+		}
 	}
-	return pid
+	return 0
 }
 
+// startHandover stops each thread of a process so as to detach from it. The waiter is stopped already.
+func (t *tracer) startHandover(waiter, pid int) {
+	for tid, thread := range t.tracees {
+		if thread.pid != pid {
+			continue
+		}
+		thread.leaving = true
+		if tid != waiter {
+			_ = ptrace(unix.PTRACE_INTERRUPT, tid, 0)
+		}
+	}
+	t.handovers = append(t.handovers, handover{waiter: waiter, pid: pid})
+}
+
+// completeHandovers resumes each waiter whose process has been given up.
 func (t *tracer) completeHandovers() {
 	t.handovers = slices.DeleteFunc(t.handovers, func(h handover) bool {
-		for tid, thread := range t.tracees {
-			waits := slices.ContainsFunc(t.handovers, func(other handover) bool { return other.tid == tid })
-			if thread.pid == h.pid && thread.leaving && !thread.exiting && !waits {
-				return false
-			}
+		if !t.hasGivenUp(h.pid) {
+			return false
 		}
-		t.resume(h.tid, 0)
+		t.resume(h.waiter, 0)
 		return true
 	})
+}
+
+// hasGivenUp reports whether no thread of a process is still to stop and be detached.
+func (t *tracer) hasGivenUp(pid int) bool {
+	for tid, thread := range t.tracees {
+		willStop := thread.pid == pid && thread.leaving && !thread.exiting
+		if willStop && !t.isWaiter(tid) {
+			return false
+		}
+	}
+	return true
+}
+
+func (t *tracer) isWaiter(tid int) bool {
+	return slices.ContainsFunc(t.handovers, func(h handover) bool { return h.waiter == tid })
 }

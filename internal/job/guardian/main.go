@@ -14,11 +14,11 @@ import (
 	"github.com/mrtrace/mrtrace/internal/job/launch"
 )
 
-// lookInterval is how often the guardian looks whether mrtrace is still there, while that matters.
-const lookInterval = 50 * time.Millisecond
+// pollInterval is how often the guardian looks whether mrtrace is still there, while that matters.
+const pollInterval = 50 * time.Millisecond
 
 // Main returns the main function of the guardian process. That calls openHolds on the
-// descriptor that Start was given.
+// descriptor that [Start] was given.
 func Main(openHolds func(fd int) (Holds, error)) func(args []string) error {
 	return func(args []string) error { return run(args, openHolds) }
 }
@@ -40,105 +40,133 @@ func run(args []string, openHolds func(fd int) (Holds, error)) error {
 	if err := unix.SetNonblock(socketFD, true); err != nil {
 		return err
 	}
-	t := &tracer{socket: os.NewFile(socketFD, "mrtrace"), holds: holds, tracees: map[int]*tracee{}, leaderless: map[int]bool{}}
+	s := newServer(os.NewFile(socketFD, "mrtrace"), holds)
 
-	changes, seen := make(chan os.Signal, 1), make(chan os.Signal, 64)
-	signal.Notify(changes, unix.SIGCHLD)
-	signal.Notify(seen, launch.Relayed...)
-	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE)
-
-	mrtrace := os.Getppid()
 	var errno syscall.Errno
 	if pid != 0 {
-		t.tracees[pid] = &tracee{pid: pid}
-		errno = ptrace(unix.PTRACE_SEIZE, pid, unix.PTRACE_O_TRACEFORK|unix.PTRACE_O_TRACEVFORK|unix.PTRACE_O_TRACECLONE|
-			unix.PTRACE_O_TRACEEXEC|unix.PTRACE_O_TRACEEXIT|unix.PTRACE_O_TRACESYSGOOD)
+		errno = s.seize(pid)
 	}
-	if err := send(t.socket, Request{Topic: started, Value: int32(errno)}); err != nil || errno != 0 {
+	if err := send(s.socket, Request{Topic: started, Value: int32(errno)}); err != nil {
 		return err
 	}
-	if isDismissed := t.serve(mrtrace, changes, seen); !isDismissed {
-		t.outlast(mrtrace, changes)
+	if errno != 0 {
+		return nil // mrtrace reports it
 	}
-	t.finish()
-	for t.isTransferring() {
-		<-changes
-		t.handleStops()
+
+	wasDismissed := s.serve()
+	s.stopHolding()
+	if !wasDismissed {
+		s.outliveMrtrace()
 	}
+	s.takeLastHolds()
+	s.finishTransfers()
 	return nil
 }
 
+// server is the guardian process. It decides when the tracer runs, and when to leave.
+type server struct {
+	*tracer
+	mrtrace      int            // its pid
+	stops        chan os.Signal // SIGCHLD: a thread has stopped or ended
+	groupSignals chan os.Signal // those of launch.Relayed
+}
+
+func newServer(socket *os.File, holds Holds) *server {
+	s := &server{
+		tracer:       newTracer(socket, holds),
+		mrtrace:      os.Getppid(),
+		stops:        make(chan os.Signal, 1),
+		groupSignals: make(chan os.Signal, 64),
+	}
+	signal.Notify(s.stops, unix.SIGCHLD)
+	signal.Notify(s.groupSignals, launch.Relayed...)
+	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE)
+	return s
+}
+
 // serve holds threads until mrtrace dismisses the guardian or starts to die.
-func (t *tracer) serve(mrtrace int, changes, seen <-chan os.Signal) (isDismissed bool) {
+func (s *server) serve() (wasDismissed bool) {
 	answers := make(chan Request)
-	go func() {
-		defer close(answers)
-		for {
-			answer, err := receive(t.socket)
-			if err != nil {
-				return
-			}
-			answers <- answer
-		}
-	}()
+	go s.readAnswers(answers)
 	for {
-		var overdue <-chan time.Time
-		if len(t.held) > 0 {
-			overdue = time.After(min(time.Until(t.held[0].deadline), lookInterval))
-		}
 		select {
-		case <-changes:
-			t.handleStops()
-		case number := <-seen:
-			t.tell(Request{Topic: SawSignal, Value: int32(number.(syscall.Signal))})
-		case <-overdue:
-			// A dying process can take seconds to get round to closing its socket, but it gives up its memory first.
-			if statusField(mrtrace, "VmSize") == "" && statusField(mrtrace, "State") != "" {
+		case <-s.stops:
+			s.handleStops()
+		case received := <-s.groupSignals:
+			s.tell(Request{Topic: SawSignal, Value: int32(received.(syscall.Signal))})
+		case <-s.nextPoll():
+			if isDying(s.mrtrace) {
 				return false
-			} else if time.Now().After(t.held[0].deadline) {
-				t.stalled = true
-				t.release(t.serial)
 			}
-		case answer, open := <-answers:
-			if !open || answer.Topic == dismissed {
-				return open
+			if time.Now().After(s.held[0].deadline) {
+				s.stopHolding()
 			}
-			t.stalled = t.stalled && answer.Serial != t.serial
-			t.release(answer.Serial)
+		case answer, isOpen := <-answers:
+			if !isOpen {
+				return false
+			}
+			if answer.Topic == dismissed {
+				return true
+			}
+			s.handleAnswer(answer.Serial)
 		}
 	}
 }
 
-// outlast stays until the kernel has closed all of a dying mrtrace's descriptors. Till then its
-// programs send signals, and a SIGSTOP that came as the guardian left would stop the job for good.
-func (t *tracer) outlast(mrtrace int, changes <-chan os.Signal) {
-	t.stalled = true
-	t.release(t.serial)
-	for len(t.tracees) > 0 && os.Getppid() == mrtrace {
-		select {
-		case <-changes:
-			t.handleStops()
-		case <-time.After(lookInterval):
-		}
-	}
-}
-
-// finish takes the signals that are still on their way, since exiting would deliver them.
-func (t *tracer) finish() {
-	t.stalled = true
-	t.release(t.serial)
-	const quiet, longest = 20 * time.Millisecond, 2 * time.Second
-	for start := time.Now(); len(t.tracees) > 0 && time.Since(start) < longest; time.Sleep(time.Millisecond) {
-		t.handleStops()
-		if time.Since(start) > quiet && len(t.holds.Waiting()) == 0 {
+// readAnswers closes the channel when mrtrace's end of the socket is closed.
+func (s *server) readAnswers(answers chan<- Request) {
+	defer close(answers)
+	for {
+		answer, err := receive(s.socket)
+		if err != nil {
 			return
 		}
+		answers <- answer
 	}
-	t.holds.Cancel()
 }
 
-// tell never blocks for long: mrtrace may be stopped.
-func (t *tracer) tell(r Request) bool {
-	_ = t.socket.SetWriteDeadline(time.Now().Add(Patience / 10))
-	return send(t.socket, r) == nil
+// nextPoll fires when the held threads are due a look. While there are none, it never does.
+func (s *server) nextPoll() <-chan time.Time {
+	if len(s.held) == 0 {
+		return nil
+	}
+	return time.After(min(time.Until(s.held[0].deadline), pollInterval))
+}
+
+// outliveMrtrace stays until the kernel has closed all of a dying mrtrace's descriptors. Till then its
+// programs send signals, and a SIGSTOP that came as the guardian left would stop the job for good.
+func (s *server) outliveMrtrace() {
+	for len(s.tracees) > 0 && os.Getppid() == s.mrtrace {
+		select {
+		case <-s.stops:
+			s.handleStops()
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+// takeLastHolds takes the signals that are still on their way, since exiting would deliver them.
+func (s *server) takeLastHolds() {
+	const (
+		shortest = 20 * time.Millisecond
+		longest  = 2 * time.Second
+	)
+	start := time.Now()
+	for len(s.tracees) > 0 && time.Since(start) < longest {
+		s.handleStops()
+		if time.Since(start) > shortest && len(s.holds.Waiting()) == 0 {
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
+	s.holds.Cancel()
+}
+
+// finishTransfers stays for as long as any transfer is being repaired. A thread that was left in
+// the middle of one would take the count of the last piece for that of its whole call.
+func (s *server) finishTransfers() {
+	for s.isTransferring() {
+		<-s.stops
+		s.handleStops()
+	}
 }

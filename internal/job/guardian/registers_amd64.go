@@ -4,49 +4,82 @@ import "golang.org/x/sys/unix"
 
 // These work on a stopped thread. They do nothing if it has been killed.
 
-func exitsAlone(tid int) bool {
-	var regs unix.PtraceRegs
-	return unix.PtraceGetRegs(tid, &regs) == nil && regs.Orig_rax == unix.SYS_EXIT
+// The kernel's own error codes. As a thread leaves a stop with one as its result, the kernel restarts the call.
+const (
+	restartAlways        = -513 // ERESTARTNOINTR
+	restartUnlessHandled = -514 // ERESTARTNOHAND: if a signal's handler runs, the call fails with EINTR
+)
+
+// systemCall is a system call with its arguments.
+type systemCall struct {
+	number    int64 // negative for none
+	arguments [6]uint64
 }
 
-func ptraceArguments(tid int) (request, target int) {
-	var regs unix.PtraceRegs
-	if unix.PtraceGetRegs(tid, &regs) != nil || regs.Orig_rax != unix.SYS_PTRACE {
-		return -1, 0
-	}
-	return int(int32(regs.Rdi)), int(int32(regs.Rsi))
+// registers are a thread's at a stop.
+type registers unix.PtraceRegs
+
+func registersOf(tid int) (regs registers, ok bool) {
+	err := unix.PtraceGetRegs(tid, (*unix.PtraceRegs)(&regs))
+	return regs, err == nil
 }
 
-func repeatPtraceCall(tid int) bool {
-	var regs unix.PtraceRegs
-	if unix.PtraceGetRegs(tid, &regs) != nil || resultOf(&regs) != -int64(unix.EPERM) {
-		return false
-	}
-	const restartAlways = -513 // ERESTARTNOINTR
-	return returnWith(tid, regs, restartAlways)
-}
+func (r *registers) store(tid int) bool { return unix.PtraceSetRegs(tid, (*unix.PtraceRegs)(r)) == nil }
 
-func resultOf(regs *unix.PtraceRegs) int64 { return int64(regs.Rax) }
-
-// callOf returns the system call that the thread is returning from, which is -1 if there is none.
-func callOf(regs *unix.PtraceRegs) (number int64, arguments [6]uint64) {
+// call returns the system call that the thread is in or is returning from. 32-bit code, whose calls
+// have other numbers, is in none.
+func (r *registers) call() systemCall {
 	const codeSegment64Bit = 0x33
-	if regs.Cs != codeSegment64Bit {
-		return -1, arguments
+	if r.Cs != codeSegment64Bit {
+		return systemCall{number: -1}
 	}
-	return int64(regs.Orig_rax), [6]uint64{regs.Rdi, regs.Rsi, regs.Rdx, regs.R10, regs.R8, regs.R9}
+	return systemCall{int64(r.Orig_rax), [6]uint64{r.Rdi, r.Rsi, r.Rdx, r.R10, r.R8, r.R9}}
 }
 
-func returnWith(tid int, regs unix.PtraceRegs, result int64) bool {
+// result is that of the system call: a count, or a negated errno.
+func (r *registers) result() int64 { return int64(r.Rax) }
+
+// returnWith gives a thread the registers with which it was returning from a system call, and another result.
+func returnWith(tid int, regs registers, result int64) (ok bool) {
 	regs.Rax = uint64(result)
-	return unix.PtraceSetRegs(tid, &regs) == nil
+	return regs.store(tid)
 }
 
 // callInstead has a thread that is returning from a system call make another from the same place.
-func callInstead(tid int, regs unix.PtraceRegs, number int64, arguments [6]uint64) {
+func callInstead(tid int, regs registers, call systemCall) {
 	const syscallInstructionSize = 2
 	regs.Rip -= syscallInstructionSize
-	regs.Rax, regs.Orig_rax = uint64(number), ^uint64(0)
-	regs.Rdi, regs.Rsi, regs.Rdx, regs.R10, regs.R8, regs.R9 = arguments[0], arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]
-	_ = unix.PtraceSetRegs(tid, &regs)
+	regs.Orig_rax = ^uint64(0) // it is in no call, so the kernel restarts none
+	regs.Rax = uint64(call.number)
+	regs.Rdi = call.arguments[0]
+	regs.Rsi = call.arguments[1]
+	regs.Rdx = call.arguments[2]
+	regs.R10 = call.arguments[3]
+	regs.R8 = call.arguments[4]
+	regs.R9 = call.arguments[5]
+	regs.store(tid)
+}
+
+// exitsAlone reports whether an exiting thread leaves the rest of its process running.
+func exitsAlone(tid int) bool {
+	regs, ok := registersOf(tid)
+	return ok && regs.Orig_rax == unix.SYS_EXIT
+}
+
+// ptraceArguments returns those of the ptrace call that a thread is returning from, if it is.
+func ptraceArguments(tid int) (request, target int, isPtrace bool) {
+	regs, ok := registersOf(tid)
+	if !ok || regs.Orig_rax != unix.SYS_PTRACE {
+		return 0, 0, false
+	}
+	return int(int32(regs.Rdi)), int(int32(regs.Rsi)), true
+}
+
+// repeatRefusedCall has a thread make its system call again, if that has failed with EPERM.
+func repeatRefusedCall(tid int) (willRepeat bool) {
+	regs, ok := registersOf(tid)
+	if !ok || regs.result() != -int64(unix.EPERM) {
+		return false
+	}
+	return returnWith(tid, regs, restartAlways)
 }

@@ -1,57 +1,71 @@
 package guardian
 
 import (
-	"fmt"
+	"errors"
 	"os"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// tracer is the guardian's view of the job.
+// tracer is the guardian's view of the job. It decides what to do at each ptrace stop.
+// Only the thread that has seized the job may use it.
 type tracer struct {
-	socket     *os.File
-	holds      Holds
+	socket *os.File // to mrtrace
+	holds  Holds
+
 	tracees    map[int]*tracee // by thread id
 	leaderless map[int]bool    // processes whose first thread has ended
-	held       []hold
-	serial     uint64
-	stalled    bool // mrtrace is not answering, so nothing is held
 	handovers  []handover
+
+	held    []heldThread // oldest first
+	serial  uint64       // of the latest hold
+	stalled bool         // mrtrace is not answering, so nothing is held
 }
 
+// tracee is a thread of the job.
 type tracee struct {
-	pid     int
-	leaving bool // detach at its next stop
-	exiting bool
-	repair  *repair // of a system call that a stop has interrupted
+	pid, tid int
+	leaving  bool    // detach at its next stop
+	exiting  bool    // it has made its last stop
+	repair   *repair // of a system call that a stop has interrupted
 }
 
-type hold struct {
+func (t *tracee) isLeader() bool { return t.tid == t.pid }
+
+// heldThread is a thread that waits for mrtrace's answer.
+type heldThread struct {
 	tid      int
 	serial   uint64
 	deadline time.Time
 }
 
-func ptrace(request, tid int, data uintptr) syscall.Errno {
-	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), 0, data, 0, 0)
-	return errno
+func newTracer(socket *os.File, holds Holds) *tracer {
+	return &tracer{socket: socket, holds: holds, tracees: map[int]*tracee{}, leaderless: map[int]bool{}}
 }
 
+// seize puts a process's first thread under ptrace, and with it all threads and children that come of it.
+func (t *tracer) seize(pid int) syscall.Errno {
+	const options = unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACECLONE |
+		unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACEEXIT | unix.PTRACE_O_TRACESYSGOOD
+	t.tracees[pid] = &tracee{pid: pid, tid: pid}
+	return ptrace(unix.PTRACE_SEIZE, pid, options)
+}
+
+// handleStops handles all that the kernel has to report, and does not wait for more.
 func (t *tracer) handleStops() {
 	for {
 		var status unix.WaitStatus
 		tid, err := unix.Wait4(-1, &status, unix.WALL|unix.WNOHANG, nil)
-		if err == unix.EINTR {
+		if errors.Is(err, unix.EINTR) {
 			continue
-		} else if tid <= 0 {
+		}
+		if tid <= 0 {
 			break
 		}
 		if status.Stopped() {
-			t.handleStop(tid, status.StopSignal(), int(status>>16))
+			t.handleStop(tid, status.StopSignal(), eventOf(status))
 		} else {
 			delete(t.tracees, tid)
 			delete(t.leaderless, tid)
@@ -63,76 +77,123 @@ func (t *tracer) handleStops() {
 func (t *tracer) handleStop(tid int, signal syscall.Signal, event int) {
 	thread, known := t.tracees[tid]
 	if !known {
-		pid, _ := strconv.Atoi(statusField(tid, "Tgid"))
-		thread = &tracee{pid: pid}
+		thread = &tracee{pid: processOf(tid), tid: tid}
 		t.tracees[tid] = thread
 	}
-	const systemCallStop = unix.SIGTRAP | 0x80
-	if signal == systemCallStop {
-		thread.followRepair(tid)
+	if signal == syscallStop {
+		thread.followRepair()
 		t.resume(tid, 0)
 		return
 	}
-	earlier := thread.suspendRepair(tid)
+
+	earlier := thread.suspendRepair()
 	switch event {
-	case 0:
-		t.handleSignal(tid, signal, earlier)
+	case noEvent:
+		t.handleSignal(thread, signal, earlier)
 	case unix.PTRACE_EVENT_STOP:
-		switch {
-		case signal != unix.SIGTRAP && !thread.leaving:
-			_ = ptrace(unix.PTRACE_LISTEN, tid, 0) // job control has stopped it, and SIGCONT will resume it
-		case !known && thread.pid == tid:
-			t.hold(tid, CatchUp)
-		default:
-			if thread.leaving {
-				thread.startRepair(tid, earlier, func() bool { return true })
-			}
-			t.resume(tid, 0)
-		}
+		t.handleEventStop(thread, signal, !known, earlier)
 	case unix.PTRACE_EVENT_EXEC:
-		if former, err := unix.PtraceGetEventMsg(tid); err == nil && int(former) != tid {
-			delete(t.tracees, int(former))
-		}
-		thread.exiting = false
-		delete(t.leaderless, tid)
-		t.hold(tid, CatchUp)
+		t.handleExec(thread)
 	case unix.PTRACE_EVENT_EXIT:
-		thread.exiting = true
-		// Probes are tied to the first thread, and to some other once that has gone.
-		if (thread.pid == tid || t.leaderless[thread.pid]) && exitsAlone(tid) {
-			t.leaderless[thread.pid] = true
-			t.hold(tid, ThreadExiting)
-		} else {
-			t.resume(tid, 0)
-		}
+		t.handleExit(thread)
 	default:
 		t.resume(tid, 0)
 	}
 }
 
-func (t *tracer) handleSignal(tid int, signal syscall.Signal, earlier *repair) {
-	reason, isHold := t.holds.Take(tid, signal)
+// handleSignal delivers a signal, unless it is one with which the BPF programs ask for a hold.
+func (t *tracer) handleSignal(thread *tracee, signal syscall.Signal, earlier *repair) {
+	reason, isHold := t.holds.Take(thread.tid, signal)
 	switch {
 	case !isHold:
 		// Only a traced thread is woken by a signal that it ignores.
-		t.tracees[tid].startRepair(tid, earlier, func() bool { return ignores(tid, signal) })
-		t.resume(tid, signal)
+		thread.startRepair(earlier, func() bool { return ignores(thread.tid, signal) })
+		t.resume(thread.tid, signal)
 	case reason == HoldForProbes:
-		t.hold(tid, CatchUp)
+		t.hold(thread.tid, CatchUp)
+	case reason == HoldPtraceRefused:
+		t.handleRefusedPtrace(thread)
 	default:
-		t.stepAside(tid, reason)
+		// LeakSanitizer's helper, which is not ours to hold, attaches to its own parent.
+		t.startHandover(thread.tid, thread.pid)
 	}
 }
 
+// handleEventStop is for a stop by job control, a new thread's first stop, and the guardian's own interrupt.
+func (t *tracer) handleEventStop(thread *tracee, signal syscall.Signal, isNew bool, earlier *repair) {
+	byJobControl := signal != unix.SIGTRAP
+	switch {
+	case byJobControl && !thread.leaving:
+		_ = ptrace(unix.PTRACE_LISTEN, thread.tid, 0) // SIGCONT will resume it
+	case isNew && thread.isLeader():
+		t.hold(thread.tid, CatchUp)
+	case thread.leaving:
+		thread.startRepair(earlier, func() bool { return true })
+		t.resume(thread.tid, 0)
+	default:
+		t.resume(thread.tid, 0)
+	}
+}
+
+func (t *tracer) handleExec(thread *tracee) {
+	// Whichever thread calls exec takes over the id of the first.
+	former, err := unix.PtraceGetEventMsg(thread.tid)
+	if err == nil && int(former) != thread.tid {
+		delete(t.tracees, int(former))
+	}
+	thread.exiting = false
+	delete(t.leaderless, thread.tid)
+	t.hold(thread.tid, CatchUp)
+}
+
+func (t *tracer) handleExit(thread *tracee) {
+	thread.exiting = true
+	// Probes are tied to the first thread, and to some other once that has gone.
+	mayCarryProbes := thread.isLeader() || t.leaderless[thread.pid]
+	if !mayCarryProbes || !exitsAlone(thread.tid) {
+		t.resume(thread.tid, 0)
+		return
+	}
+	t.leaderless[thread.pid] = true
+	t.hold(thread.tid, ThreadExiting)
+}
+
+// hold leaves a thread stopped until mrtrace answers, unless mrtrace can't be asked.
 func (t *tracer) hold(tid int, topic Topic) {
-	if t.stalled || !t.tell(Request{Topic: topic, Value: int32(tid), Serial: t.serial + 1}) {
+	if t.stalled {
+		t.resume(tid, 0)
+		return
+	}
+	sent := t.tell(Request{Topic: topic, Value: int32(tid), Serial: t.serial + 1})
+	if !sent {
 		t.resume(tid, 0)
 		return
 	}
 	t.serial++
-	t.held = append(t.held, hold{tid, t.serial, time.Now().Add(Patience)})
+	t.held = append(t.held, heldThread{tid: tid, serial: t.serial, deadline: time.Now().Add(Patience)})
 }
 
+// tell never blocks for long: mrtrace may be stopped.
+func (t *tracer) tell(r Request) (sent bool) {
+	const timeout = Patience / 10
+	_ = t.socket.SetWriteDeadline(time.Now().Add(timeout))
+	return send(t.socket, r) == nil
+}
+
+func (t *tracer) handleAnswer(serial uint64) {
+	if serial == t.serial {
+		t.stalled = false // mrtrace has caught up
+	}
+	t.release(serial)
+}
+
+// stopHolding lets all threads go on, and holds no more until mrtrace has answered the latest request.
+func (t *tracer) stopHolding() {
+	t.stalled = true
+	t.release(t.serial)
+}
+
+// release lets the threads go on whose holds are numbered up to serial.
 func (t *tracer) release(serial uint64) {
 	for len(t.held) > 0 && t.held[0].serial <= serial {
 		t.resume(t.held[0].tid, 0)
@@ -141,13 +202,17 @@ func (t *tracer) release(serial uint64) {
 	t.completeHandovers()
 }
 
-// resume can fail only for a thread that has been killed, which wait will report.
+// resume lets a stopped thread go on, with a signal unless that is 0. It can fail only for a
+// thread that has been killed, which wait will report.
 func (t *tracer) resume(tid int, signal syscall.Signal) {
-	switch thread := t.tracees[tid]; {
+	thread := t.tracees[tid]
+	switch {
 	case thread == nil:
+		// It was killed while it waited.
 	case thread.leaving:
-		thread.suspendRepair(tid)
-		if ptrace(unix.PTRACE_DETACH, tid, uintptr(signal)) == 0 {
+		thread.suspendRepair()
+		errno := ptrace(unix.PTRACE_DETACH, tid, uintptr(signal))
+		if errno == 0 {
 			delete(t.tracees, tid)
 		}
 	case thread.repair != nil:
@@ -159,26 +224,9 @@ func (t *tracer) resume(tid int, signal syscall.Signal) {
 
 func (t *tracer) isTransferring() bool {
 	for _, thread := range t.tracees {
-		if thread.repair != nil && thread.repair.pieces != nil {
+		if thread.repair != nil && thread.repair.isTransfer() {
 			return true
 		}
 	}
 	return false
-}
-
-func statusField(tid int, name string) string {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", tid))
-	_, rest, _ := strings.Cut(string(status), "\n"+name+":\t")
-	value, _, _ := strings.Cut(rest, "\n")
-	return value
-}
-
-func ignores(tid int, signal syscall.Signal) bool {
-	in := func(set string) bool {
-		mask, _ := strconv.ParseUint(statusField(tid, set), 16, 64)
-		return mask&(1<<(signal-1)) != 0
-	}
-	// SIGCONT is left out: after a stop, an untraced call is interrupted too.
-	byDefault := signal == unix.SIGCHLD || signal == unix.SIGURG || signal == unix.SIGWINCH
-	return in("SigIgn") || byDefault && !in("SigCgt")
 }

@@ -1,63 +1,129 @@
 package guardian
 
-import (
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
-// piecesLeft returns the calls that finish a transfer, if it is one that only a signal ends early.
-func piecesLeft(pid, tid int, number int64, arguments [6]uint64, done uint64) (pieces []piece) {
-	const mostBuffers = 1024
-	fd, buffers, flags := arguments[0], arguments[1:3], uint64(0) // buffers is pairs of address and length
-	switch number {
-	case unix.SYS_WRITE:
-	case unix.SYS_SENDTO, unix.SYS_RECVFROM:
-		flags = arguments[3]
-	case unix.SYS_WRITEV:
-		number, buffers = unix.SYS_WRITE, peekWords(tid, arguments[1], 2*int(min(arguments[2], mostBuffers)))
-	case unix.SYS_SENDMSG:
-		const vector, count, words = 2, 3, 4 // in struct msghdr
-		header := peekWords(tid, arguments[1], words)
-		if header == nil {
-			return nil
-		}
-		number, flags, buffers = unix.SYS_SENDTO, arguments[2], peekWords(tid, header[vector], 2*int(min(header[count], mostBuffers)))
-	default:
+// transfer is a system call that moves bytes, in a form that can be carried on one buffer at a time.
+type transfer struct {
+	number  int64 // of the call for a single buffer: write, sendto or recvfrom
+	fd      uint64
+	flags   uint64
+	buffers []buffer
+}
+
+type buffer struct{ address, length uint64 }
+
+// piecesLeft returns the calls that finish a transfer of which some bytes are done, if it is one
+// that only a signal ends early.
+func (t *tracee) piecesLeft(call systemCall, done uint64) []systemCall {
+	whole, isTransfer := transferOf(t.tid, call)
+	if !isTransfer || !whole.waitsForAll() {
 		return nil
 	}
-	if flags&(unix.MSG_DONTWAIT|unix.MSG_PEEK|unix.MSG_OOB) != 0 || number == unix.SYS_RECVFROM && flags&unix.MSG_WAITALL == 0 {
-		return nil
-	}
-	for ; len(buffers) >= 2; buffers = buffers[2:] {
-		skipped := min(done, buffers[1])
-		if done -= skipped; skipped < buffers[1] {
-			pieces = append(pieces, piece{number, [6]uint64{fd, buffers[0] + skipped, buffers[1] - skipped, flags}})
-		}
-	}
-	if len(pieces) == 0 || !isBlockingStream(pid, int(fd)) {
+	pieces := whole.piecesAfter(done)
+	if len(pieces) == 0 || !isBlockingStream(t.pid, int(whole.fd)) {
 		return nil
 	}
 	return pieces
 }
 
-// isBlockingStream leaves out files and datagrams, where a short count has other causes.
-func isBlockingStream(pid, theirs int) bool {
-	process, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
+// transferOf reads the arguments of a stopped thread's call.
+func transferOf(tid int, call systemCall) (tr transfer, isTransfer bool) {
+	arguments := call.arguments
+	tr = transfer{number: call.number, fd: arguments[0]}
+	switch call.number {
+	case unix.SYS_WRITE:
+		tr.buffers = []buffer{{arguments[1], arguments[2]}}
+	case unix.SYS_SENDTO, unix.SYS_RECVFROM:
+		tr.buffers = []buffer{{arguments[1], arguments[2]}}
+		tr.flags = arguments[3]
+	case unix.SYS_WRITEV:
+		tr.number = unix.SYS_WRITE
+		tr.buffers = peekBuffers(tid, arguments[1], arguments[2])
+	case unix.SYS_SENDMSG:
+		const iovWord, iovlenWord = 2, 3 // in struct msghdr
+		header := peekWords(tid, arguments[1], iovlenWord+1)
+		if header == nil {
+			return transfer{}, false
+		}
+		tr.number = unix.SYS_SENDTO
+		tr.buffers = peekBuffers(tid, header[iovWord], header[iovlenWord])
+		tr.flags = arguments[2]
+	default:
+		return transfer{}, false
+	}
+	return tr, true
+}
+
+// peekBuffers reads an array of struct iovec.
+func peekBuffers(tid int, address, count uint64) []buffer {
+	const mostBuffers = 1024 // IOV_MAX
+	words := peekWords(tid, address, 2*int(min(count, mostBuffers)))
+	var buffers []buffer
+	for i := 0; i < len(words); i += 2 {
+		buffers = append(buffers, buffer{address: words[i], length: words[i+1]})
+	}
+	return buffers
+}
+
+// waitsForAll reports whether, on a blocking stream, the call goes on until it has moved every byte.
+func (tr transfer) waitsForAll() bool {
+	if tr.flags&(unix.MSG_DONTWAIT|unix.MSG_PEEK|unix.MSG_OOB) != 0 {
 		return false
 	}
-	defer unix.Close(process)
-	fd, err := unix.PidfdGetfd(process, theirs, 0)
+	return tr.number != unix.SYS_RECVFROM || tr.flags&unix.MSG_WAITALL != 0
+}
+
+// piecesAfter returns a call for each buffer that has bytes beyond those that are done.
+func (tr transfer) piecesAfter(done uint64) []systemCall {
+	var pieces []systemCall
+	for _, b := range tr.buffers {
+		skipped := min(done, b.length)
+		done -= skipped
+		if skipped < b.length {
+			arguments := [6]uint64{tr.fd, b.address + skipped, b.length - skipped, tr.flags}
+			pieces = append(pieces, systemCall{tr.number, arguments})
+		}
+	}
+	return pieces
+}
+
+// pieceLength is how many bytes a call from piecesAfter is for.
+func pieceLength(piece systemCall) int64 { return int64(piece.arguments[2]) }
+
+// isBlockingStream reports whether a process's descriptor is a pipe, a terminal or a stream socket,
+// and blocks. That leaves out files and datagrams, where a short count has other causes.
+func isBlockingStream(pid, theirs int) bool {
+	fd, err := copyDescriptor(pid, theirs)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(fd)
-	var info unix.Stat_t
-	if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0); err != nil || flags&unix.O_NONBLOCK != 0 || unix.Fstat(fd, &info) != nil {
+
+	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+	if err != nil || flags&unix.O_NONBLOCK != 0 {
 		return false
 	}
-	if sort, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE); err == nil {
-		return sort == unix.SOCK_STREAM
+	var info unix.Stat_t
+	if err := unix.Fstat(fd, &info); err != nil {
+		return false
 	}
-	_, notTerminal := unix.IoctlGetTermios(fd, unix.TCGETS)
-	return info.Mode&unix.S_IFMT == unix.S_IFIFO || notTerminal == nil
+	if socketType, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_TYPE); err == nil {
+		return socketType == unix.SOCK_STREAM
+	}
+	isPipe := info.Mode&unix.S_IFMT == unix.S_IFIFO
+	return isPipe || isTerminal(fd)
+}
+
+func copyDescriptor(pid, theirs int) (ours int, err error) {
+	process, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(process)
+	return unix.PidfdGetfd(process, theirs, 0)
+}
+
+func isTerminal(fd int) bool {
+	_, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+	return err == nil
 }
