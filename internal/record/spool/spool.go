@@ -4,6 +4,7 @@ package spool
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"sync"
 	"time"
@@ -13,14 +14,18 @@ import (
 const Patience = 10 * time.Second
 
 // Spool is a queue of writes. It is safe for concurrent use.
+//
+// A task that panics does not end the process. It breaks the spool: no later task is done, since
+// the output would have a hole in it, and Err says why.
 type Spool struct {
-	limit int
+	limit int // bytes
 
 	mu      sync.Mutex
 	queue   []task
-	waiting int           // bytes
-	began   time.Time     // the task that is being done
-	idle    chan struct{} // nil while there is nothing to do, and closed once that is so
+	waiting int           // the bytes of the queue and of the present task
+	began   time.Time     // the present task
+	idle    chan struct{} // closed when the worker ends, and nil while there is none
+	err     error
 }
 
 type task struct {
@@ -31,34 +36,62 @@ type task struct {
 // New returns a spool in which at most limit bytes wait.
 func New(limit int) *Spool { return &Spool{limit: limit} }
 
-// Add queues a task that holds size bytes, unless there is no room for them.
+// Add queues a task that holds size bytes, unless there is no room for them or the spool is broken.
+// It never blocks.
 func (s *Spool) Add(size int, do func()) (added bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.waiting+size > s.limit {
+	if s.err != nil || s.waiting+size > s.limit {
 		return false
 	}
-	s.queue, s.waiting = append(s.queue, task{size, do}), s.waiting+size
+	s.queue = append(s.queue, task{size, do})
+	s.waiting += size
 	if s.idle == nil {
-		s.idle, s.began = make(chan struct{}), time.Now()
+		s.idle = make(chan struct{})
+		s.began = time.Now()
 		go s.work()
 	}
 	return true
 }
 
+// work does tasks until there are none.
 func (s *Spool) work() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for len(s.queue) > 0 {
+	for len(s.queue) > 0 && s.err == nil {
 		next := s.queue[0]
-		s.queue[0], s.queue, s.began = task{}, s.queue[1:], time.Now()
+		s.queue[0] = task{} // so that its bytes can be collected
+		s.queue = s.queue[1:]
+		s.began = time.Now()
+
 		s.mu.Unlock()
-		next.do()
+		err := next.run()
 		s.mu.Lock()
+
 		s.waiting -= next.size
+		s.err = err
 	}
+	s.queue = nil
 	close(s.idle)
 	s.idle = nil
+}
+
+// run turns a panic into an error.
+func (t task) run() (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("internal error while writing: %v", cause)
+		}
+	}()
+	t.do()
+	return nil
+}
+
+// Err returns the panic that has broken the spool, or nil.
+func (s *Spool) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.err
 }
 
 // Busy returns for how long the present task has been under way, if there is one.
@@ -71,14 +104,19 @@ func (s *Spool) Busy() (since time.Duration, isBusy bool) {
 	return time.Since(s.began), true
 }
 
-// Drain waits until all is done, and gives up once a single task has taken longer than patience.
+// Drain waits until every task is done, and reports whether it is. It gives up once a single task
+// has taken longer than patience, or the spool is broken.
 func (s *Spool) Drain(patience time.Duration) (drained bool) {
 	for {
 		s.mu.Lock()
-		idle, left := s.idle, patience-time.Since(s.began)
+		idle := s.idle
+		left := patience - time.Since(s.began)
 		s.mu.Unlock()
-		if idle == nil || left <= 0 {
-			return idle == nil
+		if idle == nil {
+			return s.Err() == nil
+		}
+		if left <= 0 {
+			return false
 		}
 		select {
 		case <-idle:
