@@ -1,5 +1,7 @@
 // Package outfile creates output files that overwrite nothing unasked and
 // that no planted link redirects.
+//
+// The errors of Create, Prepare and Open are for the user: they give the cause and the fix.
 package outfile
 
 import (
@@ -9,33 +11,34 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
 
-// Owner is a user on whose behalf root creates files.
-type Owner interface {
-	Act(func() error) error
-	Owner() (uid, gid int)
-}
-
 // Options says how to create a file.
 type Options struct {
+	// Force replaces a regular file or a link that is at the path. A link is never followed.
 	Force bool
-	Owner Owner // nil for the caller
+	// Owner gets the file. It is nil for the caller.
+	Owner Owner
 	// OnlyAsOwner is for an owner who is not trusted with root's rights, and may have chosen the path.
 	OnlyAsOwner bool
 }
 
 // File is an output file. It is not safe for concurrent use.
 type File struct {
-	Path    string
-	Regular bool // as opposed to a pipe or a device
+	// Path is that of the file, also where a folder was asked for.
+	Path string
+	// Regular is false for a stream: a pipe or a device that was there already.
+	Regular bool
 
 	options Options
 	file    *os.File // nil until it is open
-	size    int64
+	size    int64    // of what has been written
 }
+
+const appendOnly = os.O_WRONLY | os.O_APPEND
 
 // Create makes a file that only its owner can read. If path is a folder or
 // ends in a slash, the file goes in it under the given name.
@@ -47,67 +50,160 @@ func Create(path, name string, options Options) (*File, error) {
 	return f, f.Open()
 }
 
-// Prepare is the part of Create that leaves no file. Open is the rest.
+// Prepare is the part of Create that leaves no file, though it makes the folder. Open is the rest.
 func Prepare(path, name string, options Options) (*File, error) {
-	f := &File{Path: path, options: options}
-	if info, err := os.Stat(path); strings.HasSuffix(path, "/") || err == nil && info.IsDir() {
-		f.Path = filepath.Join(path, name)
-		if err != nil {
-			if err := options.asOwner(path, func() error { return os.MkdirAll(path, 0o777) }); err != nil {
-				return nil, explain(path, err)
-			}
-		}
+	path, err := placeInFolder(path, name, options)
+	if err != nil {
+		return nil, err
 	}
-	info, err := os.Lstat(f.Path)
-	switch exists := err == nil; {
-	case exists && isStream(f.Path, info) && !options.OnlyAsOwner:
-		// A pipe that has no reader yet is opened by the first Write.
-		if f.file, err = os.OpenFile(f.Path, os.O_WRONLY|os.O_APPEND|syscall.O_NONBLOCK, 0); err != nil && !errors.Is(err, syscall.ENXIO) {
-			return nil, explain(f.Path, err)
-		}
-	case exists && !options.Force, exists && !info.Mode().IsRegular() && info.Mode()&fs.ModeSymlink == 0:
-		return nil, explain(f.Path, fs.ErrExist)
-	default:
-		f.Regular = true
+	info, err := os.Lstat(path)
+	exists := err == nil
+	if exists && isStream(path, info) && !options.OnlyAsOwner {
+		return openStream(path, options)
 	}
-	return f, nil
+	if exists && (!options.Force || !isReplaceable(info)) {
+		return nil, explain(path, fs.ErrExist)
+	}
+	return &File{Path: path, Regular: true, options: options}, nil
 }
 
-// Open creates the file that was prepared.
+// placeInFolder returns path, or if that stands for a folder the name in it. It makes a folder that is missing.
+func placeInFolder(path, name string, options Options) (string, error) {
+	info, err := os.Stat(path)
+	exists := err == nil
+	isFolder := strings.HasSuffix(path, "/") || exists && info.IsDir()
+	if !isFolder {
+		return path, nil
+	}
+	if !exists {
+		err := options.createAsOwner(path, func() error { return os.MkdirAll(path, 0o777) })
+		if err != nil {
+			return "", explain(path, err)
+		}
+	}
+	return filepath.Join(path, name), nil
+}
+
+// descriptorFolders have the system's links to open descriptors, such as /dev/stdout.
+var descriptorFolders = []string{"/dev", "/dev/fd", "/proc/self/fd"}
+
+// isStream accepts pipes and character devices, and the system's links to open descriptors.
+func isStream(path string, info fs.FileInfo) bool {
+	if info.Mode()&(fs.ModeNamedPipe|fs.ModeCharDevice) != 0 {
+		return true
+	}
+	return isLink(info) && slices.Contains(descriptorFolders, filepath.Dir(filepath.Clean(path)))
+}
+
+func isReplaceable(info fs.FileInfo) bool { return info.Mode().IsRegular() || isLink(info) }
+
+func isLink(info fs.FileInfo) bool { return info.Mode()&fs.ModeSymlink != 0 }
+
+// openStream does not wait. A pipe that has no reader yet is opened by the first Write.
+func openStream(path string, options Options) (*File, error) {
+	file, err := os.OpenFile(path, appendOnly|syscall.O_NONBLOCK, 0)
+	lacksReader := errors.Is(err, syscall.ENXIO)
+	if err != nil && !lacksReader {
+		return nil, explain(path, err)
+	}
+	return &File{Path: path, options: options, file: file}, nil
+}
+
+// Open creates the file that was prepared. For a stream it does nothing.
 func (f *File) Open() error {
 	if !f.Regular {
 		return nil
 	}
-	err := f.options.asOwner(f.Path, func() (err error) {
-		if f.options.Force {
-			if err := os.Remove(f.Path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
-		}
-		f.file, err = os.OpenFile(f.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o600)
-		return err
-	})
-	if err != nil {
+	if err := f.options.createAsOwner(f.Path, f.createAnew); err != nil {
 		return explain(f.Path, err)
 	}
 	return nil
 }
 
-// Write adds all of data to a regular file, or none of it.
+// createAnew never opens what is there: O_EXCL follows no link.
+func (f *File) createAnew() (err error) {
+	if f.options.Force {
+		err = os.Remove(f.Path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	f.file, err = os.OpenFile(f.Path, appendOnly|os.O_CREATE|os.O_EXCL, 0o600)
+	return err
+}
+
+// Write adds all of data to a regular file, or none of it. On a pipe it waits for a reader.
 func (f *File) Write(data []byte) (n int, err error) {
 	if f.file == nil && !f.Regular {
-		if f.file, err = os.OpenFile(f.Path, os.O_WRONLY|os.O_APPEND, 0); err != nil {
+		f.file, err = os.OpenFile(f.Path, appendOnly, 0)
+		if err != nil {
 			return 0, err
 		}
 	}
-	if n, err = f.file.Write(data); err != nil && f.Regular && f.file.Truncate(f.size) == nil {
-		n = 0
+	n, err = f.file.Write(data)
+	if err != nil && f.Regular {
+		if undoErr := f.file.Truncate(f.size); undoErr == nil {
+			n = 0
+		}
 	}
 	f.size += int64(n)
 	return n, err
 }
 
-// Close can be the first to learn that a write to a network file system failed.
+// Replace puts a new file with the given start in this one's place. If that fails, this one stays.
+// It is for regular files.
+func (f *File) Replace(start []byte) error {
+	options := f.options
+	options.Force = false
+	next, err := Create(f.Path+"."+rand.Text()[:8]+".tmp", "", options)
+	if err != nil {
+		return err
+	}
+	if err := next.writeAndRename(start, f.Path); err != nil {
+		next.Discard()
+		return err
+	}
+	_ = f.Close()
+	f.file = next.file
+	f.size = next.size
+	return nil
+}
+
+func (f *File) writeAndRename(data []byte, path string) error {
+	if _, err := f.Write(data); err != nil {
+		return err
+	}
+	// A network file system would refuse the data only after the old file is gone.
+	if err := f.file.Sync(); err != nil {
+		return err
+	}
+	return f.options.createAsOwner(path, func() error { return os.Rename(f.Path, path) })
+}
+
+// SizeInMemory returns nil, or for a file on tmpfs a function that gives its size in bytes.
+// Any goroutine may call that.
+func (f *File) SizeInMemory() func() int64 {
+	if !f.Regular || !isOnTmpfs(f.Path) {
+		return nil
+	}
+	return func() int64 {
+		info, err := os.Stat(f.Path)
+		if err != nil {
+			return 0
+		}
+		return info.Size()
+	}
+}
+
+func isOnTmpfs(path string) bool {
+	const tmpfsMagic = 0x01021994
+	var system syscall.Statfs_t
+	err := syscall.Statfs(path, &system)
+	return err == nil && system.Type == tmpfsMagic
+}
+
+// Close closes the file, if it is open. It can be the first to learn that a write to a network
+// file system failed.
 func (f *File) Close() error {
 	if f.file == nil {
 		return nil
@@ -115,84 +211,21 @@ func (f *File) Close() error {
 	return f.file.Close()
 }
 
-// isStream accepts pipes and character devices, and the system's links to open descriptors.
-func isStream(path string, info fs.FileInfo) bool {
-	folder := filepath.Dir(filepath.Clean(path))
-	return info.Mode()&(fs.ModeNamedPipe|fs.ModeCharDevice) != 0 ||
-		info.Mode()&fs.ModeSymlink != 0 && (folder == "/dev" || folder == "/dev/fd" || folder == "/proc/self/fd")
+// Discard closes the file, and removes it if Open made it.
+func (f *File) Discard() {
+	_ = f.Close()
+	if f.Regular && f.file != nil {
+		f.options.remove(f.Path)
+	}
 }
 
-// asOwner tries the owner's rights first, since root has none on many network
-// file systems. Whoever may use sudo may also write where only root can.
-func (o Options) asOwner(path string, create func() error) error {
-	if o.Owner == nil {
-		return create()
-	}
-	if err := o.Owner.Act(create); o.OnlyAsOwner || !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	if err := create(); err != nil {
-		return err
-	}
-	uid, gid := o.Owner.Owner()
-	return os.Lchown(path, uid, gid)
-}
-
+// explain gives the cause and the fix for a file that can't be made.
 func explain(path string, err error) error {
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s exists already; choose another path with -o, or overwrite it with --force", path)
 	}
-	var errno syscall.Errno
-	if errors.As(err, &errno) {
-		err = errno
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = errno // without the path, which the message has
 	}
 	return fmt.Errorf("can't write %s: %w; choose a writable place with -o", path, err)
-}
-
-// Replace puts a new file with the given start in this one's place. If that fails, this one stays.
-func (f *File) Replace(start []byte) error {
-	next, err := Create(f.Path+"."+rand.Text()[:8]+".tmp", "", Options{Owner: f.options.Owner, OnlyAsOwner: f.options.OnlyAsOwner})
-	if err != nil {
-		return err
-	}
-	if _, err = next.Write(start); err == nil {
-		err = next.file.Sync() // a network file system would refuse the data only after the old file is gone
-	}
-	if err == nil {
-		err = f.options.asOwner(f.Path, func() error { return os.Rename(next.Path, f.Path) })
-	}
-	if err != nil {
-		next.Discard()
-		return err
-	}
-	_ = f.Close()
-	f.file, f.size = next.file, next.size
-	return nil
-}
-
-// SizeInMemory returns nil, or for a file on tmpfs a function that gives its size. Any goroutine may call that.
-func (f *File) SizeInMemory() func() int64 {
-	const tmpfsMagic = 0x01021994
-	var system syscall.Statfs_t
-	if !f.Regular || syscall.Statfs(f.Path, &system) != nil || system.Type != tmpfsMagic {
-		return nil
-	}
-	return func() int64 {
-		if info, err := os.Stat(f.Path); err == nil {
-			return info.Size()
-		}
-		return 0
-	}
-}
-
-// Discard closes the file, and removes it if Open made it.
-func (f *File) Discard() {
-	_ = f.Close()
-	if !f.Regular || f.file == nil {
-		return
-	}
-	remove := func() error { return os.Remove(f.Path) }
-	if (f.options.OnlyAsOwner || remove() != nil) && f.options.Owner != nil {
-		_ = f.options.Owner.Act(remove)
-	}
 }

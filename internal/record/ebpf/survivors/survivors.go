@@ -13,12 +13,15 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// Sample is the calls so far.
+// Sample is the calls so far. It is not safe for concurrent use.
 type Sample struct {
-	live      map[uint64]block
-	frees     map[trace.ID]bool // the stacks that have had a block freed
-	turnsOver map[int]bool      // and the size classes
-	older     map[int]int64     // by size class, the bytes freed of blocks from before the sample
+	live map[uint64]block // by address
+
+	// The stacks and the size classes of which a block was both allocated and freed in the sample.
+	stackFrees map[trace.ID]bool
+	classFrees map[sizeClass]bool
+
+	olderFreed map[sizeClass]int64 // the bytes freed of blocks from before the sample
 }
 
 type block struct {
@@ -27,85 +30,118 @@ type block struct {
 	at    time.Duration
 }
 
+// sizeClass is a range of sizes. There are four for each power of two.
+type sizeClass int
+
+func classOf(size int64) sizeClass {
+	const leadingBits = 3
+	shift := max(bits.Len64(uint64(size))-leadingBits, 0)
+	return sizeClass(shift<<leadingBits | int(size>>shift))
+}
+
 // New starts a sample.
 func New() *Sample {
-	return &Sample{live: map[uint64]block{}, frees: map[trace.ID]bool{}, turnsOver: map[int]bool{}, older: map[int]int64{}}
+	return &Sample{
+		live:       map[uint64]block{},
+		stackFrees: map[trace.ID]bool{},
+		classFrees: map[sizeClass]bool{},
+		olderFreed: map[sizeClass]int64{},
+	}
 }
 
-// classOf has four classes for each power of two.
-func classOf(size int64) int {
-	shift := max(bits.Len64(uint64(size))-3, 0)
-	return shift<<3 | int(size>>shift)
-}
-
-// Allocated notes a block.
+// Allocated notes a block of size bytes.
 func (s *Sample) Allocated(address uint64, size int64, stack trace.ID, at time.Duration) {
 	s.live[address] = block{stack, size, at}
 }
 
-// Freed notes the end of a block, which may be older than the sample.
+// Freed notes the end of a block. The size is used only if the block is older than the sample.
 func (s *Sample) Freed(address uint64, size int64) {
-	if b, known := s.live[address]; known {
-		s.frees[b.stack], s.turnsOver[classOf(b.size)] = true, true
-		delete(s.live, address)
-	} else {
-		s.older[classOf(size)] += size
+	b, known := s.live[address]
+	if !known {
+		s.olderFreed[classOf(size)] += size
+		return
 	}
+	s.stackFrees[b.stack] = true
+	s.classFrees[classOf(b.size)] = true
+	delete(s.live, address)
 }
 
 // Kept returns what each stack has added for good, largest first. Blocks from
 // after a time are left out as too young, and so are those that replace older ones.
-func (s *Sample) Kept(before time.Duration) (kept []trace.StackAmount) {
-	type key struct {
-		stack trace.ID
-		class int
-	}
-	type amount struct{ count, bytes float64 }
-	amounts := map[key]*amount{}
+func (s *Sample) Kept(before time.Duration) []trace.StackAmount {
+	kept := tally{}
 	for _, b := range s.live {
-		if k := (key{b.stack, classOf(b.size)}); b.at < before {
-			amounts[k] = cmp.Or(amounts[k], &amount{})
-			amounts[k].count++
-			amounts[k].bytes += float64(b.size)
+		if b.at < before {
+			g := group{b.stack, classOf(b.size)}
+			kept[g] = kept[g].plus(amount{count: 1, bytes: float64(b.size)})
 		}
 	}
-	// cancel sets freed bytes against some of the amounts, and returns the rest.
-	cancel := func(freed float64, wanted func(key) bool) float64 {
-		var total float64
-		for k, a := range amounts {
-			if wanted(k) {
-				total += a.bytes
-			}
-		}
-		for k, a := range amounts {
-			if share := max(1-freed/total, 0); wanted(k) && total > 0 {
-				a.count, a.bytes = a.count*share, a.bytes*share
-			}
-		}
-		return max(freed-total, 0)
-	}
-	// A stack that is seen to free its blocks is the likelier owner of the older ones too.
-	var rest float64
-	for _, class := range slices.Sorted(maps.Keys(s.older)) {
-		left := cancel(float64(s.older[class]), func(k key) bool { return k.class == class && s.frees[k.stack] })
-		if !s.turnsOver[class] {
-			left = cancel(left, func(k key) bool { return k.class == class })
-		}
-		rest += left
-	}
-	cancel(rest, func(k key) bool { return s.frees[k.stack] })
+	s.deductOlder(kept)
+	return kept.byStack()
+}
 
-	byStack := map[trace.ID]amount{}
-	for k, a := range amounts {
-		byStack[k.stack] = amount{byStack[k.stack].count + a.count, byStack[k.stack].bytes + a.bytes}
+// deductOlder sets the older blocks that were freed against the new ones that are likely to have replaced them.
+// A stack that is seen to free its blocks is the likelier owner of the older ones too.
+func (s *Sample) deductOlder(kept tally) {
+	var unmatched float64
+	for _, class := range slices.Sorted(maps.Keys(s.olderFreed)) {
+		freed := float64(s.olderFreed[class])
+		freed = kept.deduct(freed, func(g group) bool { return g.class == class && s.stackFrees[g.stack] })
+		if !s.classFrees[class] {
+			freed = kept.deduct(freed, func(g group) bool { return g.class == class })
+		}
+		unmatched += freed
 	}
-	for stack, a := range byStack {
-		if a.count >= 0.5 {
-			kept = append(kept, trace.StackAmount{Stack: stack, Amount: trace.Amount{Count: int64(a.count + 0.5), Bytes: int64(a.bytes + 0.5)}})
+	kept.deduct(unmatched, func(g group) bool { return s.stackFrees[g.stack] })
+}
+
+// group is the blocks of one stack in one size class.
+type group struct {
+	stack trace.ID
+	class sizeClass
+}
+
+// amount can have fractions of blocks, since what is deducted is shared out.
+type amount struct{ count, bytes float64 }
+
+func (a amount) plus(b amount) amount { return amount{a.count + b.count, a.bytes + b.bytes} }
+
+type tally map[group]amount
+
+// deduct takes freed bytes from some of the groups, in proportion to their bytes, and returns what they can't cover.
+func (t tally) deduct(freed float64, from func(group) bool) (rest float64) {
+	var total float64
+	for g, a := range t {
+		if from(g) {
+			total += a.bytes
 		}
 	}
-	slices.SortFunc(kept, func(a, b trace.StackAmount) int {
+	if total > 0 {
+		shareLeft := max(1-freed/total, 0)
+		for g, a := range t {
+			if from(g) {
+				t[g] = amount{a.count * shareLeft, a.bytes * shareLeft}
+			}
+		}
+	}
+	return max(freed-total, 0)
+}
+
+// byStack rounds each stack's sum to whole blocks and bytes, and puts the largest first.
+func (t tally) byStack() []trace.StackAmount {
+	sums := map[trace.ID]amount{}
+	for g, a := range t {
+		sums[g.stack] = sums[g.stack].plus(a)
+	}
+	var stacks []trace.StackAmount
+	for stack, sum := range sums {
+		rounded := trace.Amount{Count: int64(sum.count + 0.5), Bytes: int64(sum.bytes + 0.5)}
+		if rounded.Count > 0 {
+			stacks = append(stacks, trace.StackAmount{Stack: stack, Amount: rounded})
+		}
+	}
+	slices.SortFunc(stacks, func(a, b trace.StackAmount) int {
 		return cmp.Or(cmp.Compare(b.Amount.Bytes, a.Amount.Bytes), cmp.Compare(a.Stack, b.Stack))
 	})
-	return kept
+	return stacks
 }

@@ -17,22 +17,30 @@ func TestALeakIsFoundBesideAnyChurn(t *testing.T) {
 		"a pool that turns over slowly": {20000, 3000, 3000, 2},
 		"blocks of the leak's own size": {300, leakSize, leakSize, 5},
 	} {
-		random, s, next := rand.New(rand.NewPCG(1, 1)), New(), uint64(0)
-		addresses, sizes := make([]uint64, c.slots), make([]int64, c.slots)
-		for i := range addresses {
-			next++
-			addresses[i], sizes[i] = next, c.least+random.Int64N(c.most-c.least+1)
+		random := rand.New(rand.NewPCG(1, 1))
+		s := New()
+		var lastAddress uint64
+		newAddress := func() uint64 {
+			lastAddress++
+			return lastAddress
+		}
+		addresses := make([]uint64, c.slots)
+		sizes := make([]int64, c.slots)
+		fill := func(slot int64) {
+			addresses[slot] = newAddress()
+			sizes[slot] = c.least + random.Int64N(c.most-c.least+1)
+		}
+		for slot := range c.slots {
+			fill(slot) // before the sample
 		}
 		for step := range time.Duration(steps) {
 			for range c.callsPerStep {
-				i := random.Int64N(c.slots)
-				s.Freed(addresses[i], sizes[i])
-				next++
-				addresses[i], sizes[i] = next, c.least+random.Int64N(c.most-c.least+1)
-				s.Allocated(addresses[i], sizes[i], churner, step)
+				slot := random.Int64N(c.slots)
+				s.Freed(addresses[slot], sizes[slot])
+				fill(slot)
+				s.Allocated(addresses[slot], sizes[slot], churner, step)
 			}
-			next++
-			s.Allocated(next, leakSize, leaker, step)
+			s.Allocated(newAddress(), leakSize, leaker, step)
 		}
 		want := trace.StackAmount{Stack: leaker, Amount: trace.Amount{Count: 750, Bytes: 750 * leakSize}}
 		if kept := s.Kept(750); len(kept) != 1 || kept[0] != want {
