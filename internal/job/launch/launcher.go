@@ -1,12 +1,12 @@
 package launch
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,56 +14,82 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Main is the launcher. It must run on the first thread, which is the one under ptrace.
+// launcherSetting comes before the job's environment, and is for the launcher alone.
+// The signal that Go preempts with could otherwise be left pending for the job.
+const launcherSetting = "GODEBUG=asyncpreemptoff=1"
+
+// settings are what the launcher has to put in place for the job.
+type settings struct {
+	Signals signalState
+	User    *User // nil to stay who it is
+}
+
+// Main is the launcher. It must run on the first thread, which is the one under ptrace. Its
+// arguments are the socket's number, the settings in JSON, and the command. It returns only if
+// they are wrong.
 func Main(args []string) error {
 	if len(args) < 3 {
 		return errors.New("only mrtrace starts this")
 	}
+	fd, fdErr := strconv.Atoi(args[0])
 	var s settings
-	fd, err := strconv.Atoi(args[0])
-	if err := errors.Join(err, json.Unmarshal([]byte(args[1]), &s)); err != nil {
+	settingsErr := json.Unmarshal([]byte(args[1]), &s)
+	if err := errors.Join(fdErr, settingsErr); err != nil {
 		return err
 	}
 	unix.CloseOnExec(fd)
 	socket := os.NewFile(uintptr(fd), "mrtrace")
+
 	failure := becomeJob(socket, s, args[2:])
-	if json.NewEncoder(socket).Encode(failure) != nil {
+	if err := json.NewEncoder(socket).Encode(failure); err != nil {
 		fmt.Fprintln(os.Stderr, "mrtrace:", failure)
 	}
 	os.Exit(failure.Code)
 	return nil
 }
 
+// becomeJob returns only if it fails.
 func becomeJob(socket *os.File, s settings, command []string) *Failure {
-	environment := ownEnvironment()[1:]
+	environment := ownEnvironment()[1:] // without launcherSetting
+	name := command[0]
+	underSudo := s.User != nil
+
 	// Yama lets a user's process trace only its descendants, and the guardian is a sibling.
 	if os.Getuid() != 0 {
 		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(os.Getppid()), 0, 0, 0)
 	}
 	if err := s.User.become(); err != nil {
-		return &Failure{ExitOwnFailure, fmt.Sprintf("can't run the job as user %d: %v; unset SUDO_UID to run it as root", s.User.UID, err)}
+		return failf(ExitOwnFailure,
+			"can't run the job as user %d: %v; unset SUDO_UID to run it as root", s.User.UID, err)
 	}
-	path, err := find(command[0])
+	path, err := lookPath(name)
 	if err != nil {
-		return explain(command[0], err, s.User != nil)
+		return explain(name, err, underSudo)
 	}
-	// If mrtrace has been killed, the job runs all the same.
-	_ = json.NewEncoder(socket).Encode(Failure{})
-	_, _ = socket.Read(make([]byte, 1))
+	awaitStart(socket)
 
 	s.Signals.restore()
 	err = syscall.Exec(path, command, environment)
-	if errors.Is(err, unix.ENOEXEC) && !looksBinary(path) {
+	if errors.Is(err, unix.ENOEXEC) && !looksBinary(path) { // a script with no #! line
 		err = syscall.Exec("/bin/sh", append([]string{"sh", path}, command[1:]...), environment)
 	}
 	if errors.Is(err, unix.ENOENT) {
-		return &Failure{ExitNotFound, fmt.Sprintf("can't run %q: the interpreter or loader that it names does not exist; check its #! line", command[0])}
+		return failf(ExitNotFound,
+			"can't run %q: the interpreter or loader that it names does not exist; check its #! line", name)
 	}
-	return explain(command[0], err, s.User != nil)
+	return explain(name, err, underSudo)
 }
 
-// find searches as execvp does.
-func find(name string) (string, error) {
+// awaitStart says that the launcher is ready, and waits for Job.Start. If mrtrace has been killed,
+// the job runs all the same.
+func awaitStart(socket *os.File) {
+	_ = json.NewEncoder(socket).Encode(Failure{})
+	_, _ = socket.Read(make([]byte, 1))
+}
+
+// lookPath searches as execvp does. exec.LookPath has no default for PATH, and does not tell a
+// file that can't be run from none.
+func lookPath(name string) (string, error) {
 	if strings.Contains(name, "/") {
 		return name, checkExecutable(name)
 	}
@@ -73,11 +99,12 @@ func find(name string) (string, error) {
 	}
 	var reason error = unix.ENOENT
 	for folder := range strings.SplitSeq(folders, ":") {
-		path := cmp.Or(folder, ".") + string(filepath.Separator) + name
+		path := cmp.Or(folder, ".") + "/" + name
 		if info, err := os.Stat(path); err != nil || info.IsDir() {
 			continue
 		}
-		if reason = checkExecutable(path); reason == nil {
+		reason = checkExecutable(path)
+		if reason == nil {
 			return path, nil
 		}
 	}
@@ -91,6 +118,7 @@ func checkExecutable(path string) error {
 	return unix.Access(path, unix.X_OK)
 }
 
+// looksBinary reports whether a file has a zero byte near its start.
 func looksBinary(path string) bool {
 	file, err := os.Open(path)
 	if err != nil {
@@ -99,15 +127,23 @@ func looksBinary(path string) bool {
 	defer file.Close()
 	start := make([]byte, 128)
 	n, _ := file.Read(start)
-	return strings.ContainsRune(string(start[:n]), 0)
+	return bytes.IndexByte(start[:n], 0) >= 0
 }
 
+// explain gives the cause and the fix for a command that can't be run.
 func explain(name string, err error, underSudo bool) *Failure {
 	switch {
 	case !errors.Is(err, unix.ENOENT):
-		return &Failure{ExitNotExecutable, fmt.Sprintf("can't run %q: %v; check that it is an executable program for this machine", name, err)}
+		return failf(ExitNotExecutable,
+			"can't run %q: %v; check that it is an executable program for this machine", name, err)
 	case underSudo && !strings.Contains(name, "/"):
-		return &Failure{ExitNotFound, fmt.Sprintf(`command %q not found; sudo resets PATH, so give its full path or use: sudo -E env PATH="$PATH" mrtrace run ...`, name)}
+		return failf(ExitNotFound, "command %q not found; sudo resets PATH, so give its full path or use: "+
+			`sudo -E env PATH="$PATH" mrtrace run ...`, name)
+	default:
+		return failf(ExitNotFound, "command %q not found; check its name and PATH, or give its full path", name)
 	}
-	return &Failure{ExitNotFound, fmt.Sprintf("command %q not found; check its name and PATH, or give its full path", name)}
+}
+
+func failf(code int, format string, args ...any) *Failure {
+	return &Failure{Code: code, Message: fmt.Sprintf(format, args...)}
 }

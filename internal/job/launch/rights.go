@@ -2,16 +2,17 @@ package launch
 
 import (
 	"runtime"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// Act runs a function with the user's rights to files. It runs it unchanged if u is nil.
+// Act runs a function with the user's rights to files, and returns its error. Only the calling
+// goroutine has those rights, not one that it starts. If u is nil, no rights change.
 func (u *User) Act(action func() error) error {
 	if u == nil {
 		return action()
 	}
-	// These three calls change one thread only.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	groups, err := unix.Getgroups()
@@ -23,6 +24,7 @@ func (u *User) Act(action func() error) error {
 	return action()
 }
 
+// setFileIdentity changes the calling thread only.
 func setFileIdentity(uid, gid int, groups []int) {
 	_ = unix.Setgroups(groups)
 	_ = unix.Setfsgid(gid)
@@ -31,3 +33,17 @@ func setFileIdentity(uid, gid int, groups []int) {
 
 // Owner returns the ids that the user's files have.
 func (u *User) Owner() (uid, gid int) { return u.UID, u.GID }
+
+// become makes the whole process the user's, for good. If u is nil, it does nothing.
+func (u *User) become() error {
+	if u == nil {
+		return nil
+	}
+	if err := syscall.Setgroups(u.Groups); err != nil {
+		return err
+	}
+	if err := syscall.Setgid(u.GID); err != nil {
+		return err
+	}
+	return syscall.Setuid(u.UID)
+}

@@ -5,10 +5,8 @@ import (
 	"os"
 	"os/exec"
 	"os/user"
-	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/prometheus/procfs"
 )
@@ -16,80 +14,105 @@ import (
 // User is one on whose behalf root acts.
 type User struct {
 	UID, GID int
-	Groups   []int
-	name     string
-	home     string
+	Groups   []int // the supplementary ones
+
+	name, home string // "" if not known
 }
 
-// InvokingUser returns nil unless mrtrace is root by way of sudo.
+// InvokingUser returns the user who ran sudo, or nil unless mrtrace is root by way of sudo.
 func InvokingUser() *User {
 	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
 	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
-	if os.Getuid() != 0 || uidErr != nil || gidErr != nil || uid <= 0 || gid < 0 {
+	namesAUser := uidErr == nil && gidErr == nil && uid > 0 && gid >= 0
+	if os.Getuid() != 0 || !namesAUser {
 		return nil
 	}
 	u := &User{UID: uid, GID: gid, name: os.Getenv("SUDO_USER"), home: os.Getenv("SUDO_HOME")}
 	if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
-		groups, _ := account.GroupIds()
-		u.Groups, u.name, u.home = numbers(groups), account.Username, account.HomeDir
+		u.Groups = groupsOfAccount(account)
+		u.name = account.Username
+		u.home = account.HomeDir
 	}
 	// A cluster's accounts are seldom in /etc/passwd, but the user's shell knows them.
 	if shell, found := ancestorOwnedBy(uid); found {
-		status, _ := os.ReadFile("/proc/" + strconv.Itoa(shell.PID) + "/status")
-		_, rest, _ := strings.Cut(string(status), "\nGroups:")
-		groups, _, _ := strings.Cut(rest, "\n")
-		u.Groups = numbers(strings.Fields(groups))
-		environment, _ := shell.Environ()
-		if i := slices.IndexFunc(environment, func(entry string) bool { return strings.HasPrefix(entry, "HOME=") }); i >= 0 && u.home == "" {
-			u.home = strings.TrimPrefix(environment[i], "HOME=")
+		u.Groups = groupsOfProcess(shell)
+		if u.home == "" {
+			u.home = homeOfProcess(shell)
 		}
 	}
 	return u
 }
 
-// LookupUser takes a name, or UID or UID:GID for an account that only a directory service knows.
+// LookupUser takes a name or a UID. For an account that only a directory service knows, it takes UID:GID.
 func LookupUser(text string) (*User, error) {
 	name, group, hasGroup := strings.Cut(text, ":")
 	account, err := user.Lookup(name)
 	if err != nil {
 		account, err = user.LookupId(name)
 	}
-	var groups []string
-	if err != nil {
-		account = &user.User{Uid: name}
+	var groups []int
+	if err == nil {
+		groups = groupsOfAccount(account)
 	} else {
-		groups, _ = account.GroupIds()
+		account = &user.User{Uid: name}
 	}
 	if hasGroup {
 		account.Gid = group
 	}
-	ids := numbers([]string{account.Uid, account.Gid})
-	if len(ids) < 2 || ids[0] < 0 || ids[1] < 0 {
+	uid, uidErr := strconv.Atoi(account.Uid)
+	gid, gidErr := strconv.Atoi(account.Gid)
+	if uidErr != nil || gidErr != nil || uid < 0 || gid < 0 {
 		return nil, fmt.Errorf("the user %q is not known here; give UID:GID", text)
 	}
-	u := &User{UID: ids[0], GID: ids[1], Groups: numbers(groups)}
+	// id can ask a directory service, which a static binary can't.
 	if out, err := exec.Command("id", "-G", account.Uid).Output(); err == nil {
-		u.Groups = numbers(strings.Fields(string(out)))
+		groups = parseIDs(strings.Fields(string(out)))
 	}
-	return u, nil
+	return &User{UID: uid, GID: gid, Groups: groups}, nil
 }
 
-func numbers(texts []string) (list []int) {
+// parseIDs leaves out what is not a number.
+func parseIDs(texts []string) []int {
+	var ids []int
 	for _, text := range texts {
-		if number, err := strconv.Atoi(text); err == nil {
-			list = append(list, number)
+		if id, err := strconv.Atoi(text); err == nil {
+			ids = append(ids, id)
 		}
 	}
-	return list
+	return ids
 }
 
-func ancestorOwnedBy(uid int) (procfs.Proc, bool) {
+func groupsOfAccount(account *user.User) []int {
+	groups, _ := account.GroupIds()
+	return parseIDs(groups)
+}
+
+func groupsOfProcess(p procfs.Proc) []int {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID))
+	_, rest, _ := strings.Cut(string(status), "\nGroups:")
+	groups, _, _ := strings.Cut(rest, "\n")
+	return parseIDs(strings.Fields(groups))
+}
+
+func homeOfProcess(p procfs.Proc) string {
+	environment, _ := p.Environ()
+	for _, entry := range environment {
+		if home, found := strings.CutPrefix(entry, "HOME="); found {
+			return home
+		}
+	}
+	return ""
+}
+
+// ancestorOwnedBy finds the nearest ancestor that has uid as its real and its effective user.
+func ancestorOwnedBy(uid int) (_ procfs.Proc, found bool) {
 	for pid := os.Getppid(); pid > 1; {
 		p, err := procfs.NewProc(pid)
 		if err != nil {
 			break
 		}
-		if status, err := p.NewStatus(); err == nil && status.UIDs[0] == uint64(uid) && status.UIDs[1] == uint64(uid) {
+		status, err := p.NewStatus()
+		if err == nil && status.UIDs[0] == uint64(uid) && status.UIDs[1] == uint64(uid) {
 			return p, true
 		}
 		stat, _ := p.Stat()
@@ -98,7 +121,8 @@ func ancestorOwnedBy(uid int) (procfs.Proc, bool) {
 	return procfs.Proc{}, false
 }
 
-// environment gives back the user's name and home where sudo has put in root's.
+// environment gives back the user's name and home where sudo has put in root's. It changes entries
+// in place, and returns them. If u is nil, it changes nothing.
 func (u *User) environment(entries []string) []string {
 	if u == nil {
 		return entries
@@ -108,25 +132,15 @@ func (u *User) environment(entries []string) []string {
 		rootHome = root.HomeDir
 	}
 	for i, entry := range entries {
-		switch name, value, _ := strings.Cut(entry, "="); {
-		case (name == "USER" || name == "LOGNAME") && value == "root" && u.name != "":
+		name, value, _ := strings.Cut(entry, "=")
+		isRootName := (name == "USER" || name == "LOGNAME") && value == "root"
+		isRootHome := name == "HOME" && value == rootHome
+		switch {
+		case isRootName && u.name != "":
 			entries[i] = name + "=" + u.name
-		case name == "HOME" && value == rootHome && u.home != "":
+		case isRootHome && u.home != "":
 			entries[i] = name + "=" + u.home
 		}
 	}
 	return entries
-}
-
-func (u *User) become() error {
-	if u == nil {
-		return nil
-	}
-	if err := syscall.Setgroups(u.Groups); err != nil {
-		return err
-	}
-	if err := syscall.Setgid(u.GID); err != nil {
-		return err
-	}
-	return syscall.Setuid(u.UID)
 }
