@@ -1,11 +1,10 @@
-// Package selector finds the processes that a user has asked for.
+// Package selector finds the processes that a user has asked for. It reads /proc, and changes nothing.
 package selector
 
 import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,15 +14,21 @@ import (
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 )
 
-// Selector selects the processes that meet all its criteria, or with none all. It is not safe for concurrent use.
+// Selector selects the processes that meet all its criteria. With none, it selects every process.
+// It is not safe for concurrent use.
 type Selector struct {
-	PIDs   []int // which no other criterion goes with
-	Job    string
-	Name   *regexp.Regexp
+	// PIDs lists the processes. Job, Name and Cgroup don't go with it.
+	PIDs []int
+	// Job is a scheduler's or a launcher's job id, which a process has in its environment.
+	Job string
+	// Name matches a process's command name.
+	Name *regexp.Regexp
+	// Cgroup is one that a process is in, or below.
 	Cgroup string
-	Owner  *int // whose processes alone may be traced
+	// Owner, unless nil, is the user whose processes alone may be traced.
+	Owner *int
 
-	ancestors []int
+	ancestors []int // this process and those above it; nil until they are needed
 }
 
 // IsOpen reports whether processes can come to match later.
@@ -32,75 +37,84 @@ func (s *Selector) IsOpen() bool { return len(s.PIDs) == 0 }
 // Allows reports whether a process may be traced at all. That can change at an exec.
 func (s *Selector) Allows(pid int) bool { return s.Owner == nil || proc.BelongsTo(pid, *s.Owner) }
 
-// Check resolves the pids that a user gave.
-func (s *Selector) Check() (err error) {
-	for i, pid := range s.PIDs {
-		if s.PIDs[i], err = proc.Select(pid); err != nil {
+// Check replaces each id that a user gave, which may be a thread's, with that of its process.
+// It fails for one that can't be traced.
+func (s *Selector) Check() error {
+	for i, given := range s.PIDs {
+		pid, err := proc.Select(given)
+		if err != nil {
 			return err
-		} else if !s.Allows(s.PIDs[i]) {
-			return fmt.Errorf("process %d is not user %d's own (it is another user's, or has more privilege); only root can trace it", pid, *s.Owner)
 		}
+		if !s.Allows(pid) {
+			return fmt.Errorf("process %d is not user %d's own (it is another user's, or has more privilege); "+
+				"only root can trace it", given, *s.Owner)
+		}
+		s.PIDs[i] = pid
 	}
 	return nil
 }
 
-// Matches looks at one process.
+// Matches reports whether a process is selected in its own right, and not as a descendant.
 func (s *Selector) Matches(p proc.Identity) bool {
 	if !s.IsOpen() {
 		return slices.Contains(s.PIDs, p.PID)
 	}
+	return s.meetsCriteria(p) && s.isEligible(p)
+}
+
+func (s *Selector) meetsCriteria(p proc.Identity) bool {
+	if p.IsKernel {
+		return false
+	}
 	task := proc.Task(p.PID)
-	if p.IsKernel || s.Name != nil && !s.Name.MatchString(task.Command(p.Name)) || s.Cgroup != "" && !cgroup.Contains(s.Cgroup, p.PID) {
+	if s.Name != nil && !s.Name.MatchString(task.Command(p.Name)) {
+		return false
+	}
+	if s.Cgroup != "" && !cgroup.Contains(s.Cgroup, p.PID) {
 		return false
 	}
 	if s.Job != "" {
-		if environment, _ := task.Environment(); !jobenv.IsIn(environment, s.Job) {
-			return false
-		}
+		environment, _ := task.Environment()
+		return jobenv.IsIn(environment, s.Job)
 	}
-	return s.Allows(p.PID) && !s.isPartOfTracing(p)
+	return true
 }
 
-// isPartOfTracing reports whether a process is a tracer, or has started one and so waits for it.
-func (s *Selector) isPartOfTracing(p proc.Identity) bool {
-	if s.ancestors == nil {
-		for self, err := proc.Identify(os.Getpid()); err == nil; self, err = proc.Identify(self.Parent) {
-			s.ancestors = append(s.ancestors, self.PID)
-		}
+// isEligible reports whether a process is to be traced if it, or an ancestor, meets the criteria.
+func (s *Selector) isEligible(p proc.Identity) bool {
+	if p.IsKernel || !s.Allows(p.PID) {
+		return false
 	}
-	// With everything selected, the shell that the user typed in is as good as any other process.
-	if isAll := s.Job == "" && s.Name == nil && s.Cgroup == ""; p.Parent == os.Getpid() || !isAll && slices.Contains(s.ancestors, p.PID) {
-		return true
-	}
-	args := proc.Task(p.PID).Arguments()
-	for i, arg := range args {
-		name := filepath.Base(arg)
-		isTracer := (name == "mrtrace" || name == filepath.Base(os.Args[0])) && i+1 < len(args) &&
-			(slices.Contains([]string{"attach", "top", "ps"}, args[i+1]) || i == 0 && args[1] == "run")
-		if isTracer || i == 0 && strings.HasPrefix(name, "mrt-") {
-			return true
-		}
-	}
-	return p.PID == os.Getpid()
+	return !s.IsOpen() || !s.isPartOfTracing(p)
 }
 
 // Find lists the processes that match, and their descendants, parents first.
 // Those that are known already are taken to match, and are listed too.
 func (s *Selector) Find(isKnown func(proc.Identity) bool) ([]proc.Identity, error) {
 	tree, err := proc.Tree(func(p proc.Identity) bool { return isKnown(p) || s.Matches(p) })
-	return slices.DeleteFunc(tree, func(p proc.Identity) bool {
-		return !isKnown(p) && (p.IsKernel || !s.Allows(p.PID) || s.IsOpen() && s.isPartOfTracing(p))
-	}), err
+	found := slices.DeleteFunc(tree, func(p proc.Identity) bool { return !isKnown(p) && !s.isEligible(p) })
+	return found, err
 }
 
-// NothingFound says what was looked for.
+// NothingFound returns an error that says what was looked for.
 func (s *Selector) NothingFound() error {
 	if !s.IsOpen() {
 		return errors.New("the processes ended before mrtrace could attach")
 	}
+	whose := ""
+	if s.Owner != nil {
+		whose = fmt.Sprintf(" of user %d", *s.Owner)
+	}
+	host, _ := os.Hostname()
+	return fmt.Errorf("no process%s on %s %s; `mrtrace ps` lists the ranks here, and --wait waits for one",
+		whose, host, s.describeCriteria())
+}
+
+func (s *Selector) describeCriteria() string {
 	var criteria []string
 	if s.Job != "" {
-		criteria = append(criteria, fmt.Sprintf("has the job %q in its environment (%s)", s.Job, strings.Join(jobenv.JobVariables(), ", ")))
+		variables := strings.Join(jobenv.JobVariables(), ", ")
+		criteria = append(criteria, fmt.Sprintf("has the job %q in its environment (%s)", s.Job, variables))
 	}
 	if s.Name != nil {
 		criteria = append(criteria, fmt.Sprintf("has a command name that matches %q", s.Name))
@@ -108,13 +122,8 @@ func (s *Selector) NothingFound() error {
 	if s.Cgroup != "" {
 		criteria = append(criteria, fmt.Sprintf("is in the cgroup %q or below it", s.Cgroup))
 	}
-	whose := ""
-	if s.Owner != nil {
-		whose = fmt.Sprintf(" of user %d", *s.Owner)
-	}
 	if len(criteria) == 0 {
-		criteria = []string{"can be traced"}
+		return "can be traced"
 	}
-	host, _ := os.Hostname()
-	return fmt.Errorf("no process%s on %s %s; `mrtrace ps` lists the ranks here, and --wait waits for one", whose, host, strings.Join(criteria, " and "))
+	return strings.Join(criteria, " and ")
 }
