@@ -10,6 +10,9 @@ import (
 	"golang.org/x/arch/x86/x86asm"
 )
 
+const mode64Bit = 64 // for x86asm.Decode
+
+// endbr64 does nothing, and x86asm does not know it.
 var endbr64 = []byte{0xf3, 0x0f, 0x1e, 0xfa}
 
 var (
@@ -17,14 +20,15 @@ var (
 	// These write their first operand and no other register.
 	changesFirstOperand = []x86asm.Op{
 		x86asm.ADD, x86asm.SUB, x86asm.ADC, x86asm.SBB, x86asm.AND, x86asm.OR, x86asm.XOR, x86asm.NOT, x86asm.NEG,
-		x86asm.INC, x86asm.DEC, x86asm.SHL, x86asm.SHR, x86asm.SAR, x86asm.ROL, x86asm.ROR, x86asm.MOVZX, x86asm.MOVSX, x86asm.MOVSXD,
-		x86asm.MOVD, x86asm.MOVQ, x86asm.MOVAPS, x86asm.MOVUPS, x86asm.MOVDQA, x86asm.MOVDQU, x86asm.PXOR, x86asm.XORPS, x86asm.PUNPCKLQDQ,
+		x86asm.INC, x86asm.DEC, x86asm.SHL, x86asm.SHR, x86asm.SAR, x86asm.ROL, x86asm.ROR,
+		x86asm.MOVZX, x86asm.MOVSX, x86asm.MOVSXD, x86asm.MOVD, x86asm.MOVQ,
+		x86asm.MOVAPS, x86asm.MOVUPS, x86asm.MOVDQA, x86asm.MOVDQU, x86asm.PXOR, x86asm.XORPS, x86asm.PUNPCKLQDQ,
 	}
 )
 
 // Instruction returns the first instruction of some code, or its first byte if that can't be decoded.
 func Instruction(code []byte) []byte {
-	in, _ := x86asm.Decode(code, 64)
+	in, _ := x86asm.Decode(code, mode64Bit)
 	return code[:min(max(in.Len, 1), len(code))]
 }
 
@@ -33,7 +37,7 @@ func (s *state) execute(address uint64, code []byte) (step, error) {
 	if bytes.HasPrefix(code, endbr64) {
 		return step{next: []uint64{address + uint64(len(endbr64))}}, nil
 	}
-	in, err := x86asm.Decode(code, 64)
+	in, err := x86asm.Decode(code, mode64Bit)
 	if err != nil || in.Op == 0 {
 		return step{}, errors.New("not an instruction")
 	}
@@ -45,15 +49,15 @@ func (s *state) execute(address uint64, code []byte) (step, error) {
 	case in.Op == x86asm.UD2, in.Op == x86asm.HLT, in.Op == x86asm.INT:
 		return step{}, nil
 	case in.Op == x86asm.CALL:
-		s.forget(lostInCalls...)
+		s.forget(callerSaved...)
 		clear(s.stack)
 		return step{next: []uint64{after}, calls: true}, nil
 	case in.Op == x86asm.JMP && !direct:
-		return step{lost: true}, nil
+		return step{jumpsIndirectly: true}, nil
 	case in.Op == x86asm.JMP:
 		return step{next: []uint64{after + uint64(target)}}, nil
 	case direct:
-		if !strings.HasPrefix(in.Op.String(), "J") { // loop and xbegin
+		if !isJump(in.Op) { // loop and xbegin
 			s.forget(rax, rcx)
 		}
 		return step{next: []uint64{after, after + uint64(target)}}, nil
@@ -62,9 +66,15 @@ func (s *state) execute(address uint64, code []byte) (step, error) {
 	return step{next: []uint64{after}}, nil
 }
 
+// isJump reports whether an operation is jmp or a conditional jump.
+func isJump(op x86asm.Op) bool { return strings.HasPrefix(op.String(), "J") }
+
+// compute applies an instruction that leads to the next.
 func (s *state) compute(in *x86asm.Inst) {
-	to, from, name := in.Args[0], in.Args[1], in.Op.String()
+	to := in.Args[0]
+	from := in.Args[1]
 	amount, byConstant := from.(x86asm.Imm)
+	movesWholeWord := in.DataSize != 16 // of a push or a pop
 	switch {
 	case slices.Contains(changesNothing, in.Op):
 	case in.Op == x86asm.MOV:
@@ -72,34 +82,55 @@ func (s *state) compute(in *x86asm.Inst) {
 	case in.Op == x86asm.LEA:
 		memory, _ := from.(x86asm.Mem)
 		s.write(in, to, s.addressOf(memory))
-	case in.Op == x86asm.PUSH && in.DataSize != 16:
+	case in.Op == x86asm.PUSH && movesWholeWord:
 		pushed := s.read(in, to)
-		s.registers[rsp] = s.registers[rsp].plus(-8)
-		s.store(s.registers[rsp], pushed, 8)
-	case in.Op == x86asm.POP && in.DataSize != 16:
-		s.registers[rsp] = s.registers[rsp].plus(8)
+		s.registers[rsp] = s.registers[rsp].plus(-wordSize)
+		s.store(s.registers[rsp], pushed, wordSize)
+	case in.Op == x86asm.POP && movesWholeWord:
+		s.registers[rsp] = s.registers[rsp].plus(wordSize)
 		s.write(in, to, value{})
 	case in.Op == x86asm.LEAVE:
-		s.registers[rsp], s.registers[rbp] = s.registers[rbp].plus(8), value{}
+		s.registers[rsp] = s.registers[rbp].plus(wordSize)
+		s.forget(rbp)
 	case in.Op == x86asm.ADD && byConstant:
 		s.write(in, to, s.read(in, to).plus(int64(amount)))
 	case in.Op == x86asm.SUB && byConstant:
 		s.write(in, to, s.read(in, to).plus(-int64(amount)))
 	case in.Op == x86asm.XOR && to == from:
 		s.write(in, to, value{kind: constant})
-	case slices.Contains(changesFirstOperand, in.Op), in.Op == x86asm.IMUL && from != nil,
-		strings.HasPrefix(name, "SET"), strings.HasPrefix(name, "CMOV"):
+	case writesOnlyFirstOperand(in):
 		s.write(in, to, value{})
 	default:
-		// Instructions have implicit operands, but only those of the stack touch rsp or rbp.
-		s.forget(append([]Register{rbx}, lostInCalls...)...)
-		s.write(in, to, value{})
-		s.write(in, from, value{})
-		clear(s.stack)
-		if strings.HasPrefix(name, "PUSH") || strings.HasPrefix(name, "POP") && in.Op != x86asm.POPCNT || in.Op == x86asm.ENTER {
-			s.forget(rsp, rbp)
-		}
+		s.forgetWhatMayChange(in)
 	}
+}
+
+func writesOnlyFirstOperand(in *x86asm.Inst) bool {
+	if in.Op == x86asm.IMUL {
+		return in.Args[1] != nil // with one operand, it writes rax and rdx
+	}
+	name := in.Op.String()
+	isConditional := strings.HasPrefix(name, "SET") || strings.HasPrefix(name, "CMOV")
+	return isConditional || slices.Contains(changesFirstOperand, in.Op)
+}
+
+// forgetWhatMayChange applies an instruction that is not understood. Instructions have implicit
+// operands, but only those of the stack touch rsp or rbp.
+func (s *state) forgetWhatMayChange(in *x86asm.Inst) {
+	s.forget(rbx)
+	s.forget(callerSaved...)
+	s.write(in, in.Args[0], value{})
+	s.write(in, in.Args[1], value{})
+	clear(s.stack)
+	if usesStack(in.Op) {
+		s.forget(rsp, rbp)
+	}
+}
+
+func usesStack(op x86asm.Op) bool {
+	isPush := strings.HasPrefix(op.String(), "PUSH")
+	isPop := strings.HasPrefix(op.String(), "POP") && op != x86asm.POPCNT
+	return isPush || isPop || op == x86asm.ENTER
 }
 
 func (s *state) forget(registers ...Register) {
@@ -108,8 +139,9 @@ func (s *state) forget(registers ...Register) {
 	}
 }
 
-// general returns the full register and the operand's size, which is 0 for any other sort of register.
-func general(r x86asm.Reg) (Register, int) {
+// generalRegister returns the full register and the operand's size in bytes. That is 0 for any other
+// sort of register.
+func generalRegister(r x86asm.Reg) (Register, int) {
 	switch {
 	case x86asm.RAX <= r && r <= x86asm.R15:
 		return Register(r - x86asm.RAX), 8
@@ -125,17 +157,19 @@ func general(r x86asm.Reg) (Register, int) {
 	return 0, 0
 }
 
+// addressOf knows only addresses on the stack, of the form register plus constant.
 func (s *state) addressOf(m x86asm.Mem) value {
-	if base, size := general(m.Base); size == 8 && m.Index == 0 && m.Segment == 0 {
-		return s.registers[base].plus(int64(int32(m.Disp)))
+	base, size := generalRegister(m.Base)
+	if size != wordSize || m.Index != 0 || m.Segment != 0 {
+		return value{}
 	}
-	return value{}
+	return s.registers[base].plus(int64(int32(m.Disp)))
 }
 
 func (s *state) read(in *x86asm.Inst, operand x86asm.Arg) value {
 	switch o := operand.(type) {
 	case x86asm.Reg:
-		register, size := general(o)
+		register, size := generalRegister(o)
 		return s.registers[register].cut(size)
 	case x86asm.Imm:
 		return value{kind: constant, n: int64(o)}
@@ -150,17 +184,20 @@ func (s *state) read(in *x86asm.Inst, operand x86asm.Arg) value {
 func (s *state) write(in *x86asm.Inst, operand x86asm.Arg, v value) {
 	switch o := operand.(type) {
 	case x86asm.Reg:
-		if register, size := general(o); size > 0 {
+		if register, size := generalRegister(o); size > 0 {
 			s.registers[register] = v.cut(size)
 		}
 	case x86asm.Mem:
-		if base, size := general(o.Base); o.Index != 0 && size > 0 && s.registers[base].kind == stackAddress {
-			clear(s.stack)
+		base, size := generalRegister(o.Base)
+		isOnStack := size > 0 && s.registers[base].kind == stackAddress
+		if isOnStack && o.Index != 0 {
+			clear(s.stack) // it can be any word there
 		}
 		s.store(s.addressOf(o), v.cut(in.MemBytes), max(in.MemBytes, 1))
 	}
 }
 
+// store writes size bytes of memory.
 func (s *state) store(at, v value, size int) {
 	if at.kind != stackAddress {
 		if s.registers[rsp].kind != stackAddress {
@@ -168,7 +205,10 @@ func (s *state) store(at, v value, size int) {
 		}
 		return
 	}
-	maps.DeleteFunc(s.stack, func(offset int64, old value) bool { return offset < at.n+int64(size) && at.n < offset+int64(old.size) })
+	overlaps := func(offset int64, old value) bool {
+		return offset < at.n+int64(size) && at.n < offset+int64(old.size)
+	}
+	maps.DeleteFunc(s.stack, overlaps)
 	const mostCopies = 32 // each instruction keeps its own state
 	if v.kind == argument && len(s.stack) < mostCopies {
 		s.stack[at.n] = v

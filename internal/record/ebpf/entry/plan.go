@@ -6,13 +6,13 @@
 // file's byte, crashes the job. So the code is followed from the entry to the
 // first instructions that no patch takes, keeping track of the stack pointer
 // and of where each argument is.
+//
+// The code is x86-64's, and may be damaged or hostile: [Choose] then returns an error.
 package entry
 
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
 )
 
@@ -29,7 +29,10 @@ type Function struct {
 	Status bool
 }
 
-// ReturnProbes says whether the kernel's return probes may be used.
+func (f *Function) contains(address uint64) bool { return address-f.Address < f.Size }
+
+// ReturnProbes says whether the kernel's return probes may be used. Without them, each of the
+// function's ret instructions is probed.
 type ReturnProbes int
 
 // The choices.
@@ -48,7 +51,7 @@ type Plan struct {
 // Entry is an instruction at which a call is noticed.
 type Entry struct {
 	Address   uint64
-	Depth     int32 // how far the stack pointer is below the return address
+	Depth     int32 // how many bytes the stack pointer is below the return address
 	Arguments [ArgumentRegisters]Place
 	// Constants are the low halves of the registers whose value is the same in every call.
 	Constants map[Register]uint32
@@ -57,7 +60,7 @@ type Entry struct {
 // Place is a register, or the stack at an offset from the stack pointer.
 type Place struct {
 	Register Register
-	Offset   int16
+	Offset   int16 // only with OnStack
 }
 
 // Exit is an instruction at which the end of a call is noticed.
@@ -67,50 +70,75 @@ type Exit struct {
 	ReturnProbe bool
 }
 
-// Choose returns a plan that sees every call that can succeed, or says why there is none.
+var (
+	errReservedReturn   = errors.New("it can return within the bytes that a hook may take")
+	errReservedJump     = errors.New("it jumps through a pointer within the bytes that a hook may take")
+	errUnfollowedJump   = errors.New("it has a jump that can't be followed")
+	errNeedsReturnProbe = errors.New("it needs a return probe, " +
+		"which on this kernel would crash a process under seccomp")
+)
+
+// Choose returns a plan that sees every call that can succeed, or says why there is none. The
+// error is a clause about the function, such as "its argument 2 is gone".
 func Choose(f Function, returnProbes ReturnProbes) (*Plan, error) {
 	if f.Reserved == nil {
 		f.Reserved = func(uint64) bool { return false }
 	}
+	prologue, err := f.followPrologue()
+	if err != nil {
+		return nil, err
+	}
+	entries, err := f.entriesAt(prologue.frontier, prologue.states)
+	if err != nil {
+		return nil, err
+	}
+	if len(entries) == 0 {
+		return &Plan{}, nil
+	}
+
+	// A return probe replaces the word on top of the stack, which has to be the return address.
+	canProbeReturn := !slices.ContainsFunc(entries, func(e Entry) bool { return e.Depth != 0 })
+	if canProbeReturn && returnProbes == Prefer {
+		return withReturnProbes(entries), nil
+	}
+	plan, err := f.planByRets(prologue.frontier, returnProbes)
+	if err != nil && canProbeReturn && returnProbes == Avoid {
+		return withReturnProbes(entries), nil
+	}
+	return plan, err
+}
+
+// followPrologue follows the reserved instructions at the function's start. It fails if a call
+// can get past the probes that will be at their frontier, and succeed.
+func (f *Function) followPrologue() (*flow, error) {
 	prologue, err := f.follow(func(address uint64, _ *state) bool { return f.Reserved(address) })
 	if err != nil {
 		return nil, err
 	}
 	for _, address := range prologue.returns {
 		if !f.hasFailed(prologue.states[address]) {
-			return nil, errors.New("it can return within the bytes that a hook may take")
+			return nil, errReservedReturn
 		}
 	}
-	if len(prologue.lostJumps) > 0 {
-		return nil, errors.New("it jumps through a pointer within the bytes that a hook may take")
+	if len(prologue.indirectJumps) > 0 {
+		return nil, errReservedJump
 	}
-
-	plan := &Plan{}
-	if plan.Entries, err = f.entries(prologue.frontier, prologue.states); err != nil {
-		return nil, err
-	}
-	untouched := !slices.ContainsFunc(plan.Entries, func(e Entry) bool { return e.Depth != 0 })
-	for _, e := range plan.Entries {
-		plan.Exits = append(plan.Exits, Exit{e.Address, true})
-	}
-	if len(plan.Entries) == 0 || untouched && returnProbes == Prefer {
-		return plan, nil
-	}
-	byReturns, err := f.planReturns(prologue.frontier, returnProbes)
-	if err != nil && untouched && returnProbes == Avoid {
-		return plan, nil
-	}
-	return byReturns, err
+	return prologue, nil
 }
 
-func (f *Function) entries(addresses []uint64, states map[uint64]*state) (entries []Entry, _ error) {
+// entriesAt makes an entry of each address, but for those where a call is bound to fail and can't
+// be probed, or is not worth it.
+func (f *Function) entriesAt(addresses []uint64, states map[uint64]*state) ([]Entry, error) {
+	// After the driver has shut down, every call fails with this.
+	const cudaErrorDeinitialized = 4
+	var entries []Entry
 	for _, address := range addresses {
 		e, err := states[address].entry(address, f.Needs)
-		// After the driver has shut down, every call fails with 4. That is not worth a probe.
-		const shutDown = 4
-		if status, fails := f.failsFrom(address, states[address]); fails && (err != nil || status == shutDown) {
+		status, fails := f.failsFrom(address, states[address])
+		if fails && (err != nil || status == cudaErrorDeinitialized) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		entries = append(entries, e)
@@ -118,42 +146,62 @@ func (f *Function) entries(addresses []uint64, states map[uint64]*state) (entrie
 	return entries, nil
 }
 
-// planReturns probes the function's own ret instructions. It follows all of the
+// withReturnProbes puts a return probe on each entry.
+func withReturnProbes(entries []Entry) *Plan {
+	plan := &Plan{Entries: entries}
+	for _, e := range entries {
+		plan.Exits = append(plan.Exits, Exit{Address: e.Address, ReturnProbe: true})
+	}
+	return plan
+}
+
+// planByRets probes the function's own ret instructions. It follows all of the
 // function, as an entry can be passed again and must then hold the same values.
-func (f *Function) planReturns(frontier []uint64, returnProbes ReturnProbes) (*Plan, error) {
+func (f *Function) planByRets(entryAddresses []uint64, returnProbes ReturnProbes) (*Plan, error) {
 	whole, err := f.follow(func(address uint64, s *state) bool {
-		isTailCall := !f.contains(address) && s.atReturnAddress() && !slices.Contains(frontier, address)
-		return f.Reserved(address) || !isTailCall || returnProbes != Prefer
+		isTailCall := !f.contains(address) && s.atReturnAddress() && !slices.Contains(entryAddresses, address)
+		getsReturnProbe := isTailCall && returnProbes == Prefer && !f.Reserved(address)
+		return !getsReturnProbe
 	})
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{}
-	if plan.Entries, err = f.entries(frontier, whole.states); err != nil {
+	entries, err := f.entriesAt(entryAddresses, whole.states)
+	if err != nil {
 		return nil, err
 	}
-	for _, address := range whole.returns {
-		if !f.Reserved(address) {
-			plan.Exits = append(plan.Exits, Exit{Address: address})
-		} else if !f.hasFailed(whole.states[address]) {
-			return nil, errors.New("it can return within the bytes that a hook may take")
-		}
+	exits, err := f.exitsOf(whole, returnProbes)
+	if err != nil {
+		return nil, err
 	}
-	for _, address := range slices.Concat(whole.frontier, whole.lostJumps) {
-		switch {
-		case f.Reserved(address) || !whole.states[address].atReturnAddress():
-			return nil, errors.New("it has a jump that can't be followed")
-		case returnProbes == Forbid:
-			return nil, errors.New("it needs a return probe, which on this kernel would crash a process under seccomp")
-		}
-		plan.Exits = append(plan.Exits, Exit{address, true})
-	}
-	slices.SortFunc(plan.Exits, func(a, b Exit) int { return cmp.Compare(a.Address, b.Address) })
-	return plan, nil
+	return &Plan{Entries: entries, Exits: exits}, nil
 }
 
-func (f *Function) contains(address uint64) bool { return address-f.Address < f.Size }
+// exitsOf returns an exit for each ret, and a return probe for each jump that was not followed.
+func (f *Function) exitsOf(whole *flow, returnProbes ReturnProbes) ([]Exit, error) {
+	var exits []Exit
+	for _, address := range whole.returns {
+		switch {
+		case !f.Reserved(address):
+			exits = append(exits, Exit{Address: address})
+		case !f.hasFailed(whole.states[address]):
+			return nil, errReservedReturn
+		}
+	}
+	for _, address := range slices.Concat(whole.frontier, whole.indirectJumps) {
+		if f.Reserved(address) || !whole.states[address].atReturnAddress() {
+			return nil, errUnfollowedJump
+		}
+		if returnProbes == Forbid {
+			return nil, errNeedsReturnProbe
+		}
+		exits = append(exits, Exit{Address: address, ReturnProbe: true})
+	}
+	slices.SortFunc(exits, func(a, b Exit) int { return cmp.Compare(a.Address, b.Address) })
+	return exits, nil
+}
 
+// hasFailed reports whether a ret in a state is known to return a failure.
 func (f *Function) hasFailed(s *state) bool {
 	status, known := s.result()
 	return f.Status && known && status != 0
@@ -161,71 +209,21 @@ func (f *Function) hasFailed(s *state) bool {
 
 // failsFrom reports whether the code from an address runs straight to a return of a constant failure.
 func (f *Function) failsFrom(address uint64, before *state) (status uint32, fails bool) {
-	const longestPath = 16
+	const longestPath = 16 // instructions
 	s := before.clone()
 	for range longestPath {
 		step, err := s.execute(address, f.Code(address))
-		if err != nil || step.calls || step.lost || len(step.next) > 1 {
+		if err != nil {
 			break
-		} else if len(step.next) == 0 {
+		}
+		if step.returns {
 			status, _ = s.result()
-			return status, step.returns && f.hasFailed(s)
+			return status, f.hasFailed(s)
+		}
+		if step.calls || len(step.next) != 1 {
+			break
 		}
 		address = step.next[0]
 	}
 	return 0, false
-}
-
-// flow is what holds at each instruction that was reached, on every path to it.
-type flow struct {
-	states    map[uint64]*state
-	frontier  []uint64 // reached and not entered
-	returns   []uint64
-	lostJumps []uint64
-}
-
-// step is where one instruction leads.
-type step struct {
-	next                 []uint64
-	calls, returns, lost bool
-}
-
-func (f *Function) follow(enter func(address uint64, s *state) bool) (*flow, error) {
-	const mostSteps = 20000
-	states := map[uint64]*state{f.Address: initialState()}
-	frontier, returns, lostJumps := map[uint64]bool{}, map[uint64]bool{}, map[uint64]bool{}
-	for pending, steps := []uint64{f.Address}, 0; len(pending) > 0; steps++ {
-		address := pending[0]
-		pending = pending[1:]
-		if steps == mostSteps {
-			return nil, errors.New("it is too large to follow")
-		}
-		if delete(frontier, address); !enter(address, states[address]) {
-			frontier[address] = true
-			continue
-		}
-		after := states[address].clone()
-		step, err := after.execute(address, f.Code(address))
-		if err != nil {
-			return nil, fmt.Errorf("its instruction at %#x can't be decoded", address)
-		}
-		if step.returns {
-			returns[address] = true
-		} else if step.lost {
-			lostJumps[address] = true
-		}
-		for _, next := range step.next {
-			if step.calls && f.contains(address) && !f.contains(next) {
-				continue // a call that ends the function does not return
-			}
-			if known := states[next]; known == nil {
-				states[next] = after.clone()
-			} else if !known.merge(after) {
-				continue
-			}
-			pending = append(pending, next)
-		}
-	}
-	sorted := func(set map[uint64]bool) []uint64 { return slices.Sorted(maps.Keys(set)) }
-	return &flow{states, sorted(frontier), sorted(returns), sorted(lostJumps)}, nil
 }

@@ -19,6 +19,8 @@ const (
 	ArgumentRegisters = 6
 )
 
+const wordSize = 8
+
 // Register is a general register, numbered as in machine code.
 type Register uint8
 
@@ -41,10 +43,10 @@ const (
 
 var (
 	argumentRegisters = [ArgumentRegisters]Register{rdi, rsi, rdx, rcx, r8, r9}
-	lostInCalls       = []Register{rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11}
+	callerSaved       = []Register{rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11}
 )
 
-// value is what is known of a register or a word on the stack.
+// value is what is known of a register or a word on the stack. The zero value is unknown.
 type value struct {
 	kind valueKind
 	n    int64
@@ -63,7 +65,7 @@ const (
 // cut is the value after a move of size bytes.
 func (v value) cut(size int) value {
 	switch {
-	case size == 8:
+	case size == wordSize:
 		return v
 	case size == 4 && v.kind == argument:
 		return value{argument, v.n, 4}
@@ -73,6 +75,7 @@ func (v value) cut(size int) value {
 	return value{}
 }
 
+// plus does arithmetic on stack addresses only.
 func (v value) plus(offset int64) value {
 	if v.kind != stackAddress {
 		return value{}
@@ -90,7 +93,7 @@ func initialState() *state {
 	s := &state{stack: map[int64]value{}}
 	s.registers[rsp] = value{kind: stackAddress}
 	for i, register := range argumentRegisters {
-		s.registers[register] = value{argument, int64(i), 8}
+		s.registers[register] = value{argument, int64(i), wordSize}
 	}
 	return s
 }
@@ -101,7 +104,8 @@ func (s *state) clone() *state { return &state{s.registers, maps.Clone(s.stack)}
 func (s *state) merge(other *state) (changed bool) {
 	for i, v := range s.registers {
 		if v.kind != unknown && v != other.registers[i] {
-			s.registers[i], changed = value{}, true
+			s.registers[i] = value{}
+			changed = true
 		}
 	}
 	before := len(s.stack)
@@ -109,13 +113,15 @@ func (s *state) merge(other *state) (changed bool) {
 	return changed || len(s.stack) != before
 }
 
+// atReturnAddress reports whether the return address is on top of the stack.
 func (s *state) atReturnAddress() bool { return s.registers[rsp] == value{kind: stackAddress} }
 
-func (s *state) result() (uint32, bool) {
+// result is the int that a ret would return, if it is a constant.
+func (s *state) result() (status uint32, known bool) {
 	return uint32(s.registers[rax].n), s.registers[rax].kind == constant
 }
 
-// entry finds each needed argument.
+// entry describes a probe in this state. It fails unless it finds the return address and each needed argument.
 func (s *state) entry(address uint64, needs [ArgumentRegisters]int) (Entry, error) {
 	sp := s.registers[rsp]
 	if sp.kind != stackAddress || sp.n > 0 || sp.n < math.MinInt32 {
@@ -128,10 +134,12 @@ func (s *state) entry(address uint64, needs [ArgumentRegisters]int) (Entry, erro
 		}
 	}
 	for i, size := range needs {
-		place, found := s.find(func(v value) bool { return v.kind == argument && v.n == int64(i) && v.size >= size }, argumentRegisters[i])
 		if size == 0 {
-			place = Place{Register: argumentRegisters[i]}
-		} else if !found {
+			e.Arguments[i] = Place{Register: argumentRegisters[i]}
+			continue
+		}
+		place, found := s.findArgument(i, size)
+		if !found {
 			return Entry{}, fmt.Errorf("its argument %d is gone by the first instruction that is safe to probe", i+1)
 		}
 		e.Arguments[i] = place
@@ -139,15 +147,20 @@ func (s *state) entry(address uint64, needs [ArgumentRegisters]int) (Entry, erro
 	return e, nil
 }
 
-func (s *state) find(wanted func(value) bool, usual Register) (Place, bool) {
-	if wanted(s.registers[usual]) {
+// findArgument looks for at least size bytes of an argument: where it was passed, then in the other
+// registers, then on the stack.
+func (s *state) findArgument(index, size int) (_ Place, found bool) {
+	wanted := func(v value) bool { return v.kind == argument && v.n == int64(index) && v.size >= size }
+	if usual := argumentRegisters[index]; wanted(s.registers[usual]) {
 		return Place{Register: usual}, true
 	}
 	if register := slices.IndexFunc(s.registers[:], wanted); register >= 0 {
 		return Place{Register: Register(register)}, true
 	}
 	for _, offset := range slices.Sorted(maps.Keys(s.stack)) {
-		if fromSP := offset - s.registers[rsp].n; wanted(s.stack[offset]) && int64(int16(fromSP)) == fromSP {
+		fromSP := offset - s.registers[rsp].n
+		inReach := math.MinInt16 <= fromSP && fromSP <= math.MaxInt16
+		if inReach && wanted(s.stack[offset]) {
 			return Place{OnStack, int16(fromSP)}, true
 		}
 	}
