@@ -12,14 +12,17 @@ import (
 	"github.com/mrtrace/mrtrace/test/testenv"
 )
 
+var cudaTable = tableOf(cuda)
+
 func TestEveryDriverRowIsProbedSafelyInTheRealDriver(t *testing.T) {
-	file, matches := resolveFile(t, filepath.Join(testenv.Conda(t, "cuda"), "cuda-compat", "libcuda.so.1"))
+	file, matches := resolveFile(t, filepath.Join(conda(t, "cuda"), "cuda-compat", "libcuda.so.1"))
 	if len(matches) != len(cudaTable) {
 		t.Errorf("%d of %d rows resolve", len(matches), len(cudaTable))
 	}
 	for _, returnProbes := range []entry.ReturnProbes{entry.Prefer, entry.Forbid} {
 		for _, plan := range Plans(file, matches, returnProbes) {
-			if plan.Err != nil || len(plan.Entries) != 1 || len(plan.Exits) == 0 || slices.Min(plan.Addresses()) != plan.Function.Address+12 {
+			isComplete := plan.Err == nil && len(plan.Entries) == 1 && len(plan.Exits) > 0
+			if !isComplete || slices.Min(plan.Addresses()) != plan.Function.Address+12 {
 				t.Errorf("%s: %+v", plan.Probe().Symbol, plan)
 			}
 		}
@@ -27,13 +30,14 @@ func TestEveryDriverRowIsProbedSafelyInTheRealDriver(t *testing.T) {
 }
 
 func cudaInclude(t *testing.T) string {
-	return "-I" + filepath.Join(testenv.Conda(t, "cuda"), "targets", "x86_64-linux", "include")
+	return "-I" + filepath.Join(conda(t, "cuda"), "targets", "x86_64-linux", "include")
 }
 
 // Each field must come from a parameter whose name and type say that it is that field.
 func TestEverySignatureAgreesWithTheRealHeader(t *testing.T) {
 	testenv.Need(t, "gcc")
-	header := testenv.Output(t, "gcc", "-E", "-P", "-D__CUDA_API_VERSION_INTERNAL", cudaInclude(t), "-include", "cuda.h", "-xc", "/dev/null")
+	header := testenv.Output(t, "gcc", "-E", "-P", "-D__CUDA_API_VERSION_INTERNAL", cudaInclude(t),
+		"-include", "cuda.h", "-xc", "/dev/null")
 	pointers := []string{"dptr", "dptr_v2", "pp", "p", "ptr", "pdptr", "addr"}
 	names := map[Field][]string{
 		Handle:     append([]string{"handle", "ctx", "pctx", "dev"}, pointers...),
@@ -56,12 +60,17 @@ func TestEverySignatureAgreesWithTheRealHeader(t *testing.T) {
 			}
 			parameter := strings.TrimSpace(parameters[source.Argument])
 			name := parameter[strings.LastIndexAny(parameter, " *")+1:]
-			isPointer, isInt := strings.Contains(parameter, "*"), regexp.MustCompile(`^(CUdevice|CU\w+Type) |osHandle`).MatchString(parameter)
-			if !slices.Contains(names[Field(field)], name) || len(source.Loads) > 0 && !isPointer || len(source.Loads) == 0 && source.Narrow != isInt {
+			fitsType := strings.Contains(parameter, "*")
+			if len(source.Loads) == 0 {
+				isInt := regexp.MustCompile(`^(CUdevice|CU\w+Type) |osHandle`).MatchString(parameter)
+				fitsType = source.Narrow == isInt
+			}
+			if !slices.Contains(names[Field(field)], name) || !fitsType {
 				t.Errorf("%s: field %d is read as %+v from %q", probe.Symbol, field, source, parameter)
 			}
 		}
-		if byValue := strings.Contains(declared[1], "CUipcMemHandle handle"); byValue != (probe.Blob.Argument == StackArguments) {
+		byValue := strings.Contains(declared[1], "CUipcMemHandle handle")
+		if byValue != (probe.Blob.Argument == StackArguments) {
 			t.Errorf("%s(%s) has its blob at %+v", probe.Symbol, declared[1], probe.Blob)
 		}
 	}
@@ -70,7 +79,8 @@ func TestEverySignatureAgreesWithTheRealHeader(t *testing.T) {
 	compile(t, `#include "simcuda/driver.h"
 _Static_assert(offsetof(CUmemAllocationProp, location.type) == `+strconv.Itoa(propLocationType)+`, "type");
 _Static_assert(offsetof(CUmemAllocationProp, location.id) == `+strconv.Itoa(propLocationID)+`, "id");
-_Static_assert(sizeof(CUipcMemHandle) == 64 && sizeof(CUmemFabricHandle) == 64 && sizeof(CUmemAllocationProp) == 32, "sizes");
+_Static_assert(sizeof(CUipcMemHandle) == 64 && sizeof(CUmemFabricHandle) == 64, "handles");
+_Static_assert(sizeof(CUmemAllocationProp) == 32, "properties");
 _Static_assert(CU_MEM_LOCATION_TYPE_DEVICE == 1 && CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR == 1, "values");
 `, "-fsyntax-only", "-DREAL_CUDA_H", cudaInclude(t), "-I"+filepath.Join(testenv.Root(), "fixtures"))
 }
@@ -91,7 +101,8 @@ int cuMemUnmap(void *address, long size) { return pool(address, size); }
 	file, matches := resolveFile(t, library)
 	for _, plan := range Plans(file, matches, entry.Prefer) {
 		symbol := plan.Probe().Symbol
-		byConstant, ambiguous := symbol == "cuMemAlloc_v2" || symbol == "cuMemAllocManaged", symbol == "cuMemAllocAsync" || symbol == "cuMemUnmap"
+		byConstant := symbol == "cuMemAlloc_v2" || symbol == "cuMemAllocManaged"
+		ambiguous := symbol == "cuMemAllocAsync" || symbol == "cuMemUnmap"
 		if (plan.Err != nil) != ambiguous || plan.Entries[0].Guarded != byConstant {
 			t.Errorf("%s: %+v", plan.Probe().Symbol, plan)
 		}

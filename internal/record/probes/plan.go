@@ -2,32 +2,32 @@ package probes
 
 import (
 	"errors"
-	"maps"
-	"reflect"
 	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/entry"
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
-	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// Plan is how one function of a file is probed.
+// Plan is how one function of a file is probed. Its addresses are the file's own, as its symbols have them.
 type Plan struct {
 	Match
 	Entries []Site
 	Exits   []entry.Exit
-	Err     error // why it can't be probed safely
+	Err     error // why it can't be probed safely; the rest must then not be used
 }
 
-// Site is an entry. Where several functions lead to it, a register tells them apart.
+// Site is an instruction at which a function's calls are noticed.
 type Site struct {
 	entry.Entry
+	// Guarded is set where several functions lead to the site. A call is then this function's
+	// only if the register Guard has its value in Constants.
 	Guarded bool
 	Guard   entry.Register
 }
 
 // Addresses lists where the plan puts breakpoints.
-func (p *Plan) Addresses() (addresses []uint64) {
+func (p *Plan) Addresses() []uint64 {
+	var addresses []uint64
 	for _, site := range p.Entries {
 		addresses = append(addresses, site.Address)
 	}
@@ -39,83 +39,91 @@ func (p *Plan) Addresses() (addresses []uint64) {
 	return addresses
 }
 
-// Plans decides from the file alone, so that it makes no difference whether a hook comes before the probes or after.
+// Plans returns a plan for each match, in their order. It decides from the file alone, so that it
+// makes no difference whether a hook comes before the probes or after.
 func Plans(file *elffile.File, matches []Match, returnProbes entry.ReturnProbes) []Plan {
-	inPatchOf := func(m Match, address uint64) bool { return address-m.Function.Address < entry.PatchSize }
+	p := planner{file: file, matches: matches, returnProbes: returnProbes}
 	var plans []Plan
 	for _, m := range matches {
-		f := entry.Function{
-			Address: m.Function.Address, Size: m.Function.Size, Needs: m.Probe().needs(), Status: m.Probe().Result == Status,
-			Code: func(address uint64) []byte { return file.ReadSome(address, entry.LongestInstruction) },
-		}
-		hooked := func(address uint64) bool {
-			return slices.ContainsFunc(matches, func(other Match) bool { return other.Probe().Hooking == Hooked && inPatchOf(other, address) })
-		}
-		avoided := uint64(entry.PatchSize)
-		if m.Probe().Hooking == NeverHooked {
-			avoided = entry.Lead(f)
-		}
-		f.Reserved = func(address uint64) bool {
-			return address-f.Address < avoided || hooked(address)
-		}
-		chosen, err := entry.Choose(f, returnProbes)
-		leaves := func(e entry.Entry) bool { return e.Address-f.Address >= f.Size }
-		if m.Probe().Hooking != Hooked && (err != nil || slices.ContainsFunc(chosen.Entries, leaves)) {
-			f.Reserved = hooked
-			chosen, err = entry.Choose(f, returnProbes)
-		}
-		plan := Plan{Match: m, Err: err}
-		if m.Problem != "" {
-			plan.Err = errors.New(m.Problem)
-		} else if err == nil {
-			plan.Exits = chosen.Exits
-			for _, e := range chosen.Entries {
-				plan.Entries = append(plan.Entries, Site{Entry: e})
-			}
-		}
-		plans = append(plans, plan)
+		plans = append(plans, p.plan(m))
 	}
-	separate(plans)
+	guardSharedSites(plans)
 	return plans
 }
 
-// separate deals with functions that jump to the same code.
-func separate(plans []Plan) {
-	type user struct {
-		plan *Plan
-		site *Site
-	}
-	users := map[uint64][]user{}
-	for i := range plans {
-		for j := range plans[i].Entries {
-			site := &plans[i].Entries[j]
-			users[site.Address] = append(users[site.Address], user{&plans[i], site})
-		}
-	}
-	for _, sharers := range users {
-		for _, u := range sharers {
-			// Rows that mean the same can all fire: the call is opened once.
-			rivals := slices.DeleteFunc(slices.Clone(sharers), func(other user) bool {
-				return other.site.Arguments == u.site.Arguments && other.plan.Probe().meansTheSameAs(u.plan.Probe())
-			})
-			for _, register := range slices.Sorted(maps.Keys(u.site.Constants)) {
-				if len(rivals) > 0 && !slices.ContainsFunc(rivals, func(rival user) bool {
-					value, known := rival.site.Constants[register]
-					return !known || value == u.site.Constants[register]
-				}) {
-					u.site.Guarded, u.site.Guard = true, register
-				}
-			}
-			// A function keeps its own code, whatever else jumps into it.
-			if isOwn := u.site.Address-u.plan.Function.Address < u.plan.Function.Size; len(rivals) > 0 && !u.site.Guarded && !isOwn {
-				u.plan.Err = errors.New("it jumps to the same code as " + rivals[0].plan.Probe().Symbol + ", and their calls can't be told apart")
-			}
-		}
-	}
+// planner plans the functions of one file.
+type planner struct {
+	file         *elffile.File
+	matches      []Match
+	returnProbes entry.ReturnProbes
 }
 
-func (p *Probe) meansTheSameAs(other *Probe) bool {
-	// The ledger finds out from the address what a free is of.
-	sameKind := p.Kind == other.Kind || p.Op == trace.OpRelease && p.Kind.Has(trace.FreedByAddress) && other.Kind.Has(trace.FreedByAddress)
-	return p.Op == other.Op && sameKind && p.Flags == other.Flags && reflect.DeepEqual(p.Fields, other.Fields)
+func (p planner) plan(m Match) Plan {
+	if m.Problem != "" {
+		return Plan{Match: m, Err: errors.New(m.Problem)}
+	}
+	chosen, err := p.choose(m)
+	if err != nil {
+		return Plan{Match: m, Err: err}
+	}
+	plan := Plan{Match: m, Exits: chosen.Exits}
+	for _, e := range chosen.Entries {
+		plan.Entries = append(plan.Entries, Site{Entry: e})
+	}
+	return plan
+}
+
+// choose tries to keep clear of a function's first bytes. It must for one that is hooked. Any other
+// is probed at its start where that fails, or would put a probe outside the function.
+func (p planner) choose(m Match) (*entry.Plan, error) {
+	probe := m.Probe()
+	f := entry.Function{
+		Address: m.Function.Address,
+		Size:    m.Function.Size,
+		Code:    func(address uint64) []byte { return p.file.ReadSome(address, entry.LongestInstruction) },
+		Needs:   probe.argumentSizes(),
+		Status:  probe.Result == Status,
+	}
+	avoided := uint64(entry.PatchSize)
+	if probe.Hooking == NeverHooked {
+		avoided = entry.Lead(f) // only for speed
+	}
+	f.Reserved = func(address uint64) bool { return address-f.Address < avoided || p.isPatched(address) }
+	chosen, err := entry.Choose(f, p.returnProbes)
+	if probe.Hooking == Hooked {
+		return chosen, err
+	}
+
+	isOutside := func(e entry.Entry) bool { return !m.contains(e.Address) }
+	if err == nil && !slices.ContainsFunc(chosen.Entries, isOutside) {
+		return chosen, nil
+	}
+	f.Reserved = p.isPatched
+	return entry.Choose(f, p.returnProbes)
+}
+
+// isPatched reports whether the hook of any of the file's functions may overwrite an address.
+func (p planner) isPatched(address uint64) bool {
+	return slices.ContainsFunc(p.matches, func(m Match) bool {
+		return m.Probe().Hooking == Hooked && address-m.Function.Address < entry.PatchSize
+	})
+}
+
+// contains reports whether an address is in the function's own code.
+func (m *Match) contains(address uint64) bool { return address-m.Function.Address < m.Function.Size }
+
+// argumentSizes is how many bytes of each argument the row reads.
+func (p *Probe) argumentSizes() [entry.ArgumentRegisters]int {
+	var sizes [entry.ArgumentRegisters]int
+	for _, s := range p.Sources() {
+		if !s.Set || s.Argument < 0 {
+			continue
+		}
+		size := 8
+		if s.Narrow && len(s.Loads) == 0 {
+			size = 4
+		}
+		sizes[s.Argument] = max(sizes[s.Argument], size)
+	}
+	return sizes
 }

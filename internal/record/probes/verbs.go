@@ -1,79 +1,173 @@
 package probes
 
-import "github.com/mrtrace/mrtrace/internal/trace"
+import (
+	"bytes"
+
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
 
 // Offsets in libibverbs' public structs, which have not moved since version 22.
 const (
-	mrContext, mrDomain, mrLKey, mrRKey = 0, 8, 36, 40
-	domainContext                       = 0
-	contextDevice                       = 0
-	deviceName                          = 24
+	// struct ibv_mr
+	mrContext = 0
+	mrDomain  = 8
+	mrLKey    = 36
+	mrRKey    = 40
 
-	attrLength, attrAccess, attrMask, attrIOVA, attrAddress, attrFD, attrFDOffset = 0, 8, 16, 24, 32, 40, 48
+	domainContext = 0  // struct ibv_pd
+	contextDevice = 0  // struct ibv_context
+	deviceName    = 24 // struct ibv_device
 
-	accessOnDemand = 0x40
+	// struct ibv_mr_init_attr
+	attrLength   = 0
+	attrAccess   = 8
+	attrMask     = 16
+	attrIOVA     = 24
+	attrAddress  = 32
+	attrFD       = 40
+	attrFDOffset = 48
 )
 
-func nameOf(context Source) Source { return context.at(contextDevice).at(deviceName) }
-
-func verbs(symbol, version string, op trace.Op, style Result, fields Fields) Probe {
-	return Probe{
-		Library: "libibverbs", Symbol: symbol, Version: "IBVERBS_" + version,
-		Op: op, Kind: trace.KindMR, Result: style, Fields: fields, Blob: nameOf(fields[Context]),
-	}
+// verbs has no rows for the IBVERBS_1.0 symbols, which take other structs and call these.
+var verbs = library{
+	name:   "libibverbs",
+	common: readDeviceName,
+	refine: finishVerb,
+	rows: []Probe{
+		{
+			Symbol: "ibv_reg_mr", Version: "IBVERBS_1.1",
+			Op: trace.OpAcquire, Kind: trace.KindMR, Result: Pointer,
+			Fields: returnsRegion(Fields{Address: arg(1), Length: arg(2), Access: arg(3).as32()}),
+		},
+		{
+			Symbol: "ibv_reg_mr_iova", Version: "IBVERBS_1.7",
+			Op: trace.OpAcquire, Kind: trace.KindMR, Result: Pointer,
+			Fields: returnsRegion(Fields{Address: arg(1), Length: arg(2), Access: arg(4).as32()}),
+		},
+		{
+			Symbol: "ibv_reg_mr_iova2", Version: "IBVERBS_1.8",
+			Op: trace.OpAcquire, Kind: trace.KindMR, Result: Pointer,
+			Fields: returnsRegion(Fields{Address: arg(1), Length: arg(2), Access: arg(4).as32()}),
+		},
+		{
+			Symbol: "ibv_reg_buf_mr", Version: "IBVERBS_1.17",
+			Op: trace.OpAcquire, Kind: trace.KindMR, Result: Pointer,
+			Fields: returnsRegion(Fields{Address: arg(2), Length: arg(3), Access: arg(4).as32()}),
+		},
+		{
+			Symbol: "ibv_reg_dmabuf_mr", Version: "IBVERBS_1.12",
+			Op: trace.OpAcquire, Kind: trace.KindMR, Result: Pointer, Flags: trace.FlagDMABuf,
+			Fields: returnsRegion(dmabufArguments),
+		},
+		{
+			Symbol: "ibv_reg_mr_ex", Version: "IBVERBS_1.15",
+			Op: trace.OpAcquire, Kind: trace.KindMR, Result: Pointer,
+			Fields: returnsRegion(Fields{
+				Length:     arg(1).at(attrLength),
+				Access:     arg(1).at(attrAccess).as32(),
+				Mask:       arg(1).at(attrMask),
+				Extra:      arg(1).at(attrIOVA),
+				Address:    arg(1).at(attrAddress),
+				Descriptor: arg(1).at(attrFD).as32(),
+				Offset:     arg(1).at(attrFDOffset),
+			}),
+			Refine: keepMaskedAttributes,
+		},
+		{
+			Symbol: "ibv_import_mr", Version: "IBVERBS_1.10",
+			Op: trace.OpImport, Kind: trace.KindMR, Result: Pointer,
+			Fields: returnsRegion(Fields{}),
+		},
+		{
+			Symbol: "ibv_rereg_mr", Version: "IBVERBS_1.1",
+			Op: trace.OpChange, Kind: trace.KindMR, Result: Status,
+			Fields: Fields{
+				Handle:  arg(0),
+				Mask:    arg(1).as32(),
+				Domain:  arg(2),
+				Address: arg(3),
+				Length:  arg(4),
+				Access:  arg(5).as32(),
+				Context: arg(0).at(mrContext),
+				LKey:    arg(0).at(mrLKey).as32().atReturn(),
+				RKey:    arg(0).at(mrRKey).as32().atReturn(),
+			},
+			Refine: keepChangedArguments,
+		},
+		{
+			Symbol: "ibv_unimport_mr", Version: "IBVERBS_1.10",
+			Op: trace.OpUnimport, Kind: trace.KindMR, Result: Void,
+			Fields: givenRegion,
+		},
+		{
+			Symbol: "ibv_dereg_mr", Version: "IBVERBS_1.1",
+			Op: trace.OpRelease, Kind: trace.KindMR, Result: Status,
+			Fields: givenRegion,
+		},
+		{
+			Symbol: "ibv_dealloc_pd", Version: "IBVERBS_1.1",
+			Op: trace.OpCloseDomain, Kind: trace.KindMR, Result: Status,
+			Fields: Fields{Handle: arg(0), Domain: arg(0), Context: arg(0).at(domainContext)},
+		},
+		{
+			Symbol: "ibv_close_device", Version: "IBVERBS_1.1",
+			Op: trace.OpCloseContext, Kind: trace.KindMR, Result: Status,
+			Fields: Fields{Handle: arg(0), Context: arg(0)},
+		},
+	},
 }
 
-// newRegion is a function that takes a domain first and returns an ibv_mr.
-func newRegion(symbol, version string, op trace.Op, f Fields) Probe {
-	f[Handle], f[LKey], f[RKey] = result, result.at(mrLKey).int32(), result.at(mrRKey).int32()
-	f[Domain], f[Context] = arg(0), arg(0).at(domainContext)
-	return verbs(symbol, version, op, Pointer, f)
+// returnsRegion adds the fields of a function that takes a domain first and returns an ibv_mr.
+func returnsRegion(fields Fields) Fields {
+	fields[Domain] = arg(0)
+	fields[Context] = arg(0).at(domainContext)
+	fields[Handle] = result
+	fields[LKey] = result.at(mrLKey).as32()
+	fields[RKey] = result.at(mrRKey).as32()
+	return fields
 }
 
 // givenRegion reads the ibv_mr at entry, as the call may free it.
 var givenRegion = Fields{
-	Handle: arg(0), Context: arg(0).at(mrContext), Domain: arg(0).at(mrDomain),
-	LKey: arg(0).at(mrLKey).int32(), RKey: arg(0).at(mrRKey).int32(),
+	Handle:  arg(0),
+	Context: arg(0).at(mrContext),
+	Domain:  arg(0).at(mrDomain),
+	LKey:    arg(0).at(mrLKey).as32(),
+	RKey:    arg(0).at(mrRKey).as32(),
 }
 
-var dmabufArguments = Fields{Offset: arg(1), Length: arg(2), Address: arg(3), Descriptor: arg(4).int32(), Access: arg(5).int32()}
-
-func (p Probe) flagged(flags trace.Flags) Probe {
-	p.Flags |= flags
-	return p
+var dmabufArguments = Fields{
+	Offset:     arg(1),
+	Length:     arg(2),
+	Address:    arg(3),
+	Descriptor: arg(4).as32(),
+	Access:     arg(5).as32(),
 }
 
-func (p Probe) refined(refine func(*trace.Event, *Values)) Probe {
-	p.Refine = refine
-	return p
+// readDeviceName has the device's name read, if the row has a Context to find it by.
+func readDeviceName(p *Probe) {
+	if context := p.Fields[Context]; context.Set {
+		p.Blob = context.at(contextDevice).at(deviceName)
+	}
 }
 
-// The IBVERBS_1.0 symbols take other structs, and call these.
-var verbsTable = []Probe{
-	newRegion("ibv_reg_mr", "1.1", trace.OpAcquire, Fields{Address: arg(1), Length: arg(2), Access: arg(3).int32()}),
-	newRegion("ibv_reg_mr_iova", "1.7", trace.OpAcquire, Fields{Address: arg(1), Length: arg(2), Access: arg(4).int32()}),
-	newRegion("ibv_reg_mr_iova2", "1.8", trace.OpAcquire, Fields{Address: arg(1), Length: arg(2), Access: arg(4).int32()}),
-	newRegion("ibv_reg_buf_mr", "1.17", trace.OpAcquire, Fields{Address: arg(2), Length: arg(3), Access: arg(4).int32()}),
-	newRegion("ibv_reg_dmabuf_mr", "1.12", trace.OpAcquire, dmabufArguments).flagged(trace.FlagDMABuf),
-	newRegion("ibv_reg_mr_ex", "1.15", trace.OpAcquire, Fields{
-		Length: arg(1).at(attrLength), Access: arg(1).at(attrAccess).int32(), Mask: arg(1).at(attrMask), Extra: arg(1).at(attrIOVA),
-		Address: arg(1).at(attrAddress), Descriptor: arg(1).at(attrFD).int32(), Offset: arg(1).at(attrFDOffset),
-	}).refined(keepMaskedAttributes),
-	newRegion("ibv_import_mr", "1.10", trace.OpImport, Fields{}),
-	verbs("ibv_rereg_mr", "1.1", trace.OpChange, Status, Fields{
-		Handle: arg(0), Mask: arg(1).int32(), Domain: arg(2), Address: arg(3), Length: arg(4), Access: arg(5).int32(),
-		Context: arg(0).at(mrContext), LKey: arg(0).at(mrLKey).int32().afterwards(), RKey: arg(0).at(mrRKey).int32().afterwards(),
-	}).refined(keepChangedArguments),
-	verbs("ibv_unimport_mr", "1.10", trace.OpUnimport, Void, givenRegion),
-	verbs("ibv_dereg_mr", "1.1", trace.OpRelease, Status, givenRegion),
-	verbs("ibv_dealloc_pd", "1.1", trace.OpCloseDomain, Status, Fields{Handle: arg(0), Domain: arg(0), Context: arg(0).at(domainContext)}),
-	verbs("ibv_close_device", "1.1", trace.OpCloseContext, Status, Fields{Handle: arg(0), Context: arg(0)}),
+func finishVerb(e *trace.Event, v *Values) {
+	const accessOnDemand = 0x40 // IBV_ACCESS_ON_DEMAND
+	v.Device, _, _ = bytes.Cut(v.Blob[:], []byte{0})
+	if e.Access&accessOnDemand != 0 {
+		e.Flags |= trace.FlagOnDemand
+	}
 }
 
 // keepMaskedAttributes drops the members of ibv_mr_init_attr that comp_mask
 // leaves out, which the caller need not have set.
 func keepMaskedAttributes(e *trace.Event, v *Values) {
-	const hasIOVA, hasAddress, hasFD, hasFDOffset = 1, 2, 4, 8
+	const (
+		hasIOVA = 1 << iota
+		hasAddress
+		hasFD
+		hasFDOffset
+	)
 	mask := v.Fields[Mask]
 	if mask&hasAddress == 0 {
 		e.Address = 0
@@ -91,11 +185,17 @@ func keepMaskedAttributes(e *trace.Event, v *Values) {
 	}
 }
 
+// keepChangedArguments says which arguments of ibv_rereg_mr count.
 func keepChangedArguments(e *trace.Event, v *Values) {
-	const changesRange, changesDomain, changesAccess = 1, 2, 4
-	const onlyForkStateFailed = -3
+	const (
+		changesRange = 1 << iota
+		changesDomain
+		changesAccess
+	)
+	const onlyForkStateFailed = -3 // the region has been changed all the same
 	if int32(v.Result) == onlyForkStateFailed {
-		e.Flags, e.Error = e.Flags&^trace.FlagFailed, 0
+		e.Flags &^= trace.FlagFailed
+		e.Error = 0
 	}
 	mask := v.Fields[Mask]
 	if mask&changesRange != 0 {

@@ -8,6 +8,8 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/mrtrace/mrtrace/internal/record/fault"
 )
 
 // Patience is how long mrtrace waits, as it ends, for an output that takes nothing.
@@ -77,13 +79,10 @@ func (s *Spool) work() {
 }
 
 // run turns a panic into an error.
-func (t task) run() (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("internal error while writing: %v", cause)
-		}
-	}()
-	t.do()
+func (t task) run() error {
+	if cause := fault.Catch(t.do); cause != nil {
+		return fmt.Errorf("internal error while writing: %w", cause)
+	}
 	return nil
 }
 

@@ -17,7 +17,8 @@ var ErrNoPrivilege = errors.New("no privilege")
 // CheckMachine finds the common reasons why tracing can't work, before anything is started.
 func CheckMachine() error {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
-		return errors.New("/proc does not show this pid namespace; mount a fresh one (for example `unshare --mount-proc`)")
+		return errors.New("/proc does not show this pid namespace; " +
+			"mount a fresh one (for example `unshare --mount-proc`)")
 	}
 	if _, err := os.Stat("/sys/bus/event_source/devices/uprobe"); err != nil {
 		return errors.New("this kernel offers no uprobes (/sys/bus/event_source/devices/uprobe is missing); " +
@@ -26,7 +27,8 @@ func CheckMachine() error {
 	return nil
 }
 
-// Examine finds out what it can of the kernel with no privilege.
+// Examine finds out what it can of the kernel with no privilege. HasSeccompFault is what
+// [Programs.SeccompBreaksReturnProbes] would say, and the error is why tracing can't work.
 func Examine() (hasSeccompFault bool, _ error) {
 	types := btf.NewCache()
 	if _, err := types.Kernel(); err != nil {
@@ -48,10 +50,12 @@ func explain(err error) error {
 }
 
 func explainRefusal(err error, release string) error {
-	var rejected *ebpf.VerifierError
+	isUnsupported := errors.Is(err, ebpf.ErrNotSupported) || errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EINVAL)
+	// The verifier rejects with EACCES too, but only then is there a log.
+	verifierErr, isFromVerifier := errors.AsType[*ebpf.VerifierError](err)
+	isRejected := isFromVerifier && len(verifierErr.Log) > 0
 	switch {
-	case errors.Is(err, ebpf.ErrNotSupported), errors.Is(err, unix.ENOSYS), errors.Is(err, unix.EINVAL),
-		errors.As(err, &rejected) && len(rejected.Log) > 0:
+	case isUnsupported || isRejected:
 		return fmt.Errorf("kernel %s is too old or lacks a BPF feature (%w); use Linux 5.10 or later", release, err)
 	case errors.Is(err, os.ErrPermission):
 		return fmt.Errorf("%w: the kernel refused BPF (%w); run mrtrace as the machine's real root, "+

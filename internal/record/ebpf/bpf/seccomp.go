@@ -4,39 +4,66 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sys/unix"
 )
 
-// From 6.11, return probes go through a system call. Until a later fix, a
-// seccomp filter could refuse it, which crashed the process.
+// From 6.11, return probes go through a system call, uretprobe. On kernels that lack a later fix, a
+// seccomp filter can refuse it, which crashes the process.
 
 // SeccompTestName is the program name under which mrtrace tries that out.
 const SeccompTestName = "mrt-seccomp-test"
 
-const exitFiltered = 42
+// How the test ends.
+const (
+	// Where the filter is passed over, the kernel answers a call from outside a probe with SIGILL,
+	// and Go exits with 2.
+	exitUnfiltered = 2
+	exitFiltered   = 42
+)
 
-// SeccompBreaksReturnProbes asks a throwaway process.
+// SeccompBreaksReturnProbes reports whether a return probe could crash a process that has a seccomp
+// filter. It asks a throwaway process, and if that can't be started the answer is yes.
 func (p *Programs) SeccompBreaksReturnProbes() bool { return seccompBreaksReturnProbes(p.types) }
 
 func seccompBreaksReturnProbes(types *btf.Cache) bool {
-	var call *btf.Func
-	if kernel, err := types.Kernel(); err != nil || kernel.TypeByName("__x64_sys_uretprobe", &call) != nil &&
-		kernel.TypeByName("__do_sys_uretprobe", &call) != nil && kernel.TypeByName("arch_uprobe_trampoline", &call) != nil {
+	if !hasUretprobeCall(types) {
 		return false
 	}
 	test := &exec.Cmd{Path: "/proc/self/exe", Args: []string{SeccompTestName}, Env: []string{"GOTRACEBACK=none"}}
 	_ = test.Run()
-	// Where the filter is passed over, the kernel answers a call from outside a probe with SIGILL, and Go exits with 2.
-	const exitByGo = 2
-	return test.ProcessState == nil || test.ProcessState.ExitCode() != exitByGo
+	return test.ProcessState == nil || test.ProcessState.ExitCode() != exitUnfiltered
 }
 
-// SeccompTest is that process.
+func hasUretprobeCall(types *btf.Cache) bool {
+	kernel, err := types.Kernel()
+	if err != nil {
+		return false
+	}
+	names := []string{"__x64_sys_uretprobe", "__do_sys_uretprobe", "arch_uprobe_trampoline"}
+	return slices.ContainsFunc(names, func(name string) bool {
+		var function *btf.Func
+		return kernel.TypeByName(name, &function) == nil
+	})
+}
+
+// SeccompTest is the throwaway process. It forbids itself the call and then makes it. It returns
+// only if it can't set its filter.
 func SeccompTest([]string) error {
 	runtime.LockOSThread()
+	if err := forbidUretprobeCall(); err != nil {
+		return err
+	}
+	_, _, _ = unix.RawSyscall(unix.SYS_URETPROBE, 0, 0, 0)
+	os.Exit(exitFiltered)
+	return nil
+}
+
+// forbidUretprobeCall sets a filter for the calling thread.
+func forbidUretprobeCall() error {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
@@ -47,10 +74,9 @@ func SeccompTest([]string) error {
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}
 	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(program))); errno != 0 {
+	_, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(program)))
+	if errno != 0 {
 		return errno
 	}
-	_, _, _ = unix.RawSyscall(unix.SYS_URETPROBE, 0, 0, 0)
-	os.Exit(exitFiltered)
 	return nil
 }

@@ -1,6 +1,7 @@
 package probes
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -30,11 +31,19 @@ func resolveFile(t *testing.T, path string) (*elffile.File, []Match) {
 	return file, matches
 }
 
+func conda(t *testing.T, name string) string {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it needs " + name + " from conda-forge")
+	}
+	return testenv.Conda(t, name)
+}
+
 // The truth is readelf, on the real libraries.
 func TestEveryRowResolvesToItsVersion(t *testing.T) {
 	testenv.Need(t, "readelf")
 	for _, library := range []string{"libibverbs", "libmlx5"} {
-		path := filepath.Join(testenv.Conda(t, "openmpi5"), "lib", library+".so.1")
+		path := filepath.Join(conda(t, "openmpi5"), "lib", library+".so.1")
 		addresses := map[string]uint64{}
 		for line := range strings.Lines(testenv.Output(t, "readelf", "--dyn-syms", "--wide", path)) {
 			if fields := strings.Fields(line); len(fields) == 8 {
@@ -43,9 +52,12 @@ func TestEveryRowResolvesToItsVersion(t *testing.T) {
 		}
 		_, matches := resolveFile(t, path)
 		for row, probe := range Table {
+			if probe.Library != library {
+				continue
+			}
 			mine := slices.DeleteFunc(slices.Clone(matches), func(m Match) bool { return m.Row != row })
-			if want := addresses[probe.Symbol+"@@"+probe.Version]; probe.Library == library &&
-				(len(mine) != 1 || mine[0].Function.Address != want || mine[0].Problem != "") {
+			want := addresses[probe.Symbol+"@@"+probe.Version]
+			if len(mine) != 1 || mine[0].Function.Address != want || mine[0].Problem != "" {
 				t.Errorf("%s@@%s is at %#x; got %+v", probe.Symbol, probe.Version, want, mine)
 			}
 		}
@@ -59,16 +71,29 @@ func TestOffsetsAgreeWithTheRealHeaders(t *testing.T) {
 	var source strings.Builder
 	source.WriteString("#include <infiniband/mlx5dv.h>\n")
 	for member, offset := range map[string]int{
-		"ibv_mr, context": mrContext, "ibv_mr, pd": mrDomain, "ibv_mr, lkey": mrLKey, "ibv_mr, rkey": mrRKey,
-		"ibv_pd, context": domainContext, "ibv_context, device": contextDevice, "ibv_device, name": deviceName,
-		"ibv_mr_init_attr, length": attrLength, "ibv_mr_init_attr, access": attrAccess, "ibv_mr_init_attr, comp_mask": attrMask,
-		"ibv_mr_init_attr, iova": attrIOVA, "ibv_mr_init_attr, addr": attrAddress, "ibv_mr_init_attr, fd": attrFD,
-		"ibv_mr_init_attr, fd_offset": attrFDOffset, "mlx5dv_devx_umem_in, addr": umemAddress, "mlx5dv_devx_umem_in, size": umemSize,
-		"mlx5dv_devx_umem_in, access": umemAccess, "mlx5dv_devx_umem_in, comp_mask": umemMask, "mlx5dv_devx_umem_in, dmabuf_fd": umemFD,
+		"ibv_mr, context":                mrContext,
+		"ibv_mr, pd":                     mrDomain,
+		"ibv_mr, lkey":                   mrLKey,
+		"ibv_mr, rkey":                   mrRKey,
+		"ibv_pd, context":                domainContext,
+		"ibv_context, device":            contextDevice,
+		"ibv_device, name":               deviceName,
+		"ibv_mr_init_attr, length":       attrLength,
+		"ibv_mr_init_attr, access":       attrAccess,
+		"ibv_mr_init_attr, comp_mask":    attrMask,
+		"ibv_mr_init_attr, iova":         attrIOVA,
+		"ibv_mr_init_attr, addr":         attrAddress,
+		"ibv_mr_init_attr, fd":           attrFD,
+		"ibv_mr_init_attr, fd_offset":    attrFDOffset,
+		"mlx5dv_devx_umem_in, addr":      umemAddress,
+		"mlx5dv_devx_umem_in, size":      umemSize,
+		"mlx5dv_devx_umem_in, access":    umemAccess,
+		"mlx5dv_devx_umem_in, comp_mask": umemMask,
+		"mlx5dv_devx_umem_in, dmabuf_fd": umemFD,
 	} {
-		source.WriteString("_Static_assert(offsetof(struct " + member + ") == " + strconv.Itoa(offset) + `, "` + member + "\");\n")
+		fmt.Fprintf(&source, "_Static_assert(offsetof(struct %s) == %d, %[1]q);\n", member, offset)
 	}
-	compile(t, source.String(), "-fsyntax-only", "-I"+filepath.Join(testenv.Conda(t, "openmpi5"), "include"))
+	compile(t, source.String(), "-fsyntax-only", "-I"+filepath.Join(conda(t, "openmpi5"), "include"))
 }
 
 func compile(t *testing.T, source string, flags ...string) {
@@ -83,7 +108,9 @@ func compile(t *testing.T, source string, flags ...string) {
 
 func TestAStaticallyLinkedCopyIsFound(t *testing.T) {
 	program := filepath.Join(t.TempDir(), "program")
-	compile(t, "int ibv_dereg_mr(void *mr) { return 0; }\nint main(void) { return ibv_dereg_mr(0); }\n", "-o", program)
+	compile(t, `int ibv_dereg_mr(void *mr) { return 0; }
+int main(void) { return ibv_dereg_mr(0); }
+`, "-o", program)
 	if _, matches := resolveFile(t, program); len(matches) != 1 || matches[0].Probe().Symbol != "ibv_dereg_mr" {
 		t.Errorf("got %+v", matches)
 	}

@@ -1,0 +1,89 @@
+package bpf
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
+)
+
+// Follow starts to record a process and the children that it forks from now
+// on. It returns false if the process is followed already.
+func (p *Programs) Follow(pid int) (bool, error) {
+	process := genProcess{Layout: uint64(Now())}
+	err := p.collection.Maps[genMapProcesses].Update(uint32(pid), process, ebpf.UpdateNoExist)
+	if errors.Is(err, ebpf.ErrKeyExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Forget stops recording a process.
+func (p *Programs) Forget(pid int) {
+	_ = p.collection.Maps[genMapProcesses].Delete(uint32(pid))
+	_ = p.collection.Maps[genMapFacts].Delete(uint32(pid))
+}
+
+// Follows reports whether a process is followed, which ends with its exit.
+func (p *Programs) Follows(pid int) bool {
+	var process genProcess
+	return p.collection.Maps[genMapProcesses].Lookup(uint32(pid), &process) == nil
+}
+
+// Followed returns the followed processes, with what each has lost since its exec.
+func (p *Programs) Followed() map[int]Lost {
+	followed := map[int]Lost{}
+	var pid uint32
+	var process genProcess
+	entries := p.collection.Maps[genMapProcesses].Iterate()
+	for entries.Next(&pid, &process) {
+		followed[int(pid)] = lostOf(process.Lost)
+	}
+	return followed
+}
+
+// Describe tells the programs about a process. Its anchor is the thread that its probes are tied
+// to, and errnoSlot the address at which it has errno's offset from the thread pointer.
+func (p *Programs) Describe(pid, anchor int, errnoSlot uint64) error {
+	facts := genProcessFacts{Anchor: uint32(anchor), ErrnoSlot: errnoSlot}
+	return p.collection.Maps[genMapFacts].Put(uint32(pid), facts)
+}
+
+// SetHeapWindowEnd says until when, on the clock of [Now], a lost call of the allocator counts as a lost event.
+func (p *Programs) SetHeapWindowEnd(end time.Duration) error {
+	return p.collection.Variables[genVarHeapWindowEnd].Set(uint64(end))
+}
+
+// ReportStrangers has every exec on the machine recorded: as a [StrangerExec], if the process is not followed.
+func (p *Programs) ReportStrangers() error {
+	return p.collection.Variables[genVarReportsStrangers].Set(uint32(1))
+}
+
+// ShunPrivileged has a process forgotten when it starts a program that its user could not debug.
+func (p *Programs) ShunPrivileged() error {
+	return p.collection.Variables[genVarShunsPrivileged].Set(uint32(1))
+}
+
+// frameBases has the ways of finding a frame that are simple enough for the programs.
+var frameBases = map[unwind.Base]genFrameBase{
+	unwind.Outermost: genFrameBaseFRAME_OUTERMOST,
+	unwind.FromSP:    genFrameBaseFRAME_FROM_SP,
+	unwind.FromBP:    genFrameBaseFRAME_FROM_BP,
+	unwind.Realigned: genFrameBaseFRAME_REALIGNED,
+}
+
+// Publish lets the programs step over a frame until the process maps more code, which changes its
+// [Call.Layout]. If it fails, they go on copying the stack.
+func (p *Programs) Publish(pid int, layout uint64, frame unwind.Frame) {
+	step := frame.Step
+	base, isSimple := frameBases[step.Base]
+	if !isSimple || step.SavedBP < math.MinInt16 || step.SavedBP > math.MaxInt16 {
+		return
+	}
+	key := genRuleKey{Pid: uint64(pid), Layout: layout, Pc: frame.PC}
+	rule := genUnwindRule{Base: uint16(base), Offset: step.Offset, SavedBp: int16(step.SavedBP)}
+	_ = p.collection.Maps[genMapRules].Put(key, rule)
+}
