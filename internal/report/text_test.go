@@ -61,6 +61,26 @@ func TestNamesCannotDriveTheTerminal(t *testing.T) {
 	}
 }
 
+func TestAMergeSaysWhatSomeTracesDidNotWatch(t *testing.T) {
+	process := func(watched string, acquired int64) analyzer.Process {
+		used := analyzer.Usage{Watched: watched, Acquired: acquired}
+		return analyzer.Process{Kinds: map[string]analyzer.Usage{
+			analyzer.KindCUDADevice: used, analyzer.KindCUDAVMM: used, analyzer.KindGDR: {Watched: watched},
+		}}
+	}
+	got := render(t, Text, &analyzer.Report{
+		Triage: map[string]analyzer.Trend{
+			analyzer.KindCUDADevice: analyzer.Grows, analyzer.KindCUDAVMM: analyzer.Unwatched,
+		},
+		Processes: []analyzer.Process{process(analyzer.WatchedProbes, 7), process(analyzer.WatchedNo, 0)},
+	})
+	const counts = "7 made, 0 released; none held at the end; at most 0 B in one process."
+	wantWords(t, got,
+		"grows CUDA device allocations: "+counts+" Not watched in 1 of 2 processes.",
+		"- CUDA VMM allocations: "+counts+" Not watched in 1 of 2 processes.",
+		"gdrcopy pins: not watched in 1 of 2 processes.")
+}
+
 func TestLevelIsSaidOnlyOfWhatWasWatched(t *testing.T) {
 	for watched, want := range map[string]bool{"probes": true, "partial": false} {
 		got := render(t, Text, &analyzer.Report{

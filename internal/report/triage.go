@@ -79,19 +79,22 @@ func hasConcern(r *analyzer.Report, k kind) bool {
 
 // labelled puts the trend before a text, but says "level" only of what was wholly watched.
 func (s kindState) labelled(text string) paragraph {
+	if where := s.whereUnwatched(); where != "" {
+		text += " Not watched" + where + "."
+	}
 	if s.isPartial && s.trend == analyzer.Level {
 		return paragraph{trendLabels[analyzer.Unclear], text + " Not everything was seen, though (see the notes)."}
 	}
 	return paragraph{trendLabels[s.trend], text}
 }
 
-func notWatched(titles string) paragraph {
-	return paragraph{trendLabels[analyzer.Unwatched], titles + ": not watched."}
+func (s kindState) notWatched(titles string) paragraph {
+	return paragraph{trendLabels[analyzer.Unwatched], titles + ": not watched" + s.whereUnwatched() + "."}
 }
 
 func (s kindState) describe(r *analyzer.Report, k kind) paragraph {
-	if s.trend == analyzer.Unwatched {
-		return notWatched(k.Title)
+	if s.trend == analyzer.Unwatched && s.whereUnwatched() == "" {
+		return s.notWatched(k.Title)
 	}
 	opening := k.Title + ": "
 	if s.trend == analyzer.Unclear {
@@ -132,7 +135,7 @@ func (s kindState) describeResident(r *analyzer.Report, opening string) string {
 func (s kindState) describeNoRDMA(regions kind) paragraph {
 	switch {
 	case s.trend == analyzer.Unwatched:
-		return notWatched(regions.Title)
+		return s.notWatched(regions.Title)
 	case s.isSampled:
 		return s.labelled("No RDMA use was seen: the kernel listed no region.")
 	case s.hasProbedLibrary:
@@ -145,7 +148,7 @@ func (s kindState) describeNoRDMA(regions kind) paragraph {
 func (s kindState) describeNoCUDA() paragraph {
 	switch {
 	case s.trend == analyzer.Unwatched:
-		return notWatched("CUDA memory, dma-buf descriptors and gdrcopy pins")
+		return s.notWatched("CUDA memory, dma-buf descriptors and gdrcopy pins")
 	case s.hasProbedLibrary:
 		return s.labelled("No CUDA use was seen: libcuda was loaded, but nothing was allocated.")
 	default:
@@ -183,7 +186,7 @@ func (s kindState) describeIdle(group []kind) paragraph {
 	list := strings.Join(titles, ", ")
 	switch {
 	case s.trend == analyzer.Unwatched:
-		return notWatched(list)
+		return s.notWatched(list)
 	case s.isSampled && group[0].needsCUDA():
 		return s.labelled(list + ": by nvidia-smi's total.")
 	case s.isSampled:

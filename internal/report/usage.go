@@ -14,7 +14,10 @@ import (
 // usage is what all processes did with some kinds.
 type usage struct {
 	// Each is true if it is of any process.
-	isUsed, isPartial, isSampled, hasProbedLibrary bool
+	isUsed, isPartial, isSampled, hadProbes, hasProbedLibrary bool
+
+	// Of so many processes, so many were not watched for one of the kinds.
+	processes, unwatched int
 
 	// These are sums.
 	acquired, released, beforeAttach, implicitlyReleased int64
@@ -28,10 +31,13 @@ type usage struct {
 }
 
 func sumUsage(r *analyzer.Report, of ...kind) *usage {
-	sum := &usage{peakOnGPUByDevice: map[string]int64{}}
+	sum := &usage{processes: len(r.Processes), peakOnGPUByDevice: map[string]int64{}}
 	for _, process := range r.Processes {
 		for _, k := range of {
 			sum.add(process.Kinds[k.Name])
+		}
+		if slices.ContainsFunc(of, func(k kind) bool { return process.Kinds[k.Name].Watched == analyzer.WatchedNo }) {
+			sum.unwatched++
 		}
 	}
 	return sum
@@ -42,6 +48,7 @@ func (sum *usage) add(u analyzer.Usage) {
 	sum.isUsed = sum.isUsed || seen > 0
 	sum.isPartial = sum.isPartial || u.Watched == analyzer.WatchedPartial
 	sum.isSampled = sum.isSampled || u.Watched == analyzer.WatchedSampled
+	sum.hadProbes = sum.hadProbes || u.Watched == analyzer.WatchedProbes || u.Watched == analyzer.WatchedPartial
 	sum.hasProbedLibrary = sum.hasProbedLibrary || len(u.Libraries) > 0
 
 	sum.acquired += u.Acquired
@@ -59,6 +66,14 @@ func (sum *usage) add(u analyzer.Usage) {
 	for device, coverage := range u.OnGPUByDevice {
 		sum.peakOnGPUByDevice[device] = max(sum.peakOnGPUByDevice[device], coverage.PeakBytes)
 	}
+}
+
+// whereUnwatched writes " in 2 of 6 processes" if traces with and without probes were merged. Otherwise it is empty.
+func (sum *usage) whereUnwatched() string {
+	if !sum.hadProbes || sum.unwatched == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" in %s of %s", units.Number(int64(sum.unwatched)), units.Count(sum.processes, "process"))
 }
 
 // describeObjects writes "89 made, 89 released; none held at the end; at most 96 MiB in one process."
