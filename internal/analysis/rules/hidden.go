@@ -25,7 +25,7 @@ var (
 func checkHiddenReferences(in input, found []Observation) []Observation {
 	rule := retainedHandle
 	condition := trace.HiddenReference
-	if in.account.Kind == trace.KindDMABuf {
+	if in.account.Kind.Has(trace.HeldByDescriptors) {
 		rule = openDescriptor
 		condition = trace.MemoryFreed
 	}

@@ -84,7 +84,7 @@ func (l *linker) linkBuffers(buffers *Observation, accounts []*Account) {
 		}
 		for _, other := range suspectsIn(a) {
 			switch {
-			case other.Rule == Growth && registersHostMemory(a.Kind) && liesIn(other, buffers):
+			case other.Rule == Growth && a.Kind.Has(trace.PinsHostMemory) && liesIn(other, buffers):
 				l.link(other, buffers)
 				other.other = stack
 				other.OtherParty = "Their buffers are never freed, and come from here:"
@@ -93,10 +93,6 @@ func (l *linker) linkBuffers(buffers *Observation, accounts []*Account) {
 			}
 		}
 	}
-}
-
-func registersHostMemory(kind trace.Kind) bool {
-	return kind.Has(trace.Registers) && kind.Info().API != trace.APIGDRCopy // which pins only GPU memory
 }
 
 // liesIn reports whether some registrations are mostly of some buffers.

@@ -62,7 +62,7 @@ var table = []Rule{
 	{
 		Name:      HiddenReference,
 		Headline:  "a hidden reference keeps GPU memory that was freed",
-		appliesTo: kinds(trace.KindCUDAVMM, trace.KindDMABuf),
+		appliesTo: kindsWith(trace.MappedSeparately | trace.HeldByDescriptors),
 		check:     checkHiddenReferences,
 	},
 	{
@@ -96,10 +96,6 @@ func allButHost(kind trace.Kind) bool { return !kind.IsHost() }
 
 func kindsWith(traits trace.Traits) func(trace.Kind) bool {
 	return func(kind trace.Kind) bool { return kind.Has(traits) }
-}
-
-func kinds(some ...trace.Kind) func(trace.Kind) bool {
-	return func(kind trace.Kind) bool { return slices.Contains(some, kind) }
 }
 
 // All returns the rows of the table of rules.
