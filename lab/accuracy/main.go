@@ -1,4 +1,5 @@
 // Accuracy scores the analyzer on generated jobs, and prints a table by rule.
+// It exits with 1 if the targets are missed.
 package main
 
 import (
@@ -16,9 +17,12 @@ type table struct {
 	rows  map[string]*corpus.Tally
 }
 
+func newTable() *table { return &table{rows: map[string]*corpus.Tally{}} }
+
 func (t *table) add(name string, r corpus.Result) {
 	if t.rows[name] == nil {
-		t.names, t.rows[name] = append(t.names, name), &corpus.Tally{}
+		t.names = append(t.names, name)
+		t.rows[name] = &corpus.Tally{}
 	}
 	t.rows[name].Add(r)
 }
@@ -35,7 +39,9 @@ func (t *table) print(title string) {
 	_, _ = fmt.Fprintf(w, "\n%s\tfaults\tfound\ttwins\tfalse alarms\tundecided twins\n", title)
 	for _, name := range t.names {
 		r := t.rows[name]
-		_, _ = fmt.Fprintf(w, "%s\t%d\t%s\t%d\t%s\t%s\n", name, r.Faults, share(r.Found, r.Faults), r.Twins, share(r.Alarms, r.Twins), share(r.UndecidedTwins, r.Twins))
+		_, _ = fmt.Fprintf(w, "%s\t%d\t%s\t%d\t%s\t%s\n",
+			name, r.Faults, share(r.Found, r.Faults),
+			r.Twins, share(r.Alarms, r.Twins), share(r.UndecidedTwins, r.Twins))
 	}
 	_ = w.Flush()
 }
@@ -46,22 +52,28 @@ func main() {
 	verbose := flag.Bool("v", false, "describe each decidable case that went wrong")
 	flag.Parse()
 
-	newTable := func() *table { return &table{rows: map[string]*corpus.Tally{}} }
-	decidable, apart, all := newTable(), newTable(), newTable()
-	for _, r := range corpus.Score(*seed, *cases) {
+	const total = "all"
+	decidable := newTable()
+	setAside := newTable()
+	results := corpus.Score(*seed, *cases)
+	for _, r := range results {
 		if r.Undecidable != "" {
-			apart.add(r.Undecidable, r)
+			setAside.add(r.Undecidable, r)
 			continue
 		}
 		decidable.add(r.Family, r)
-		if all.add("all", r); *verbose && !r.IsRight {
+		if *verbose && !r.IsRight {
 			fmt.Printf("%d, %s, faulty=%v: %s\n\t%s\n", r.Number, r.Family, r.IsFaulty, r.Story, r.Evidence)
 		}
 	}
-	decidable.names, decidable.rows["all"] = append(decidable.names, "all"), all.rows["all"]
+	for _, r := range results { // in a pass of its own, so that its row comes last
+		if r.Undecidable == "" {
+			decidable.add(total, r)
+		}
+	}
 	decidable.print("rule")
-	apart.print("no observer could decide")
-	if !all.rows["all"].MeetsTargets() {
+	setAside.print("no observer could decide")
+	if all := decidable.rows[total]; all == nil || !all.MeetsTargets() {
 		fmt.Println("\nThe targets are missed: at least 98% found, at most 0.5% false alarms.")
 		os.Exit(1)
 	}

@@ -2,27 +2,44 @@ package corpus
 
 import "testing"
 
-// The scoring seed is left to `make accuracy`, so that nobody tunes on it to get this test to pass.
-func TestTheTuningCasesMeetTheTargets(t *testing.T) {
-	var all Tally
-	byFamily := map[string]*Tally{}
-	for _, r := range Score(TuningSeed, 2400) {
+// tallies scores the first tuning cases that can be decided. The scoring
+// seed is left to `make accuracy`, so that nobody tunes on it to get a test to pass.
+func tallies(t *testing.T, cases int) (all Tally, byFamily map[string]*Tally) {
+	t.Helper()
+	byFamily = map[string]*Tally{}
+	for _, f := range families {
+		byFamily[f.name()] = &Tally{}
+	}
+	for _, r := range Score(TuningSeed, cases) {
 		if r.Undecidable != "" {
 			continue
-		} else if byFamily[r.Family] == nil {
-			byFamily[r.Family] = &Tally{}
 		}
 		all.Add(r)
-		if byFamily[r.Family].Add(r); !r.IsRight {
+		byFamily[r.Family].Add(r)
+		if !r.IsRight {
 			t.Logf("case %d, %s, faulty=%v: %s\n%s", r.Number, r.Family, r.IsFaulty, r.Story, r.Evidence)
 		}
 	}
+	return all, byFamily
+}
+
+func TestTheFirstCasesOfEachFamilyMeetTheTargets(t *testing.T) {
+	if all, _ := tallies(t, 38); !all.MeetsTargets() || all.Faults < 8 || all.Twins < 15 {
+		t.Errorf("got %+v", all)
+	}
+}
+
+func TestTheTuningCasesMeetTheTargets(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it analyses 2,400 traces")
+	}
+	all, byFamily := tallies(t, 2400)
 	if !all.MeetsTargets() || all.Faults < 500 || all.Twins < 1000 {
 		t.Errorf("got %+v", all)
 	}
-	for _, f := range families {
-		if tally := byFamily[f.name]; tally == nil || 10*tally.Found < 9*tally.Faults || tally.Faults == 0 {
-			t.Errorf("%s: %+v", f.name, tally)
+	for name, tally := range byFamily {
+		if tally.Faults == 0 || 10*tally.Found < 9*tally.Faults {
+			t.Errorf("%s: %+v", name, tally)
 		}
 	}
 }

@@ -1,5 +1,3 @@
-// Package corpus draws jobs whose truth is known, writes their traces and
-// scores the analyzer on them. docs/accuracy.md gives the method.
 package corpus
 
 import (
@@ -10,27 +8,34 @@ import (
 	"slices"
 )
 
-// never is the end of what is not released. Times are in seconds.
+// Times are in seconds from the job's start.
+const moment = 1e-6
+
+// never is the end of what is not released.
 var never = math.Inf(1)
 
 // lifetime is one object of the site that is judged.
 type lifetime struct {
 	born, ends float64
 	leaks      bool
-	caller     int
+	caller     int // of the site
 }
 
 // plan is a job, and the part of it that a tracer sees.
 type plan struct {
-	random             *rand.Rand
-	length, work       float64 // the teardown comes between the two
-	attach, detach     float64
-	lossShare          float64
-	lossFrom, lossTo   float64
+	random *rand.Rand
+	// The work ends first, and the teardown comes between that and the job's end.
+	work, length       float64
 	releasesAtTeardown bool
-	settled            float64 // when a healthy job has first shown that it is bounded
-	lifetimes          []lifetime
-	story              string
+
+	attach, detach float64
+	// The tracer loses this share of the events between two times.
+	lossShare        float64
+	lossFrom, lossTo float64
+
+	lifetimes []lifetime // in the order of their births
+	settled   float64    // when a healthy job has first shown that it is bounded
+	story     string     // what was drawn, in words
 }
 
 // between is uniform on a logarithmic scale.
@@ -42,26 +47,25 @@ func (p *plan) chance(share float64) bool { return p.random.Float64() < share }
 
 func (p *plan) tell(format string, args ...any) { p.story += ", " + fmt.Sprintf(format, args...) }
 
+// end is where the part of the work that is traced ends.
+func (p *plan) end() float64 { return min(p.work, p.detach) }
+
+// newPlan draws a job. With hasBounds, a healthy one can be a cache, a sawtooth or a late pool.
 func newPlan(random *rand.Rand, leaks, hasBounds bool) *plan {
-	p := &plan{random: random}
-	p.length = p.between(1, 86400)
-	p.work, p.detach, p.releasesAtTeardown = p.length*(1-0.03*random.Float64()), never, p.chance(0.5)
+	const day = 86400
+	p := &plan{random: random, detach: never}
+	p.length = p.between(1, day)
+	p.work = p.length * (1 - 0.03*random.Float64())
+	p.releasesAtTeardown = p.chance(0.5)
 	p.story = fmt.Sprintf("%.0f s", p.length)
 	if p.chance(0.4) {
-		if p.attach = p.work * 0.7 * random.Float64(); p.chance(0.6) {
-			p.detach = p.attach + (p.work-p.attach)*(0.3+0.7*random.Float64())
-		}
-		p.tell("traced from %.1f to %.1f", p.attach, min(p.detach, p.length))
+		p.attachLate()
 	}
 	if p.chance(0.25) {
-		if p.lossShare, p.lossTo = p.between(0.0005, 0.05), never; p.chance(0.5) { // or all in one burst
-			p.lossFrom = p.work * random.Float64()
-			p.lossShare, p.lossTo = 1, p.lossFrom+p.work*p.lossShare
-		}
-		p.tell("loses events")
+		p.loseEvents()
 	}
 	if p.chance(0.6) {
-		p.warmUp()
+		p.pool(0, p.work*p.between(0.001, 0.15)) // a warm-up
 	}
 	calls := p.arrivals()
 	switch {
@@ -74,15 +78,85 @@ func newPlan(random *rand.Rand, leaks, hasBounds bool) *plan {
 	case p.chance(0.7):
 		p.sawtooth(calls)
 	default:
-		p.step(calls)
+		p.latePool(calls)
 	}
 	slices.SortStableFunc(p.lifetimes, func(a, b lifetime) int { return cmp.Compare(a.born, b.born) })
 	return p
 }
 
-func (p *plan) add(born, ends float64, leaks bool) {
-	p.lifetimes = append(p.lifetimes, lifetime{born, max(ends, born+8*moment), leaks, p.random.IntN(3)})
+func (p *plan) attachLate() {
+	p.attach = p.work * 0.7 * p.random.Float64()
+	if p.chance(0.6) {
+		p.detach = p.attach + (p.work-p.attach)*(0.3+0.7*p.random.Float64())
+	}
+	p.tell("traced from %.1f to %.1f", p.attach, min(p.detach, p.length))
 }
+
+// loseEvents loses a share of them, either evenly or all in one burst.
+func (p *plan) loseEvents() {
+	p.lossShare = p.between(0.0005, 0.05)
+	p.lossTo = never
+	if p.chance(0.5) {
+		p.lossFrom = p.work * p.random.Float64()
+		p.lossTo = p.lossFrom + p.work*p.lossShare
+		p.lossShare = 1
+	}
+	p.tell("loses events")
+}
+
+func (p *plan) add(born, ends float64, leaks bool) {
+	l := lifetime{born: born, ends: max(ends, born+8*moment), leaks: leaks, caller: p.random.IntN(callers)}
+	p.lifetimes = append(p.lifetimes, l)
+}
+
+// The ways in which calls arrive.
+const (
+	likeClockwork = iota
+	atRandom
+	inBursts
+)
+
+var arrivalWords = []string{likeClockwork: "like clockwork", atRandom: "at random", inBursts: "in bursts"}
+
+// arrivals draws the times of the calls, in up to four phases with their own rates.
+func (p *plan) arrivals() (times []float64) {
+	count := p.between(300, 10000)
+	phases := 1 + p.random.IntN(4)
+	style := p.random.IntN(len(arrivalWords))
+	burst := 2 + p.random.IntN(8)
+	if style != inBursts {
+		burst = 1
+	}
+	for phase := range phases {
+		from := p.work * float64(phase) / float64(phases)
+		to := p.work * float64(phase+1) / float64(phases)
+		pause := p.work / count * p.between(0.6, 1.7) * float64(burst)
+		for at := from; at < to; {
+			for i := range burst {
+				times = append(times, at+pause*float64(i)/1000)
+			}
+			if style == atRandom {
+				at += pause * p.random.ExpFloat64()
+			} else {
+				at += pause
+			}
+		}
+	}
+	p.tell("%d calls %s in %d phases", len(times), arrivalWords[style], phases)
+	return times
+}
+
+// inFlight returns a function that adds an object which is released soon, and before the work ends.
+func (p *plan) inFlight(calls []float64) (addBrief func(born float64)) {
+	number := p.between(0.05, 20)
+	p.tell("%.1f in flight", number)
+	return func(born float64) {
+		life := p.random.ExpFloat64() * number * p.work / float64(len(calls))
+		p.add(born, min(born+life, max(p.work, born)), false)
+	}
+}
+
+// The rest are the shapes that a job can have.
 
 func (p *plan) pool(from, to float64) {
 	count := int(p.between(1, 500))
@@ -93,46 +167,17 @@ func (p *plan) pool(from, to float64) {
 	p.tell("a pool of %d from %.1f to %.1f", count, from, to)
 }
 
-func (p *plan) warmUp() { p.pool(0, p.work*p.between(0.001, 0.15)) }
-
-// arrivals are like clockwork, at random or in bursts, in up to four phases with their own rates.
-func (p *plan) arrivals() (times []float64) {
-	count, phases, style := p.between(300, 10000), 1+p.random.IntN(4), p.random.IntN(3)
-	burst := map[bool]int{true: 2 + p.random.IntN(8), false: 1}[style == 2]
-	for phase := range phases {
-		from, to := p.work*float64(phase)/float64(phases), p.work*float64(phase+1)/float64(phases)
-		pause := p.work / count * p.between(0.6, 1.7) * float64(burst)
-		for at := from; at < to; {
-			for i := range burst {
-				times = append(times, at+pause*float64(i)/1000)
-			}
-			if style == 1 {
-				at += pause * p.random.ExpFloat64()
-			} else {
-				at += pause
-			}
-		}
-	}
-	p.tell("%d calls %s in %d phases", len(times), []string{"like clockwork", "at random", "in bursts"}[style], phases)
-	return times
-}
-
-// inFlight returns how long each object that is released lives.
-func (p *plan) inFlight(calls []float64) func() float64 {
-	number := p.between(0.05, 20)
-	p.tell("%.1f in flight", number)
-	return func() float64 { return p.random.ExpFloat64() * number * p.work / float64(len(calls)) }
-}
-
 func (p *plan) churn(calls []float64) {
-	life := p.inFlight(calls)
+	addBrief := p.inFlight(calls)
 	for _, at := range calls {
-		p.add(at, min(at+life(), max(p.work, at)), false)
+		addBrief(at)
 	}
 }
 
 func (p *plan) leak(calls []float64) {
-	share, onset, life := p.between(0.01, 1), 0.0, p.inFlight(calls)
+	share := p.between(0.01, 1)
+	addBrief := p.inFlight(calls)
+	var onset float64
 	if p.chance(0.3) {
 		onset = p.work * 0.5 * p.random.Float64()
 	}
@@ -141,49 +186,54 @@ func (p *plan) leak(calls []float64) {
 		if at >= onset && p.chance(share) {
 			p.add(at, never, true)
 		} else {
-			p.add(at, min(at+life(), max(p.work, at)), false)
+			addBrief(at)
 		}
 	}
 }
 
 // cache evicts its oldest entry, or any.
 func (p *plan) cache(calls []float64) {
-	capacity, isRandom := max(int(float64(len(calls))*p.between(0.005, 1.2)), 2), p.chance(0.5)
-	if p.tell("a cache of %d", capacity); capacity >= len(calls) {
+	capacity := max(int(float64(len(calls))*p.between(0.005, 1.2)), 2)
+	evictsAny := p.chance(0.5)
+	p.tell("a cache of %d", capacity)
+	if capacity >= len(calls) {
 		p.settled = never
 	}
-	var entries []int
+	var entries []int // indexes into the lifetimes
 	for i, at := range calls {
 		if len(entries) < capacity {
-			entries, p.settled = append(entries, len(p.lifetimes)), max(p.settled, at)
+			entries = append(entries, len(p.lifetimes))
+			p.settled = max(p.settled, at)
 		} else {
 			slot := i % capacity
-			if isRandom {
+			if evictsAny {
 				slot = p.random.IntN(capacity)
 			}
-			p.lifetimes[entries[slot]].ends, entries[slot] = at, len(p.lifetimes)
+			p.lifetimes[entries[slot]].ends = at
+			entries[slot] = len(p.lifetimes)
 		}
 		p.add(at, never, false)
 	}
 }
 
+// sawtooth releases everything at the end of each period.
 func (p *plan) sawtooth(calls []float64) {
 	period := p.work * p.between(0.01, 0.6)
 	p.tell("teeth of %.1f s", period)
+	nextFall := func(at float64) float64 { return (math.Floor(at/period) + 1) * period }
 	for _, at := range calls {
-		p.add(at, (math.Floor(at/period)+1)*period, false)
+		p.add(at, nextFall(at), false)
 	}
-	p.settled = max(p.settled, (math.Floor(p.attach/period)+1)*period)
+	p.settled = max(p.settled, nextFall(p.attach))
 }
 
-func (p *plan) step(calls []float64) {
+// latePool fills a pool in mid-run, beside the churn.
+func (p *plan) latePool(calls []float64) {
 	from := p.work * 0.9 * p.random.Float64()
-	settled := p.settled
-	if p.pool(from, from+p.work*p.between(0.0001, 0.05)); from > p.detach {
-		p.settled = settled
+	settledWithout := p.settled
+	p.pool(from, from+p.work*p.between(0.0001, 0.05))
+	if from > p.detach {
+		p.settled = settledWithout
 	}
 	p.churn(calls)
 }
-
-// end is where the part of the work that is traced ends.
-func (p *plan) end() float64 { return min(p.work, p.detach) }

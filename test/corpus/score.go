@@ -22,18 +22,23 @@ type Result struct {
 	Number   int
 	Family   string
 	IsFaulty bool
-	// Undecidable says why no observer could decide the case. It follows from how the case was drawn, and never from the report.
+	// Undecidable says why no observer could decide the case, or is empty.
+	// It follows from how the case was drawn, and never from the report.
 	Undecidable string
 	// IsRight means that a fault was found under its rule and site, or that a twin got no leak or hazard.
-	IsRight, IsUndecided bool
-	Story, Evidence      string
+	IsRight bool
+	// IsUndecided means that this is the verdict of the first finding.
+	IsUndecided bool
+	// Story says what was drawn, and Evidence what the first finding says.
+	Story, Evidence string
 }
 
-// Score judges the first cases of a seed.
+// Score judges the first cases of a seed, on all cores. Those with even numbers are faulty.
 func Score(seed uint64, cases int) []Result {
 	results := make([]Result, cases)
+	count := runtime.GOMAXPROCS(0)
 	var workers sync.WaitGroup
-	for worker, count := 0, runtime.GOMAXPROCS(0); worker < count; worker++ {
+	for worker := range count {
 		workers.Go(func() {
 			for i := worker; i < cases; i += count {
 				results[i] = score(seed, i)
@@ -44,7 +49,7 @@ func Score(seed uint64, cases int) []Result {
 	return results
 }
 
-// Growth is where the judgement is hardest, so its four families get three fifths of the cases.
+// familyOf gives the four families of growth three fifths of the cases, as that is where the judgement is hardest.
 func familyOf(number int) family {
 	const growthFamilies, weight = 4, 3
 	i := number / 2 % (len(families) + (weight-1)*growthFamilies)
@@ -55,12 +60,18 @@ func familyOf(number int) family {
 }
 
 func score(seed uint64, number int) Result {
-	f, isFaulty := familyOf(number), number%2 == 0
-	s := &script{plan: newPlan(rand.New(rand.NewPCG(seed, uint64(number))), isFaulty, f.hasBounds), kind: f.kind}
+	f := familyOf(number)
+	r := Result{Number: number, Family: f.name(), IsFaulty: number%2 == 0}
+	random := rand.New(rand.NewPCG(seed, uint64(number)))
+	s := &script{plan: newPlan(random, r.IsFaulty, f.hasBounds()), kind: f.kind}
 	f.write(s)
 	file, visible := s.record()
-	r := Result{Number: number, Family: f.name, IsFaulty: isFaulty, Undecidable: s.undecidable(f, isFaulty, visible)}
 	r.Story = fmt.Sprintf("%s; the trace has %d faults and lost %d events", s.story, visible.leaks, visible.lost)
+	if r.IsFaulty {
+		r.Undecidable = whyFaultIsUndecidable(f.verdict, visible, s.end())
+	} else {
+		r.Undecidable = whyTwinIsUndecidable(s.plan)
+	}
 
 	a := analyzer.New(analyzer.Options{})
 	if err := a.Add("the case", bytes.NewReader(file)); err != nil {
@@ -69,54 +80,74 @@ func score(seed uint64, number int) Result {
 	}
 	findings := a.Report().Findings
 	if len(findings) > 0 {
-		r.IsUndecided = findings[0].Verdict == analyzer.Undecided
-		r.Evidence = fmt.Sprintf("%s %s of %s: %s", findings[0].Verdict, findings[0].Rule, findings[0].Kind, findings[0].Evidence)
+		first := findings[0]
+		r.IsUndecided = first.Verdict == analyzer.Undecided
+		r.Evidence = fmt.Sprintf("%s %s of %s: %s", first.Verdict, first.Rule, first.Kind, first.Evidence)
 	}
-	r.IsRight = isFaulty == slices.ContainsFunc(findings, func(found analyzer.Finding) bool {
-		if !isFaulty {
-			return found.Verdict.AtLeast(analyzer.Hazard)
-		}
-		return found.Verdict == f.verdict && found.Rule == f.rule && found.Kind == f.kind.String() && found.SiteFrame >= 0 && found.Stack[found.SiteFrame].Function == site
-	})
+	if r.IsFaulty {
+		r.IsRight = slices.ContainsFunc(findings, f.isItsFinding)
+	} else {
+		r.IsRight = !slices.ContainsFunc(findings, isAlarm)
+	}
 	return r
 }
 
-// Five seconds and 30 steps are what the verdict "leak" promises to need at most.
-func (s *script) undecidable(f family, isFaulty bool, visible seen) string {
+func (f family) isItsFinding(found analyzer.Finding) bool {
+	isAtSite := found.SiteFrame >= 0 && found.Stack[found.SiteFrame].Function == site
+	return isAtSite && found.Verdict == f.verdict && found.Rule == f.rule && found.Kind == f.kind.String()
+}
+
+func isAlarm(found analyzer.Finding) bool { return found.Verdict.AtLeast(analyzer.Hazard) }
+
+func whyTwinIsUndecidable(p *plan) string {
+	if p.end()-p.settled <= (p.end()-p.attach)/20 {
+		return "healthy, and filling for 95% of the trace"
+	}
+	return ""
+}
+
+func whyFaultIsUndecidable(verdict analyzer.Verdict, visible visibility, end float64) string {
+	const byLoss = "lost events could be the whole fault"
+	if verdict == analyzer.Hazard {
+		if visible.leaks <= visible.lost {
+			return byLoss
+		}
+		return ""
+	}
+	// These are what the verdict "leak" promises to need at most.
 	const leastSeconds, leastSteps = 5, 30
 	switch {
-	case !isFaulty && s.end()-s.settled <= (s.end()-s.attach)/20:
-		return "healthy, and filling for 95% of the trace"
-	case !isFaulty:
-	case f.verdict == analyzer.Hazard && visible.leaks <= visible.lost:
-		return "lost events could be the whole fault"
-	case f.verdict == analyzer.Hazard:
-	case visible.leaks > 0 && s.end()-visible.first < leastSeconds:
+	case visible.leaks > 0 && end-visible.firstLeak < leastSeconds:
 		return "leaks for under 5 s of the trace"
 	case visible.leaks < leastSteps:
 		return "leaks in under 30 steps"
 	case visible.leaks+visible.lostReleases-visible.lost < leastSteps:
-		return "lost events could be the whole fault"
+		return byLoss
 	}
 	return ""
 }
 
 // Tally adds results up.
-type Tally struct{ Faults, Found, Twins, Alarms, UndecidedTwins int }
+type Tally struct {
+	Faults, Found int
+	// Of the healthy twins, Alarms got a leak or a hazard, and UndecidedTwins got no all-clear either.
+	Twins, Alarms, UndecidedTwins int
+}
 
 // Add counts a result.
 func (t *Tally) Add(r Result) {
-	switch {
-	case r.IsFaulty && r.IsRight:
-		t.Faults, t.Found = t.Faults+1, t.Found+1
-	case r.IsFaulty:
+	if r.IsFaulty {
 		t.Faults++
-	case !r.IsRight:
-		t.Twins, t.Alarms = t.Twins+1, t.Alarms+1
-	case r.IsUndecided:
-		t.Twins, t.UndecidedTwins = t.Twins+1, t.UndecidedTwins+1
-	default:
-		t.Twins++
+		if r.IsRight {
+			t.Found++
+		}
+		return
+	}
+	t.Twins++
+	if !r.IsRight {
+		t.Alarms++
+	} else if r.IsUndecided {
+		t.UndecidedTwins++
 	}
 }
 

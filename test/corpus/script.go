@@ -10,11 +10,16 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// The stacks of every trace. The first three are the site's callers.
+// What every trace defines.
 const (
-	siteStack  trace.ID = 1
+	mainProcess trace.ID = 1
+	peerProcess trace.ID = 2 // it owns what the other imports
+
+	siteStack  trace.ID = 1 // and the next ones, for each of the site's callers
 	otherStack trace.ID = 4 // of the second party, or of a bystander
-	site                = "exchange"
+	callers             = 3
+
+	site = "exchange" // the function that is judged
 )
 
 var stacks = [][]string{{site, "north", "main"}, {site, "south", "main"}, {site, "east", "main"}, {"assemble", "main"}}
@@ -22,55 +27,60 @@ var stacks = [][]string{{site, "north", "main"}, {site, "south", "main"}, {site,
 // script is all that a job does, before a tracer has seen a part of it.
 type script struct {
 	*plan
-	steps []step
 	kind  trace.Kind
+	steps []step
 }
 
 type step struct {
 	at     float64
 	record trace.Record
-	leaks  bool
+	leaks  bool // it is a step of the fault
 }
-
-func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
 
 // call adds an event. At never, that happens in the teardown if there is one.
 func (s *script) call(at float64, e trace.Event, leaks bool) {
 	if at == never && s.releasesAtTeardown {
 		at = s.work + (s.length-s.work)*(0.3+0.3*s.random.Float64())
 	}
-	e.Process = cmp.Or(e.Process, 1)
-	s.steps = append(s.steps, step{at, &e, leaks})
+	e.Process = cmp.Or(e.Process, mainProcess)
+	s.steps = append(s.steps, step{at: at, record: &e, leaks: leaks})
 }
 
-// seen is what a trace shows of a fault.
-type seen struct {
-	leaks, lost, lostReleases int
-	lostIn                    [3]int64 // by process
-	first                     float64
+// note adds something that the tracer finds out by itself.
+func (s *script) note(at float64, record trace.Record) {
+	s.steps = append(s.steps, step{at: at, record: record})
+}
+
+// visibility is what a trace shows of a fault.
+type visibility struct {
+	leaks     int // steps of the fault
+	firstLeak float64
+
+	lost         int
+	lostReleases int                    // before the teardown
+	lostIn       [peerProcess + 1]int64 // by process
+}
+
+func (v *visibility) noteLoss(e *trace.Event, duringWork bool) {
+	v.lost++
+	v.lostIn[e.Process]++
+	if duringWork && (e.Op == trace.OpRelease || e.Op == trace.OpUnmap) {
+		v.lostReleases++
+	}
+}
+
+func (v *visibility) noteLeak(at float64) {
+	if v.leaks == 0 {
+		v.firstLeak = at
+	}
+	v.leaks++
 }
 
 // record writes what a tracer would have: from its attach to its detach, less what it lost.
-func (s *script) record() (file []byte, visible seen) {
+func (s *script) record() (file []byte, visible visibility) {
 	var out bytes.Buffer
 	w := trace.NewWriter(&out)
-	w.Write(&trace.Header{TraceID: "corpus", Host: "n1", PageSize: 4096, Probed: trace.Kinds(), Attached: s.attach > 0})
-	w.Write(&trace.Module{Name: "solver"})
-	w.Write(&trace.Module{Name: "libc.so.6"})
-	var location trace.ID
-	for _, names := range stacks {
-		var stack trace.Stack
-		for i, name := range append([]string{"probed"}, names...) {
-			location++
-			w.Write(&trace.Location{Module: map[bool]trace.ID{true: 2, false: 1}[i == 0], Address: uint64(location)})
-			w.Write(&trace.Symbol{Location: location, Lines: []trace.Line{{Function: name, File: "solver.c", Number: 1}}})
-			stack.Locations = append(stack.Locations, location)
-		}
-		w.Write(&stack)
-	}
-	for pid := range uint32(2) {
-		w.Write(&trace.Process{PID: 100 + pid, Command: fmt.Sprint("solver", pid)})
-	}
+	writeDefinitions(w, s.attach > 0)
 
 	slices.SortStableFunc(s.steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
 	end := min(s.length, s.detach)
@@ -78,41 +88,73 @@ func (s *script) record() (file []byte, visible seen) {
 		if step.at < s.attach || step.at > end {
 			continue
 		}
-		switch r := step.record.(type) {
-		case *trace.Event:
-			if r.Time = duration(step.at - s.attach); s.lossFrom <= step.at && step.at < s.lossTo && s.chance(s.lossShare) {
-				visible.note(r, step.at < s.work)
-				continue
-			}
-		case *trace.Sample:
-			r.Time = duration(step.at - s.attach)
-		case *trace.Residency:
-			r.Time = duration(step.at - s.attach)
+		if e, isEvent := step.record.(*trace.Event); isEvent && s.isLost(step.at) {
+			visible.noteLoss(e, step.at < s.work)
+			continue
 		}
-		if w.Write(step.record); step.leaks && step.at <= s.end() {
-			if visible.leaks++; visible.leaks == 1 {
-				visible.first = step.at
-			}
+		setTime(step.record, s.traceTime(step.at))
+		w.Write(step.record)
+		if step.leaks && step.at <= s.end() {
+			visible.noteLeak(step.at)
 		}
 	}
-	for process := trace.ID(1); process <= 2; process++ {
+
+	for _, process := range []trace.ID{mainProcess, peerProcess} {
 		if s.kind == trace.KindHost {
 			w.Write(&trace.Loss{Process: process, Syscalls: visible.lostIn[process]})
 		} else {
 			w.Write(&trace.Loss{Process: process, Calls: visible.lostIn[process]})
 		}
 		if end == s.length {
-			w.Write(&trace.Exit{Process: process, Time: duration(end - s.attach)})
+			w.Write(&trace.Exit{Process: process, Time: s.traceTime(end)})
 		}
 	}
-	w.Write(&trace.Clock{Time: duration(end - s.attach), Final: true})
+	w.Write(&trace.Clock{Time: s.traceTime(end), Final: true})
 	_ = w.Flush() // into memory
 	return out.Bytes(), visible
 }
 
-func (v *seen) note(lost *trace.Event, duringWork bool) {
-	v.lostIn[lost.Process]++
-	if v.lost++; duringWork && (lost.Op == trace.OpRelease || lost.Op == trace.OpUnmap) {
-		v.lostReleases++
+func (s *script) isLost(at float64) bool {
+	return s.lossFrom <= at && at < s.lossTo && s.chance(s.lossShare)
+}
+
+func (s *script) traceTime(at float64) time.Duration {
+	return time.Duration((at - s.attach) * float64(time.Second))
+}
+
+func setTime(record trace.Record, at time.Duration) {
+	switch r := record.(type) {
+	case *trace.Event:
+		r.Time = at
+	case *trace.Sample:
+		r.Time = at
+	case *trace.Residency:
+		r.Time = at
+	}
+}
+
+func writeDefinitions(w *trace.Writer, isAttached bool) {
+	const program, libc trace.ID = 1, 2
+	w.Write(&trace.Header{
+		TraceID: "corpus", Host: "n1", PageSize: pageSize, Probed: trace.Kinds(), Attached: isAttached,
+	})
+	w.Write(&trace.Module{Name: "solver"})
+	w.Write(&trace.Module{Name: "libc.so.6"})
+	var last trace.ID
+	define := func(module trace.ID, function string) trace.ID {
+		last++
+		w.Write(&trace.Location{Module: module, Address: uint64(last)})
+		w.Write(&trace.Symbol{Location: last, Lines: []trace.Line{{Function: function, File: "solver.c", Number: 1}}})
+		return last
+	}
+	for _, functions := range stacks {
+		locations := []trace.ID{define(libc, "probed")}
+		for _, function := range functions {
+			locations = append(locations, define(program, function))
+		}
+		w.Write(&trace.Stack{Locations: locations})
+	}
+	for i := range uint32(peerProcess) {
+		w.Write(&trace.Process{PID: 100 + i, Command: fmt.Sprint("solver", i)})
 	}
 }
