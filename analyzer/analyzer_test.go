@@ -15,7 +15,8 @@ func TestOneSiteIsJoinedAcrossRanksButNotAcrossJobs(t *testing.T) {
 		return (&job{End: 6, Environment: strings.Fields(variables)}).Evenly("f main", count, 0, 6, at(never))
 	}
 	r := analyze(t, Options{},
-		rank("SLURM_JOB_ID=8 SLURM_STEP_ID=0 SLURM_PROCID=0 PMI_RANK=3", 40), rank("SLURM_JOB_ID=8 SLURM_STEP_ID=0 SLURM_PROCID=1", 50),
+		rank("SLURM_JOB_ID=8 SLURM_STEP_ID=0 SLURM_PROCID=0 PMI_RANK=3", 40),
+		rank("SLURM_JOB_ID=8 SLURM_STEP_ID=0 SLURM_PROCID=1", 50),
 		rank("SLURM_JOB_ID=9 SLURM_PROCID=1", 60))
 	if len(r.Findings) != 2 || r.Findings[0].Count != 90 || !slices.Equal(r.Findings[0].Ranks, []int{1, 3}) ||
 		!slices.Equal(r.Findings[1].Processes, []int{2}) || r.Processes[0].Job != "8.0" {
@@ -24,16 +25,24 @@ func TestOneSiteIsJoinedAcrossRanksButNotAcrossJobs(t *testing.T) {
 }
 
 func TestInUseAt(t *testing.T) {
-	for moment, want := range map[time.Duration][2]int64{AtPeak: {10, 5}, AtEnd: {0, 7}, 1500 * time.Millisecond: {10, 0}, time.Hour: {0, 0}} {
-		j := lasting(9).Evenly("early", 10, 0, 1, at(4)).Evenly("late", 5, 2, 3, at(never)).Evenly("late", 2, 5, 6, at(never))
-		if sites := analyze(t, Options{InUseAt: moment}, j).Sites; sites[0].InUse.Count != want[0] || sites[1].InUse.Count != want[1] {
+	for moment, want := range map[time.Duration][2]int64{
+		AtPeak:                  {10, 5},
+		AtEnd:                   {0, 7},
+		1500 * time.Millisecond: {10, 0},
+		time.Hour:               {0, 0},
+	} {
+		j := lasting(9).Evenly("early", 10, 0, 1, at(4))
+		j.Evenly("late", 5, 2, 3, at(never)).Evenly("late", 2, 5, 6, at(never))
+		sites := analyze(t, Options{InUseAt: moment}, j).Sites
+		if sites[0].InUse.Count != want[0] || sites[1].InUse.Count != want[1] {
 			t.Errorf("at %v: want %v, got %+v and %+v", moment, want, sites[0].InUse, sites[1].InUse)
 		}
 	}
 }
 
 func TestOnlyRankIsEverNull(t *testing.T) {
-	for _, r := range []*Report{New(Options{}).Report(), analyze(t, Options{}, lasting(1), lasting(6).Evenly("f", 60, 0, 6, at(never)))} {
+	leaking := analyze(t, Options{}, lasting(1), lasting(6).Leaking("f", 60))
+	for _, r := range []*Report{New(Options{}).Report(), leaking} {
 		text, err := json.Marshal(r)
 		if rest := strings.ReplaceAll(string(text), `"rank":null`, ""); err != nil || strings.Contains(rest, "null") {
 			t.Errorf("%v: %s", err, text)

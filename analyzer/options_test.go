@@ -22,31 +22,39 @@ func parse(t *testing.T, text string) []Suppression {
 }
 
 func twoCallers() *job {
-	return lasting(6).Evenly("pin north main", 90, 0, 6, at(never)).Evenly("pin south main", 30, 0, 6, at(never)).Evenly("pin setup main", 64, 0, 0.01, at(never))
+	return lasting(6).Leaking("pin north main", 90).Leaking("pin south main", 30).
+		Evenly("pin setup main", 64, 0, 0.01, at(never))
 }
 
 func TestCallersOfOneSiteAreOneFinding(t *testing.T) {
 	r := analyze(t, Options{}, twoCallers())
 	f := r.Findings[0]
-	if f.Count != 120 || r.Findings[1].Verdict != Benign || len(f.Callers) != 2 || f.Callers[0].Share != 0.75 || f.Callers[1].Stack[2].Function != "south" {
-		t.Errorf("got %+v", r.Findings)
+	if f.Count != 120 || r.Findings[1].Verdict != Benign || len(f.Callers) != 2 {
+		t.Fatalf("got %+v", r.Findings)
+	}
+	if f.Callers[0].Share != 0.75 || f.Callers[1].Stack[2].Function != "south" {
+		t.Errorf("got %+v", f.Callers)
 	}
 }
 
 func TestASuppressionHidesOnlyItsOwnCaller(t *testing.T) {
 	r := analyze(t, Options{Suppressions: parse(t, "leak:north\nleak:west")}, twoCallers())
-	if f, s := r.Findings[0], r.Suppressions; f.Verdict != Leak || f.Count != 30 || s[0].Hits != 1 || s[0].Count != 90 || s[1].Hits != 0 {
+	f := r.Findings[0]
+	s := r.Suppressions
+	if f.Verdict != Leak || f.Count != 30 || s[0].Hits != 1 || s[0].Count != 90 || s[1].Hits != 0 {
 		t.Errorf("got %+v and %+v", f, s)
 	}
 	for _, pattern := range []string{"leak:^pin$", "leak:src/solver.c", "leak:libibverbs"} {
-		if r := analyze(t, Options{Suppressions: parse(t, pattern)}, twoCallers()); r.Verdict != Benign || r.Triage["mr"] != Grows {
+		r := analyze(t, Options{Suppressions: parse(t, pattern)}, twoCallers())
+		if r.Verdict != Benign || r.Triage["mr"] != Grows {
 			t.Errorf("%s leaves %s and %s", pattern, r.Verdict, r.Triage["mr"])
 		}
 	}
 }
 
 func TestBase(t *testing.T) {
-	base := analyze(t, Options{}, lasting(6).Evenly("pin.isra.0 north main", 40, 0, 6, at(never)).Evenly("pin south main", 40, 0, 0.1, at(never)))
+	earlier := lasting(6).Leaking("pin.isra.0 north main", 40).Evenly("pin south main", 40, 0, 0.1, at(never))
+	base := analyze(t, Options{}, earlier)
 	r := analyze(t, Options{Base: base}, twoCallers())
 	if r.Findings[0].Count != 30 || len(r.BaseFindings) != 1 || r.BaseFindings[0].Count != 90 || r.Verdict != Leak {
 		t.Errorf("got %+v and %+v", r.Findings, r.BaseFindings)
@@ -62,10 +70,18 @@ func TestFromAndTo(t *testing.T) {
 		from, to time.Duration
 		verdict  Verdict
 		acquired int64
-	}{{0, 0, Benign, 100}, {0, 20, Leak, 100}, {12, 18, Leak, 60}, {21, 0, Benign, 0}, {0, 9, Benign, 0}, {18, 20, Undecided, 20}} {
+	}{
+		{0, 0, Benign, 100},
+		{0, 20, Leak, 100},
+		{12, 18, Leak, 60},
+		{21, 0, Benign, 0},
+		{0, 9, Benign, 0},
+		{18, 20, Undecided, 20},
+	} {
 		phase := lasting(100).Evenly("f", 100, 10.05, 20.05, at(never))
 		r := analyze(t, Options{From: c.from * time.Second, To: c.to * time.Second}, phase)
-		if u := r.Processes[0].Kinds["mr"]; r.Verdict != c.verdict || u.Acquired != c.acquired || u.Live != u.BeforeAttach+u.Acquired {
+		u := r.Processes[0].Kinds[KindMR]
+		if r.Verdict != c.verdict || u.Acquired != c.acquired || u.Live != u.BeforeAttach+u.Acquired {
 			t.Errorf("from %d to %d: %s with %+v", c.from, c.to, r.Verdict, u)
 		}
 	}
@@ -76,7 +92,8 @@ func TestFromAndTo(t *testing.T) {
 
 func TestSettingsFitTheVersionAndTheJob(t *testing.T) {
 	for stack, want := range map[string]string{
-		"@libucp.so.0=1.22.0":        "For UCX 1.22.0, set UCX_RCACHE_MAX_SIZE=1M (now 4G) or UCX_RCACHE_MAX_REGIONS=8 (not set in the job; default: no limit). That needs a restart.",
+		"@libucp.so.0=1.22.0": "For UCX 1.22.0, set UCX_RCACHE_MAX_SIZE=1M (now 4G) or " +
+			"UCX_RCACHE_MAX_REGIONS=8 (not set in the job; default: no limit). That needs a restart.",
 		"@libucp-4f2a.so=1.13.1":     "set UCX_IB_RCACHE_MAX_SIZE=1M",
 		"@libucp.so.0=1.9.0":         "set UCX_IB_REG_METHODS=direct",
 		"@libuct_ib.so.0":            "Its version could not be read",
@@ -86,28 +103,34 @@ func TestSettingsFitTheVersionAndTheJob(t *testing.T) {
 		"@mca_btl_openib.so":         "OMPI_MCA_mpi_leave_pinned=0",
 		"@libnccl.so.2=2.30.1":       "NCCL_LOCAL_REGISTER=0",
 	} {
-		j := (&job{End: 6, Environment: []string{"UCX_RCACHE_MAX_SIZE=4G"}}).Evenly(stack+" MPI_Send@libmpi.so.12 f main", 60, 0, 6, at(never))
-		if f := analyze(t, Options{}, j).Findings[0]; !strings.Contains(f.Advice, want) || f.Stack[f.OwnFrame].Function != "f" {
+		j := &job{End: 6, Environment: []string{"UCX_RCACHE_MAX_SIZE=4G"}}
+		j.Leaking(stack+" MPI_Send@libmpi.so.12 f main", 60)
+		f := analyze(t, Options{}, j).Findings[0]
+		if !strings.Contains(f.Advice, want) || f.Stack[f.OwnFrame].Function != "f" {
 			t.Errorf("%s: %s", stack, f.Advice)
 		}
 	}
-	j := lasting(6).Evenly("@libc10_cuda.so @libtorch_python.so _PyEval_EvalFrameDefault@python3.12 main", 60, 0, 6, at(never))
+	j := lasting(6).Leaking("@libc10_cuda.so @libtorch_python.so _PyEval_EvalFrameDefault@python3.12 main", 60)
 	j.Of(trace.KindCUDADevice)
 	r := analyze(t, Options{}, j)
-	if f := r.Findings[0]; f.OwnFrame != -1 || f.Settings[0].Name != "PYTORCH_CUDA_ALLOC_CONF" || r.Processes[0].Kinds["cuda_device"].PeakBytesByLibrary["PyTorch"] != f.Bytes {
+	f := r.Findings[0]
+	byLibrary := r.Processes[0].Kinds[KindCUDADevice].PeakBytesByLibrary
+	if f.OwnFrame != -1 || f.Settings[0].Name != "PYTORCH_CUDA_ALLOC_CONF" || byLibrary["PyTorch"] != f.Bytes {
 		t.Errorf("got %+v", f)
 	}
 }
 
 func TestWhatRunsOutSoonestComesFirst(t *testing.T) {
-	j := lasting(6).Evenly("many", 600, 0, 6, at(never))
+	j := lasting(6).Leaking("many", 600)
 	for i := range 60 {
 		e := j.Object("large", float64(i)/10, never)
 		e.Kind = trace.KindCUDADevice
 		e.Length = 1 << 20
 	}
 	j.With(&trace.Sample{Process: 1, Readings: []trace.Reading{
-		{Metric: trace.MetricMemlockLimit, Value: 1200 * synthetic.RegionSize}, {Metric: trace.MetricGPULimit, Value: 80 << 30}, {Metric: trace.MetricGPUHeadroom, Value: 1000 << 20},
+		{Metric: trace.MetricMemlockLimit, Value: 1200 * synthetic.RegionSize},
+		{Metric: trace.MetricGPULimit, Value: 80 << 30},
+		{Metric: trace.MetricGPUHeadroom, Value: 1000 << 20},
 	}})
 	var got []string
 	for _, f := range analyze(t, Options{}, j).Findings {

@@ -18,7 +18,8 @@ func parse(t *testing.T, text string) []Suppression {
 
 func TestSuppressionFilesAsPeopleSaveThem(t *testing.T) {
 	want := fmt.Sprint(parse(t, "# known\nleak:a b\n\nleak:{lambda()#1}\n"))
-	utf16 := "\xff\xfe" + strings.Join(strings.Split("# known\r\nleak:a b\r\n\r\nleak:{lambda()#1}", ""), "\x00") + "\x00"
+	letters := strings.Split("# known\r\nleak:a b\r\n\r\nleak:{lambda()#1}", "")
+	utf16 := "\xff\xfe" + strings.Join(letters, "\x00") + "\x00"
 	for _, text := range []string{
 		"\ufeff# known\r\nleak:a b\r\n\r\nleak:{lambda()#1}", "#\rleak:a b\r\rleak:{lambda()#1}\r", utf16,
 		"  # known\n\tleak : a b \u00a0\n   \n Leak:{lambda()#1} # why\n\n\n",
@@ -28,7 +29,8 @@ func TestSuppressionFilesAsPeopleSaveThem(t *testing.T) {
 		}
 	}
 	for _, bad := range []string{"solver", "leak:", "leak: # nothing", "race:f", "leak:\x00"} {
-		if _, err := ParseSuppressions("s", strings.NewReader("leak:f\r\n\r\n"+bad)); err == nil || !strings.HasPrefix(err.Error(), "s, line 3:") {
+		_, err := ParseSuppressions("s", strings.NewReader("leak:f\r\n\r\n"+bad))
+		if err == nil || !strings.HasPrefix(err.Error(), "s, line 3:") {
 			t.Errorf("%q gives %v", bad, err)
 		}
 	}
@@ -51,7 +53,8 @@ func FuzzSuppressions(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte, name string) {
 		suppressions, _ := ParseSuppressions("s", bytes.NewReader(text))
 		for _, s := range suppressions {
-			if isPlain := !strings.ContainsAny(s.Pattern, "^*$"); s.Pattern == "" || isPlain && s.matches(name) != strings.Contains(name, s.Pattern) {
+			isPlain := !strings.ContainsAny(s.Pattern, "^*$")
+			if s.Pattern == "" || isPlain && s.matches(name) != strings.Contains(name, s.Pattern) {
 				t.Errorf("%q on %q", s.Pattern, name)
 			}
 		}
