@@ -5,13 +5,16 @@ package main
 import (
 	"fmt"
 	"math"
-	"slices"
 	"time"
 )
 
-func init() {
-	benchmarks["ping-pong"] = measurePingPong
-	benchmarks["not traced"] = measureNotTraced
+// timedTask does some work, and returns the nanoseconds that a step of it took.
+type timedTask func() float64
+
+// lasting returns a task that is repeated for about so long.
+func lasting(job *child, task string, duration time.Duration) timedTask {
+	count := int(float64(duration) / job.nanosecondsEach(task, 200_000))
+	return func() float64 { return job.nanosecondsEach(task, count) }
 }
 
 // comparison is one task's times, with a tracer and without in turn.
@@ -19,28 +22,49 @@ type comparison struct{ with, without []float64 }
 
 // slowdown is in per cent: the median of the turns, and twice its standard error.
 func (c comparison) slowdown() (percent, margin float64) {
-	var each, deviations []float64
-	for i := range c.with {
-		each = append(each, 100*(c.with[i]/c.without[i]-1))
-	}
-	for _, value := range each {
-		deviations = append(deviations, math.Abs(value-median(each)))
-	}
 	const errorPerDeviation = 1.4826 * 1.2533 // for the median of normal noise
-	return median(each), 2 * errorPerDeviation * median(deviations) / math.Sqrt(float64(len(each)))
+	var turns []float64
+	for i := range c.with {
+		turns = append(turns, 100*(c.with[i]/c.without[i]-1))
+	}
+	percent = median(turns)
+	var deviations []float64
+	for _, turn := range turns {
+		deviations = append(deviations, math.Abs(turn-percent))
+	}
+	return percent, 2 * errorPerDeviation * median(deviations) / math.Sqrt(float64(len(turns)))
 }
 
-func (c comparison) figure(what, unit string) figure {
+func (c comparison) baseline(decimals int) string {
+	return fmt.Sprintf("%.*f ns with no tracer", decimals, median(c.without))
+}
+
+// slowdownFigure is for work that a tracer should not touch.
+func (c comparison) slowdownFigure(what, step string) figure {
+	const targetPercent = 1
 	percent, margin := c.slowdown()
 	return figure{
-		what: what, measured: fmt.Sprintf("%.1f ns %s: %+.1f%% ± %.1f%%", median(c.with), unit, percent, margin),
-		baseline: fmt.Sprintf("%.1f ns with no tracer", median(c.without)), target: "within 1%", isMet: percent <= 1, isTooNoisy: math.Abs(percent-1) < margin,
+		what:       what,
+		measured:   fmt.Sprintf("%.1f ns %s: %+.1f%% ± %.1f%%", median(c.with), step, percent, margin),
+		baseline:   c.baseline(1),
+		target:     "within 1%",
+		isMet:      percent <= targetPercent,
+		isTooNoisy: math.Abs(percent-targetPercent) < margin,
 	}
 }
 
-// inTurns times each task with and without a tracer on a job. It returns the tracer's share of a core too.
-func (b *bench) inTurns(turns int, settle time.Duration, job *child, tasks ...func() float64) (results []comparison, share float64) {
-	results = make([]comparison, len(tasks))
+func (c comparison) syscallFigure(who string) figure {
+	return figure{
+		what:     "The cheapest system call, in a process that is " + who,
+		measured: fmt.Sprintf("%.0f ns, or %.0f ns more", median(c.with), median(c.with)-median(c.without)),
+		baseline: c.baseline(0),
+	}
+}
+
+// inTurns times each task with and without a tracer on a job, which first gets some time to settle.
+// It returns a comparison for each task, and the tracer's share of a core.
+func (b *bench) inTurns(turns int, settle time.Duration, job *child, tasks ...timedTask) ([]comparison, float64) {
+	results := make([]comparison, len(tasks))
 	var shares []float64
 	without := func() {
 		for i, task := range tasks {
@@ -48,50 +72,49 @@ func (b *bench) inTurns(turns int, settle time.Duration, job *child, tasks ...fu
 		}
 	}
 	with := func() {
-		tracer := b.attach([]*child{job})
+		tracer := b.attach(job)
 		time.Sleep(settle)
-		began, spent := time.Now(), cpuTime(tracer.Process.Pid)
+		began := time.Now()
+		spentBefore := cpuTime(tracer.pid())
 		for i, task := range tasks {
 			results[i].with = append(results[i].with, task())
 		}
-		shares = append(shares, float64(cpuTime(tracer.Process.Pid)-spent)/float64(time.Since(began)))
+		spent := cpuTime(tracer.pid()) - spentBefore
+		shares = append(shares, float64(spent)/float64(time.Since(began)))
 		tracer.detach()
 	}
-	for order := []func(){with, without}; turns > 0; turns-- {
-		slices.Reverse(order)
-		order[0]()
-		order[1]()
+	// Each goes first in turn, so that a drift favours neither.
+	for turn := range turns {
+		if turn%2 == 0 {
+			without()
+			with()
+		} else {
+			with()
+			without()
+		}
 	}
 	return results, median(shares)
 }
 
-// lasting returns a task that is repeated for about so long.
-func lasting(job *child, task string, duration time.Duration) func() float64 {
-	count := int(float64(duration) / job.nanosecondsEach(task, 200_000))
-	return func() float64 { return job.nanosecondsEach(task, count) }
-}
-
 func measurePingPong(b *bench) error {
-	job := b.startRanks(2, "-x", "LD_PRELOAD="+b.mpi+"/lib/libibverbs.so.1")
+	job := b.startRanks(2, b.realVerbs())
 	results, share := b.inTurns(21, 6*time.Second, job, lasting(job, "trips", 2*time.Second))
 	job.finish()
-	b.print(results[0].figure("MPI ping-pong on shared memory, which allocates nothing", "a round trip"))
+	b.print(results[0].slowdownFigure("MPI ping-pong on shared memory, which allocates nothing", "a round trip"))
 	b.print(figure{what: "The tracer's own time meanwhile", measured: fmt.Sprintf("%.2f%% of a core", 100*share)})
 	return nil
 }
 
 func measureNotTraced(b *bench) error {
-	job, _ := b.startCosts()
-	bystander, _ := b.startCosts()
 	const duration = 250 * time.Millisecond
-	results, _ := b.inTurns(31, time.Second/2, job, lasting(bystander, "compute", duration), lasting(bystander, "syscalls", duration), lasting(job, "syscalls", duration))
-	b.print(results[0].figure("A process that computes, and is not traced", "a step"))
-	for i, who := range []string{"not traced", "traced"} {
-		c := results[1+i]
-		b.print(figure{
-			what:     "The cheapest system call, in a process that is " + who,
-			measured: fmt.Sprintf("%.0f ns, or %.0f ns more", median(c.with), median(c.with)-median(c.without)), baseline: fmt.Sprintf("%.0f ns with no tracer", median(c.without)),
-		})
-	}
+	job := b.startCosts()
+	bystander := b.startCosts()
+	results, _ := b.inTurns(31, time.Second/2, job,
+		lasting(bystander, "compute", duration),
+		lasting(bystander, "syscalls", duration),
+		lasting(job, "syscalls", duration))
+	b.print(results[0].slowdownFigure("A process that computes, and is not traced", "a step"))
+	b.print(results[1].syscallFigure("not traced"))
+	b.print(results[2].syscallFigure("traced"))
 	return nil
 }
