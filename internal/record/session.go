@@ -134,7 +134,7 @@ func (s *Session) Fail(err error) {
 	if err == nil {
 		return
 	}
-	s.failure.CompareAndSwap(nil, &err)
+	s.failure.CompareAndSwap(nil, new(err))
 	s.tracker.Wake()
 }
 
