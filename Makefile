@@ -64,4 +64,4 @@ generate:
 	env go generate ./...
 	@mkdir -p build
 	env CGO_ENABLED=0 go run -tags manual ./cmd/mrtrace reference >build/cli.md
-	mv build/cli.md docs/cli.md
+	mv build/cli.md docs/reference/cli.md

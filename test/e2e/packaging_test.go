@@ -95,6 +95,21 @@ func TestPackages(t *testing.T) {
 		}
 	})
 
+	t.Run("has every page in its folder", func(t *testing.T) {
+		pages := func(parent string) []string {
+			var names []string
+			for _, file := range packagedFiles(t, filepath.Join(parent, "docs"), "docs") {
+				_, name, _ := strings.Cut(file, " ") // a checkout's modes depend on the umask
+				names = append(names, name)
+			}
+			return names
+		}
+		packaged := pages(filepath.Join(root, "usr/share/doc/mrtrace"))
+		if diff := cmp.Diff(pages(testenv.Root()), packaged); diff != "" {
+			t.Errorf("the tree (-) and the .deb (+) differ:\n%s", diff)
+		}
+	})
+
 	t.Run("bad version", func(t *testing.T) {
 		out, err := exec.Command("make", "-C", testenv.Root(), "dist", "DIST="+dist, "VERSION=next").CombinedOutput()
 		if wantText(t, string(out), "'next' is no version"); err == nil {
