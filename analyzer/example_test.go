@@ -43,14 +43,14 @@ func Example() {
 }
 
 // reportOn does what the package's first example does, for the other examples.
-func reportOn(path string, options analyzer.Options) *analyzer.Report {
-	file, err := os.Open(path)
+func reportOn(options analyzer.Options) *analyzer.Report {
+	file, err := os.Open(tracePath)
 	if err != nil {
 		panic(err)
 	}
 	defer file.Close()
 	a := analyzer.New(options)
-	if err := a.Add(path, file); err != nil {
+	if err := a.Add(tracePath, file); err != nil {
 		panic(err)
 	}
 	return a.Report()
@@ -58,7 +58,7 @@ func reportOn(path string, options analyzer.Options) *analyzer.Report {
 
 // Ask which kinds of memory grow.
 func ExampleReport() {
-	r := reportOn(tracePath, analyzer.Options{})
+	r := reportOn(analyzer.Options{})
 	for _, kind := range []string{analyzer.KindHost, analyzer.KindMR} {
 		fmt.Println(kind, r.Triage[kind])
 	}
@@ -69,7 +69,7 @@ func ExampleReport() {
 
 // Fail a build on a leak or a hazard.
 func ExampleVerdict_AtLeast() {
-	r := reportOn(tracePath, analyzer.Options{})
+	r := reportOn(analyzer.Options{})
 	if r.Verdict.AtLeast(analyzer.Hazard) {
 		fmt.Println("failed:", r.Verdict)
 	}
@@ -83,7 +83,7 @@ func ExampleParseSuppressions() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	r := reportOn(tracePath, analyzer.Options{Suppressions: suppressions})
+	r := reportOn(analyzer.Options{Suppressions: suppressions})
 	fmt.Println(r.Verdict, "after", r.Suppressions[0].Hits, "hits")
 	// Output:
 	// benign after 4 hits
@@ -91,8 +91,8 @@ func ExampleParseSuppressions() {
 
 // Report only what an earlier run did not have. Here the two runs are the same.
 func ExampleOptions_base() {
-	earlier := reportOn(tracePath, analyzer.Options{})
-	r := reportOn(tracePath, analyzer.Options{Base: earlier})
+	earlier := reportOn(analyzer.Options{})
+	r := reportOn(analyzer.Options{Base: earlier})
 	fmt.Println(r.Verdict, "with", len(r.BaseFindings), "known")
 	// Output:
 	// benign with 2 known
