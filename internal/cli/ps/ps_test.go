@@ -14,7 +14,7 @@ import (
 func startShell(t *testing.T, environment ...string) int {
 	t.Helper()
 	shell := exec.CommandContext(t.Context(), "/bin/sh", "-c", "echo; read line")
-	shell.Env = append(environment, "PATH=/bin")
+	shell.Env = append([]string{"PATH=/bin"}, environment...)
 	if _, err := shell.StdinPipe(); err != nil {
 		t.Fatal(err)
 	}
