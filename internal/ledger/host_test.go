@@ -24,7 +24,7 @@ type pageModel struct {
 
 const (
 	reservedPage  trace.ID = 99
-	heapStartPage          = 1000
+	heapStartPage uint64   = 1000
 )
 
 // step makes a random call, and applies it to the model.

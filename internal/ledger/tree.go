@@ -9,6 +9,9 @@ import (
 // tree is an ordered map: a B+ tree that is copied on write. Its zero value is empty.
 //
 // Most events search one, so its keys are plain numbers and it remembers its latest leaf.
+// With tidwall/btree, the quickest library tried, replaying the benchmarks' trace of registrations,
+// CUDA and mappings takes 12% more CPU time, and that limits `mrtrace report`. On registrations
+// alone, or a million objects at random addresses, the library is as quick, and takes 3 bytes more for each.
 type tree[T any] struct {
 	root       *node[T]
 	generation uint32 // older nodes are shared with a clone
@@ -19,7 +22,8 @@ type tree[T any] struct {
 	recentIndex int
 }
 
-// node is a leaf with values, or has children and their lowest keys. Only a root can be empty.
+// node is a leaf with values, or has children and their lowest keys. A key that is below
+// all of those belongs under the first child. Only a root can be empty.
 type node[T any] struct {
 	keys       []uint64
 	values     []T
@@ -133,7 +137,7 @@ func (t *tree[T]) seek(key uint64) (*node[T], int) {
 		leaf = t.root
 		t.recentEnd = math.MaxUint64
 		for !leaf.isLeaf() {
-			i := leaf.childFor(key)
+			i := max(leaf.countUpTo(key)-1, 0)
 			if i+1 < len(leaf.keys) {
 				t.recentEnd = leaf.keys[i+1] - 1
 			}
@@ -172,7 +176,7 @@ func (t *tree[T]) editUnder(n *node[T], key uint64, change func(*node[T])) *node
 		change(n)
 		return n
 	}
-	i := n.childFor(key)
+	i := max(n.countUpTo(key)-1, 0)
 	child := t.editUnder(n.children[i], key, change)
 	n.children[i] = child
 	n.keys[i] = child.keys[0]
@@ -187,9 +191,6 @@ func (t *tree[T]) editUnder(n *node[T], key uint64, change func(*node[T])) *node
 }
 
 func (n *node[T]) isLeaf() bool { return n.children == nil }
-
-// childFor returns the index of the child that a key belongs under.
-func (n *node[T]) childFor(key uint64) int { return max(n.countUpTo(key)-1, 0) }
 
 // countUpTo counts the keys that are not above the given one, with no branch on them. It first looks at
 // one key in each cache line: unlike those of a binary search, these loads need not wait for each other.
