@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -18,6 +17,7 @@ import (
 
 // guestTests depend most on the kernel, and run on each. Those in lower case need a real device, or make cgroups.
 var guestTests = []func(*testing.T){
+	testTheEmulatorStoresConditionsRightly,
 	TestCountsEqualTheTruth,
 	TestDetachLeavesTheCodeAsItWas,
 	TestStacksAgreeWithLibgcc,
@@ -29,7 +29,7 @@ var guestTests = []func(*testing.T){
 // These run on one or two kernels, to save time.
 var guestTestsOn = map[string][]func(*testing.T){
 	"5.10": {TestHoldsGoUnnoticed, TestAttachPicksUpALateLibrary, TestHeapIsExact, testCgroupLimit, testOutOfMemory, TestWithoutPrivilege},
-	"6.1":  {TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestUCXHooksOnTheRealDriver, testHiddenCalls, testLimitsOfARealDevice},
+	"6.1":  {TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestUCXHooksOnTheRealDriver, testHiddenCalls, testLimitsOfARealDevice, testOpenMPIShortLeak},
 	"6.12": {
 		TestLeaksAndTheirTwins, TestMisuseOfRegistrations, TestTheFoundingCase, TestWithoutPrivilege, TestPS,
 		testCgroupLimit, testOutOfMemory, testAllAndCgroup, testOpenMPILeak, testOpenMPITwin,
@@ -39,7 +39,7 @@ var guestTestsOn = map[string][]func(*testing.T){
 // -thorough runs these and all of the above on every kernel.
 var thoroughGuestTests = []func(*testing.T){
 	TestAttachJoinsARunningProcess, TestJobInheritsEverythingAsItWas, TestCUDACountsEqualTheDriversLedger, TestGPUDirect,
-	TestHealthyMPIJobsAreQuietForAMinute, testStandardTools, testOpenMPIShortLeak, testSlicesAndWindows,
+	TestHealthyMPIJobsAreQuietForAMinute, testStandardTools, testSlicesAndWindows,
 }
 
 var thorough = flag.Bool("thorough", false, "run every guest test on every kernel")
@@ -60,47 +60,38 @@ func TestGuest(t *testing.T) {
 		}
 		return
 	}
-	if testing.Short() {
-		testenv.Skip(t, "-short leaves out the guests")
-	}
-	testenv.Need(t, "qemu-system-x86_64", "busybox", "cpio", "rdma")
+	testenv.Need(t, "busybox", "cpio", "rdma")
 	for _, kernel := range []string{"6.12", "5.10", "6.1"} {
 		t.Run(kernel, func(t *testing.T) {
 			t.Parallel()
-			failed, ok := runInGuest(t, kernel, *inside)
-			// The emulator stalls, and now and then miscomputes (see docs/development.md). `make test` names each retry.
-			if !ok && len(failed) > 0 && len(failed) <= 2 {
-				t.Logf("RETRIED on %s: %s", kernel, strings.Join(failed, ", "))
-				_, ok = runInGuest(t, kernel, "^"+strings.Join(failed, "$|^")+"$")
-			}
-			if !ok {
-				t.Fatal("the guest's tests failed")
-			}
+			runInGuest(t, kernel)
 		})
 	}
 }
 
-var failedInGuest = regexp.MustCompile(`--- FAIL: TestGuest/(\w+) `)
-
-// runInGuest returns the tests that failed, if the others all ran.
-func runInGuest(t *testing.T, kernel, tests string) (failed []string, ok bool) {
+func runInGuest(t *testing.T, kernel string) {
+	lab := filepath.Join(testenv.Root(), "lab")
 	// The guest's home is empty, and it has no network.
-	cache := strings.TrimSpace(testenv.Output(t, "bash", "-c", `. "$0"; echo "$cache"`, filepath.Join(testenv.Root(), "lab", "common.sh")))
-	raw, err := exec.Command(filepath.Join(testenv.Root(), "lab", "boot"), kernel,
+	cache := strings.TrimSpace(testenv.Output(t, "bash", "-c", `. "$0"; echo "$cache"`, filepath.Join(lab, "common.sh")))
+	out, err := exec.Command(filepath.Join(lab, "boot"), kernel,
 		"env", "CI="+os.Getenv("CI"), "MRTRACE_CACHE="+cache, "KERNEL="+kernel,
-		must(os.Executable()), "-built", *built, "-thorough="+strconv.FormatBool(*thorough), "-test.v", "-test.run", "^TestGuest$/("+tests+")").CombinedOutput()
-	out := string(raw)
-	var summary []string
-	for line := range strings.Lines(out) {
+		must(os.Executable()), "-built", *built, "-thorough="+strconv.FormatBool(*thorough),
+		"-test.v", "-test.run", "^TestGuest$/("+*inside+")").CombinedOutput()
+	var summary strings.Builder
+	for line := range strings.Lines(string(out)) {
 		if !strings.HasPrefix(line, "=== ") {
-			summary = append(summary, strings.ReplaceAll(line, "--- ", ""))
+			summary.WriteString(strings.ReplaceAll(line, "--- ", ""))
 		}
 	}
-	t.Log("\n" + strings.Join(summary, ""))
-	if strings.Contains(out, "\nFAIL\n") { // which a panic does not print
-		for _, match := range failedInGuest.FindAllStringSubmatch(out, -1) {
-			failed = append(failed, match[1])
-		}
+	t.Log("\n" + summary.String())
+	if err != nil || !strings.Contains(string(out), "--- PASS: TestGuest/") {
+		t.Fatalf("the guest's tests failed: %v", err)
 	}
-	return failed, err == nil && strings.Contains(out, "--- PASS: TestGuest/")
+}
+
+// An emulator that fails this would fail other tests at random.
+func testTheEmulatorStoresConditionsRightly(t *testing.T) {
+	if wrong := command(t, fixture("emulator")).run(0); wrong != "" {
+		t.Errorf("these went wrong:\n%s", wrong)
+	}
 }

@@ -93,9 +93,7 @@ func TestTheFoundingCase(t *testing.T) {
 	for _, caller := range f.Callers {
 		sum += caller.Share
 	}
-	// A finding has only the steady part of a climb, and an emulated guest can stall early in it.
-	least := map[bool]float64{false: 0.95, true: 0.7}[inGuest]
-	if share := float64(f.Bytes) / lost; share < least || share > 1.05 || len(f.Callers) < 3 || math.Abs(sum-1) > 0.01 {
+	if math.Abs(float64(f.Bytes)/lost-1) > 0.05 || len(f.Callers) < 3 || math.Abs(sum-1) > 0.01 {
 		t.Errorf("%d bytes from %d callers, whose shares add up to %f", f.Bytes, len(f.Callers), sum)
 	}
 	wantText(t, job.errors(), "LEAK host memory grows without bound in free_list_grow", "level RDMA registrations", "level CUDA device", "<- message_barrier")

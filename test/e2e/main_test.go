@@ -24,6 +24,10 @@ var (
 
 func TestMain(m *testing.M) {
 	flag.Parse()
+	if testing.Short() {
+		fmt.Println("LEFT OUT the tests of the binary: they need root and take minutes, and -short is set")
+		return
+	}
 	// `make test` may have used sudo, and the jobs should still run as root.
 	for _, entry := range os.Environ() {
 		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "SUDO_") {

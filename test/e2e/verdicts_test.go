@@ -54,9 +54,8 @@ func mpiJob(t *testing.T, args ...string) *child {
 	return twoRanks(t, "", append([]string{fixture("halo")}, args...)...)
 }
 
-func wantHaloFinding(t *testing.T, r *analyzer.Report) {
+func wantHaloFinding(t *testing.T, r *analyzer.Report, verdict analyzer.Verdict, count int64) {
 	t.Helper()
-	const verdict, count = analyzer.Leak, 80
 	found := findings(r, verdict)
 	if len(found) != 2 || !slices.Equal(found[0].Linked, []int{1}) || place(found[1]) != marked(t, "exchange_halo", "halo.c", "allocates the buffer") {
 		t.Fatalf("want the registrations and their buffers, got %+v", found)
@@ -74,7 +73,7 @@ func wantHaloFinding(t *testing.T, r *analyzer.Report) {
 func testOpenMPILeak(t *testing.T) {
 	job := mpiJob(t, "leak")
 	wantText(t, job.run(0), "rank 0: VmPin rose by 41120 KiB", "rank 1: VmPin rose by 41120 KiB")
-	wantHaloFinding(t, job.report())
+	wantHaloFinding(t, job.report(), analyzer.Leak, 80)
 	wantText(t, job.errors(), "MPI_Bcast", "UCX_RCACHE_MAX_SIZE", "counts at exit would balance")
 
 	// Each setting that is suggested has to stop the growth of pinned memory.
@@ -105,14 +104,7 @@ func testOpenMPILeak(t *testing.T) {
 func testOpenMPIShortLeak(t *testing.T) {
 	job := mpiJob(t, "leak", "10", "0")
 	job.run(0)
-	r := job.report()
-	wantQuiet(t, r, analyzer.Hazard)
-	f := findingOf(t, r, func(f analyzer.Finding) bool {
-		return f.Kind == "mr" && place(f) == marked(t, "exchange_halo", "halo.c", "registers the buffer")
-	})
-	if f.Verdict != analyzer.Undecided || !slices.Equal(f.Ranks, []int{0, 1}) || f.Count != 20 {
-		t.Errorf("got %+v", f)
-	}
+	wantHaloFinding(t, job.report(), analyzer.Undecided, 20)
 }
 
 func testOpenMPITwin(t *testing.T) {

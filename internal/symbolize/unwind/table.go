@@ -60,10 +60,7 @@ func (t *Table) parseRow(address uint64) (_ *row, err error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &row{cfa: context.CFA}
-	if strings.Contains(fde.CIE.Augmentation, "S") {
-		r.isSignalFrame = true // a plain store, since the lab's emulator can get a SETcc to a fresh page wrong
-	}
+	r := &row{cfa: context.CFA, isSignalFrame: strings.Contains(fde.CIE.Augmentation, "S")}
 	for number := range r.rules {
 		r.rules[number] = context.Regs[uint64(number)]
 	}
