@@ -77,6 +77,10 @@ func (j *shapeJudge) Group(group sites.Group) (Result, bool) {
 		find = j.finder.findOnHost
 	}
 	if t := find(history); t != nil {
+		// On a slow machine, the few pools that MPI_Init makes look like a short climb.
+		if !t.Sufficient && group.IsStartUp() {
+			return Result{}, false
+		}
 		r := judgeTrend(j.account, group, t)
 		isNotable := confirmOnHost(j.process, j.account, t, &r)
 		return r, isNotable

@@ -106,6 +106,7 @@ func TestShapes(t *testing.T) {
 			lasting(6).Evenly("f", 500, 0, 0.2, at(0.3)).Evenly("f", 30, 1, 6, at(never)),
 			leak, "growth", 30,
 		},
+		{"within MPI_Init", lasting(6).Evenly("grow MPI_Init main", 60, 0, 6, at(never)), leak, "growth", 60},
 		{"released at finalize", lasting(8).Evenly("f", 60, 0, 6, at(7)), leak, "growth", 60},
 		{"followed by a slow shutdown", lasting(7.5).Evenly("f", 60, 0, 6, at(never)), leak, "growth", 60},
 		{"one call in a hundred", lasting(10).Evenly("f", 3000, 0, 10, everyNth(100, 0.001)), leak, "growth", 30},
@@ -208,6 +209,7 @@ func TestShapes(t *testing.T) {
 
 		{"a pool", lasting(6).Evenly("f", 64, 0, 0.1, at(never)), benign, "unreleased", 64},
 		{"a pool that is released", lasting(6).Evenly("f", 64, 0, 0.1, at(5.9)), benign, "growth", 64},
+		{"a slow MPI_Init", lasting(11).Evenly("grow MPI_Init main", 5, 0, 10, at(never)), benign, "unreleased", 5},
 		{"a slow pool", lasting(20).Evenly("f", 64, 0, 6, at(never)), benign, "unreleased", 64},
 		{"a pool that is filled late", lasting(60).Evenly("f", 64, 50, 50.1, at(never)), benign, "unreleased", 64},
 		{"one buffer", lasting(0.1).Evenly("f", 1, 0, 0, at(never)), benign, "unreleased", 1},

@@ -69,6 +69,11 @@ func (g Group) By(keyOf func(*Site) string) []Group {
 	return groups
 }
 
+// IsStartUp reports whether all the sites are in calls that a process makes only once.
+func (g Group) IsStartUp() bool {
+	return !slices.ContainsFunc(g, func(site *Site) bool { return !site.Stack.IsStartUp })
+}
+
 // ByCause splits the group by the function whose memory it is, whoever called that.
 func (g Group) ByCause() []Group { return g.By(func(site *Site) string { return site.Stack.Cause }) }
 
