@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"fmt"
 	"runtime"
 	"syscall"
 
@@ -8,7 +9,8 @@ import (
 )
 
 // Act runs a function with the user's rights to files, and returns its error. Only the calling
-// goroutine has those rights, not one that it starts. If u is nil, no rights change.
+// goroutine has those rights, not one that it starts. If they can't be had, the function is not run.
+// If u is nil, no rights change.
 func (u *User) Act(action func() error) error {
 	if u == nil {
 		return action()
@@ -19,16 +21,26 @@ func (u *User) Act(action func() error) error {
 	if err != nil {
 		return err
 	}
-	defer setFileIdentity(unix.Geteuid(), unix.Getegid(), groups)
-	setFileIdentity(u.UID, u.GID, u.Groups)
+	defer func() { _ = setFileIdentity(unix.Geteuid(), unix.Getegid(), groups) }() // the ids can always go back
+	if err := setFileIdentity(u.UID, u.GID, u.Groups); err != nil {
+		return fmt.Errorf("taking the rights of user %d: %w", u.UID, err)
+	}
 	return action()
 }
 
 // setFileIdentity changes the calling thread only.
-func setFileIdentity(uid, gid int, groups []int) {
-	_ = unix.Setgroups(groups)
+func setFileIdentity(uid, gid int, groups []int) error {
+	groupsErr := unix.Setgroups(groups)
 	_ = unix.Setfsgid(gid)
 	_ = unix.Setfsuid(uid)
+	// Those two report no failure, but a call with no valid id returns the present one.
+	const noID = -1
+	gidNow, _ := unix.SetfsgidRetGid(noID)
+	uidNow, _ := unix.SetfsuidRetUid(noID)
+	if gidNow != gid || uidNow != uid {
+		return unix.EPERM
+	}
+	return groupsErr
 }
 
 // Owner returns the ids that the user's files have.
