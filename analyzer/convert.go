@@ -207,13 +207,14 @@ func (copies stackCopies) publishFinding(f merge.Finding) Finding {
 }
 
 func (copies stackCopies) publishCaller(c merge.Caller) Caller {
-	caller := Caller{Share: c.Share, Count: c.Amount.Count, Bytes: c.Amount.Bytes}
-	if len(c.Stack.Frames) > 0 {
-		caller.Stack = copies.of(c.Stack)
-		caller.OwnFrame = c.Stack.Own
-		caller.SiteFrame = c.Stack.Site
+	return Caller{
+		Share:     c.Share,
+		Count:     c.Amount.Count,
+		Bytes:     c.Amount.Bytes,
+		Stack:     copies.of(c.Stack),
+		OwnFrame:  c.Stack.Own,
+		SiteFrame: c.Stack.Site,
 	}
-	return caller
 }
 
 func (copies stackCopies) publishSites(processes []*merge.Process) []Site {

@@ -105,3 +105,15 @@ func TestATraceWithoutProbesKeepsItsKindsUnwatched(t *testing.T) {
 		}
 	}
 }
+
+// Regions that were found without probes have no stack.
+func TestACallerWithoutAStackHasAnEmptyOne(t *testing.T) {
+	sampled := (&job{End: 6, Sampled: true}).Leaking("f", 60)
+	for i := range sampled.Events {
+		sampled.Events[i].Stack = 0
+	}
+	caller := analyze(t, Options{}, sampled).Findings[0].Callers[0]
+	if caller.Stack == nil || caller.OwnFrame != -1 || caller.SiteFrame != -1 {
+		t.Errorf("got %#v", caller)
+	}
+}
