@@ -3,7 +3,7 @@ package analyzer
 import "github.com/mrtrace/mrtrace/internal/analysis/verdict"
 
 // Report is the result of an analysis. Its JSON form is mrtrace's JSON report,
-// which docs/reports.md describes. No list or map in it is nil.
+// which docs/reference/reports.md describes. No list or map in it is nil.
 type Report struct {
 	// Schema is the version of the JSON form, which is 1.
 	Schema int `json:"schema"`

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/host/privilege"
+	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/job/guardian"
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf"
@@ -24,7 +25,7 @@ func probeHelpers() map[string]helper {
 
 // whyNoProbes returns the reason to sample instead, or an error that sampling is no answer to.
 func whyNoProbes() (reason, err error) {
-	if !privilege.InFirstNamespace() {
+	if !proc.InInitialUserNamespace() {
 		return errors.New("no privilege: placing probes needs the machine's real root, outside user namespaces"), nil
 	}
 	if !privilege.MayProbe() {

@@ -34,9 +34,9 @@ func (l *Ledger) AllExports() []Export {
 // KnowsExport reports whether a token's owner is in this trace, and live.
 func (l *Ledger) KnowsExport(token uint64) bool { return l.exports[token] != nil }
 
-// OwnerLetGo marks the object that an import has made as MemoryFreed, as its owner in another
+// MarkOwnerFreed marks the object that an import has made as MemoryFreed, as its owner in another
 // trace has freed it or ended. Owner is the stack to name. It does nothing if the object is gone.
-func (l *Ledger) OwnerLetGo(imported *trace.Event, owner trace.ID, at time.Duration) {
+func (l *Ledger) MarkOwnerFreed(imported *trace.Event, owner trace.ID, at time.Duration) {
 	if !l.hasProcess(imported.Process) {
 		return
 	}

@@ -142,7 +142,7 @@ func closeRetried(f *trace.Failure, e *trace.Event) {
 		switch {
 		case hasExpired:
 		case isRetried:
-			f.MadeGood += open.Count
+			f.Retried += open.Count
 		default:
 			stillOpen = append(stillOpen, open)
 		}

@@ -36,8 +36,8 @@ func TestARetryHasToBeSoonAndOfTheSameRange(t *testing.T) {
 		elsewhere:                              0,
 	} {
 		f := onlyFailure(t, failed(event(trace.OpAcquire, 0, 0), syscall.ENOMEM), retry)
-		if f.MadeGood != want {
-			t.Errorf("%+v counts as %d retries, want %d", retry, f.MadeGood, want)
+		if f.Retried != want {
+			t.Errorf("%+v counts as %d retries, want %d", retry, f.Retried, want)
 		}
 	}
 }

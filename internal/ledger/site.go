@@ -33,9 +33,9 @@ func (a *Account) Sites() []*Site {
 	return sound
 }
 
-// TroubledSites returns the sites of the objects that are, or were, in some condition.
+// ConditionSites returns the sites of the objects that are, or were, in some condition.
 // The caller must not change the slice.
-func (a *Account) TroubledSites() []*Site {
+func (a *Account) ConditionSites() []*Site {
 	_, troubled := a.splitSites()
 	return troubled
 }

@@ -58,9 +58,9 @@ func signAccount(key io.Writer, p *ledger.Process, kind trace.Kind) {
 		fmt.Fprintln(key, kind, magnitude(account.Unreadable), magnitude(account.UnknownReleases))
 	}
 	for _, failure := range account.Failures {
-		fmt.Fprintln(key, failure.Stack, failure.Error, magnitude(failure.Count-failure.MadeGood))
+		fmt.Fprintln(key, failure.Stack, failure.Error, magnitude(failure.Count-failure.Retried))
 	}
-	for _, site := range slices.Concat(account.Sites(), account.TroubledSites()) {
+	for _, site := range slices.Concat(account.Sites(), account.ConditionSites()) {
 		switch {
 		case !kind.IsHost():
 			lasting, _ := site.LastingBy(p.Exit.Time)

@@ -70,7 +70,7 @@ type Failure struct {
 	Count    int64         `field:"4"`
 	IsTest   bool          `field:"5"` // the arguments could never succeed, and only ask what is supported
 	Bytes    int64         `field:"6"` // that the calls were about
-	MadeGood int64         `field:"7"` // calls that a later one retried with success
+	Retried  int64         `field:"7"` // calls that a later one retried with success
 	Open     []OpenFailure `field:"8"` // the latest of the others
 	Blockers []StackAmount `field:"9"` // the regions that were in a domain
 

@@ -39,7 +39,7 @@ func compileProto(t *testing.T) protoreflect.FileDescriptor {
 }
 
 // publishedNames has the few names that differ in the .proto beyond their spelling.
-var publishedNames = map[string]string{"MadeGood": "retried", "RKey": "rkey_xor_lkey"}
+var publishedNames = map[string]string{"RKey": "rkey_xor_lkey"}
 
 // plainName is equal for Go's and protobuf's spellings of a name.
 func plainName[S ~string](name S) string {

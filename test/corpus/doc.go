@@ -1,5 +1,5 @@
 // Package corpus draws jobs whose truth is known, writes their traces and
-// scores the analyzer on them. docs/accuracy.md gives the method.
+// scores the analyzer on them. docs/reference/accuracy.md gives the method.
 //
 // A case is made in three steps. A plan has the lifetimes of one site's objects. A family turns those into
 // the calls of one fault, or of its healthy twin. The script of those calls is then recorded as a tracer would.

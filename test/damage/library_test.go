@@ -216,7 +216,7 @@ func TestALibraryIsCutAfterItWasOpened(t *testing.T) {
 				t.Fatal(err)
 			}
 			readAsATracer(file, root, addresses[:2])
-			opened.Rest()
+			opened.DropCaches()
 			lines := opened.Lookup(middle)
 			if len(lines) > 0 && lines[0].Number > 0 && !slices.Equal(lines, whole) {
 				t.Fatalf("at %d bytes the lines are %v, and were %v", size, lines, whole)

@@ -2,7 +2,7 @@
 //
 // Later stages know it by two things. A [Judge] is for memory whose objects were seen, and
 // [TotalTrend] and its neighbours are for the kernel's totals, which have no objects. Both give plain
-// values, so the tests behind them can be replaced. docs/rules.md gives the reasons for their numbers.
+// values, so the tests behind them can be replaced. docs/reference/rules.md gives the reasons for their numbers.
 package growth
 
 import (

@@ -48,7 +48,7 @@ func (js *jobs) add(t *sites.Trace, isFirst bool) {
 	isWholeLaunch := !t.Header.Attached && !launch.IsPart
 	js.expectsAll = js.expectsAll || isWholeLaunch || !isFirst
 
-	askedFor := int(min(launch.Ranks, jobenv.MostRanks))
+	askedFor := int(min(launch.Ranks, jobenv.MaxRanks))
 	hasRank := false
 	for _, p := range t.Processes {
 		if jobenv.Rank(p.Environment) == nil {

@@ -72,7 +72,7 @@ func (j *ownerJoin) before(t *Trace, next trace.Record, now time.Duration) {
 	for len(j.frees) > 0 && j.frees[len(j.frees)-1].at <= now {
 		free := j.frees[len(j.frees)-1]
 		j.frees = j.frees[:len(j.frees)-1]
-		t.OwnerLetGo(&free.imported, free.stack, free.at)
+		t.MarkOwnerFreed(&free.imported, free.stack, free.at)
 	}
 	e, isEvent := next.(*trace.Event)
 	if !isEvent || !isImport(e) || t.KnowsExport(e.Token) {

@@ -102,7 +102,7 @@ func TestAnImportFindsItsOwnerInAnotherTrace(t *testing.T) {
 	joined.JoinOwners(exports)
 	joined.Read()
 	account := joined.Processes[1].Accounts[trace.KindCUDAIPC]
-	troubled := account.TroubledSites()
+	troubled := account.ConditionSites()
 	if account.Live.Bytes != size || len(troubled) != 1 {
 		t.Fatalf("%d bytes, and %d troubled sites", account.Live.Bytes, len(troubled))
 	}

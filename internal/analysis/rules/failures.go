@@ -71,7 +71,7 @@ func observeFailure(rule string, f sites.Failure, a *sites.Account, hasExited bo
 		Unattributed: trace.Amount{Count: f.Count, Bytes: f.Bytes},
 		Failed:       &FailedCalls{Stack: f.Stack, Device: f.Device},
 	}
-	open := f.Count - f.MadeGood
+	open := f.Count - f.Retried
 	switch {
 	case f.IsTest:
 		o.Verdict = verdict.Benign
@@ -93,7 +93,7 @@ func observeFailure(rule string, f sites.Failure, a *sites.Account, hasExited bo
 func openFailures(failures []sites.Failure) (count int64) {
 	for _, f := range failures {
 		if !f.IsTest {
-			count += f.Count - f.MadeGood
+			count += f.Count - f.Retried
 		}
 	}
 	return count

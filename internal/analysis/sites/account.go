@@ -95,7 +95,7 @@ func accountOf(t *replay.Trace, p *ledger.Process, kind trace.Kind, unplaced tra
 	}
 	a.Totals = &source.Totals
 	a.Sites = resolveSites(t, kind, source.Sites())
-	a.Troubled = resolveSites(t, kind, source.TroubledSites())
+	a.Troubled = resolveSites(t, kind, source.ConditionSites())
 	a.Exact = a.Sites.Where(func(site *Site) bool {
 		// Without probes no site has a stack.
 		isOlder := site.Stack.ID == 0 && !t.Header.Sampled

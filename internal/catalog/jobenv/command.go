@@ -105,7 +105,7 @@ func (c *counts) setBy(launcher, option string) *int {
 
 // total returns the number of ranks, or 0.
 func (c *counts) total(environment []string) int {
-	isPlausible := func(n int) bool { return 0 < n && n <= MostRanks }
+	isPlausible := func(n int) bool { return 0 < n && n <= MaxRanks }
 	switch {
 	case c.ranks > 0:
 		return c.ranks

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// MostRanks bounds what a job can claim to have.
-const MostRanks = 1 << 20
+// MaxRanks bounds what a job can claim to have.
+const MaxRanks = 1 << 20
 
 // Rank returns a process's rank, or nil if it is no rank.
 func Rank(environment []string) *int {
@@ -25,7 +25,7 @@ func Size(environment []string) int {
 	}
 	for _, name := range l.sizes {
 		size, err := strconv.Atoi(Lookup(environment, name))
-		if err == nil && rank < size && size <= MostRanks {
+		if err == nil && rank < size && size <= MaxRanks {
 			return size
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"github.com/mrtrace/mrtrace/internal/host/privilege"
+	"github.com/mrtrace/mrtrace/internal/host/proc"
 )
 
 // LeastCapabilities are those that probes need on this machine. The docs on privileges say how they were found.
@@ -35,7 +36,7 @@ func leastCapabilities(release, ptraceScope string) privilege.Set {
 func checkPrivilege() []Check {
 	least := LeastCapabilities()
 	switch {
-	case !privilege.InFirstNamespace():
+	case !proc.InInitialUserNamespace():
 		return []Check{fail("privilege",
 			"this is a user namespace, whose root can't place probes, so mrtrace can only sample",
 			"run it outside the container")}

@@ -72,12 +72,8 @@ func permitted() Set {
 // IsRoot reports whether the user is root, who has no need of limits.
 func IsRoot() bool { return os.Getuid() == 0 }
 
-// InFirstNamespace reports whether the process is in the machine's own user namespace,
-// where alone its capabilities count.
-func InFirstNamespace() bool { return proc.InInitialUserNamespace() }
-
-// MayProbe reports whether placing probes is worth a try.
-func MayProbe() bool { return InFirstNamespace() && Granted.allowsProbes() }
+// MayProbe reports whether placing probes is worth a try. Capabilities count only in the machine's own user namespace.
+func MayProbe() bool { return proc.InInitialUserNamespace() && Granted.allowsProbes() }
 
 func (s Set) allowsProbes() bool { return s.has(SysAdmin) || s.has(BPF|Perfmon) }
 

@@ -35,14 +35,14 @@ func (r Region) Bytes() int64 {
 	return int64(r.Length)
 }
 
-// Held is what one process has on all devices.
-type Held struct {
+// Resources is what one process has on all devices.
+type Resources struct {
 	Regions                               []Region
 	QueuePairs, CompletionQueues, Domains int64
 }
 
 // Bytes returns the size of the memory that all the regions pin.
-func (h Held) Bytes() int64 {
+func (h Resources) Bytes() int64 {
 	var total int64
 	for _, region := range h.Regions {
 		total += region.Bytes()
@@ -55,13 +55,13 @@ type Listing struct {
 	// Devices has the number of regions on each device, the kernel's own among them.
 	Devices map[string]int64
 	// ByProcess is by pid, which is 0 where the maker is not known.
-	ByProcess map[int]Held
+	ByProcess map[int]Resources
 	// LacksKeys says that the regions have only their numbers, as keys take CAP_NET_ADMIN.
 	LacksKeys bool
 }
 
 func newListing() *Listing {
-	return &Listing{Devices: map[string]int64{}, ByProcess: map[int]Held{}}
+	return &Listing{Devices: map[string]int64{}, ByProcess: map[int]Resources{}}
 }
 
 // List asks the kernel for a listing, which is empty on a machine with no RDMA device.
@@ -118,7 +118,7 @@ func (l *lister) addDevice(d device) error {
 			domainMakers[domain.domain] = domain.thread
 		}
 	}
-	addToOwners := func(resources []resource, add func(*Held, resource)) {
+	addToOwners := func(resources []resource, add func(*Resources, resource)) {
 		for _, r := range resources {
 			if r.isKernels {
 				continue
@@ -129,10 +129,10 @@ func (l *lister) addDevice(d device) error {
 			l.listing.ByProcess[pid] = held
 		}
 	}
-	addToOwners(domains, func(held *Held, _ resource) { held.Domains++ })
-	addToOwners(queuePairs, func(held *Held, _ resource) { held.QueuePairs++ })
-	addToOwners(completionQueues, func(held *Held, _ resource) { held.CompletionQueues++ })
-	addToOwners(regions, func(held *Held, r resource) {
+	addToOwners(domains, func(held *Resources, _ resource) { held.Domains++ })
+	addToOwners(queuePairs, func(held *Resources, _ resource) { held.QueuePairs++ })
+	addToOwners(completionQueues, func(held *Resources, _ resource) { held.CompletionQueues++ })
+	addToOwners(regions, func(held *Resources, r resource) {
 		held.Regions = append(held.Regions, newRegion(d, r))
 		if !r.hasKeys {
 			l.listing.LacksKeys = true

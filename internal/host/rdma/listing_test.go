@@ -87,7 +87,7 @@ func shownListing(t *testing.T, withKeys bool) *Listing {
 		if pid == 0 {
 			continue
 		}
-		held := Held{Domains: 1, QueuePairs: count("qp", pid), CompletionQueues: count("cq", pid)}
+		held := Resources{Domains: 1, QueuePairs: count("qp", pid), CompletionQueues: count("cq", pid)}
 		for _, r := range show(t, "mr") {
 			if r.PDN == domain.PDN {
 				region := Region{Device: r.Ifname, Number: r.MRN, LKey: key(r.LKey), RKey: key(r.RKey), Length: r.MRLen}

@@ -73,8 +73,8 @@ func (r *Relay) SetWitnessed(witnessed bool) {
 	r.witnessed = witnessed
 }
 
-// GroupGot takes the witness's report of a signal.
-func (r *Relay) GroupGot(s os.Signal) {
+// ReportGroupSignal takes the witness's report of a signal.
+func (r *Relay) ReportGroupSignal(s os.Signal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.reports[s] = append(r.reports[s], time.Now())

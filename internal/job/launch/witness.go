@@ -40,7 +40,7 @@ func (r *Relay) takeReports(reports io.Reader) {
 		if err != nil {
 			return
 		}
-		r.GroupGot(s)
+		r.ReportGroupSignal(s)
 	}
 }
 

@@ -97,7 +97,7 @@ func (sy *symbolizer) tableOf(ms *moduleSymbols, root string) *symbols.Table {
 }
 
 func (sy *symbolizer) findLines(table *symbols.Table, batch []symbolRequest) {
-	defer table.Rest()
+	defer table.DropCaches()
 	// Then each unit is read once, and compressed data mostly in order.
 	slices.SortFunc(batch, func(a, b symbolRequest) int { return cmp.Compare(a.address, b.address) })
 	for _, r := range batch {

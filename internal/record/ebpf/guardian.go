@@ -54,7 +54,7 @@ func (l *guardianLink) listen(relay *launch.Relay) {
 			return
 		}
 		if request.Topic == guardian.SawSignal {
-			relay.GroupGot(syscall.Signal(request.Value))
+			relay.ReportGroupSignal(syscall.Signal(request.Value))
 			continue
 		}
 		askedAt := bpf.Now()

@@ -55,7 +55,7 @@ func Load(options Options) (*Source, error) {
 		return nil, err
 	}
 	if options.Unprivileged {
-		if err := programs.ShunPrivileged(); err != nil {
+		if err := programs.ForgetPrivileged(); err != nil {
 			programs.Close()
 			return nil, err
 		}

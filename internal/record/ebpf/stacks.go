@@ -104,7 +104,7 @@ func (r *stackReader) publish(p *process, call *bpf.Call, frames []unwind.Frame)
 	for _, frame := range frames {
 		// A copy from before the rule was published is no sign that the rule has been evicted.
 		if p.stacks.published[frame.PC] < call.Time {
-			r.programs.Publish(p.PID, call.Layout, frame)
+			r.programs.AddUnwindRule(p.PID, call.Layout, frame)
 			p.stacks.published[frame.PC] = now
 		}
 	}

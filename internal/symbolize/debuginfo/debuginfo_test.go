@@ -44,7 +44,7 @@ func build(t *testing.T, script string, fixtures ...string) library {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_ = file.AllSymbols().Each(func(s elffile.Symbol) {
+	_ = file.Symtab().Each(func(s elffile.Symbol) {
 		if s.IsFunction() && s.Size > 0 {
 			l.functions = append(l.functions, s)
 		}

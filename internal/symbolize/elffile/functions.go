@@ -24,7 +24,7 @@ func (f *File) Exports(names ...string) ([]Function, error) {
 
 // Internals is Exports for the full symbol table. It finds nothing if that was stripped.
 func (f *File) Internals(names ...string) ([]Function, error) {
-	return f.functions(f.AllSymbols(), names)
+	return f.functions(f.Symtab(), names)
 }
 
 func (f *File) functions(table *SymbolTable, names []string) ([]Function, error) {

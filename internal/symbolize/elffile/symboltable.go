@@ -56,8 +56,8 @@ func (f *File) DynamicSymbols() *SymbolTable {
 	return t
 }
 
-// AllSymbols returns the full table, .symtab. It is empty if the file was stripped.
-func (f *File) AllSymbols() *SymbolTable { return f.symbolTable(elf.SHT_SYMTAB) }
+// Symtab returns the full table, .symtab. It is empty if the file was stripped.
+func (f *File) Symtab() *SymbolTable { return f.symbolTable(elf.SHT_SYMTAB) }
 
 func (f *File) symbolTable(sectionType elf.SectionType) *SymbolTable {
 	empty := f.reader(0, 0)

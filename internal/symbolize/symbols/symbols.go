@@ -26,14 +26,14 @@ type Table struct {
 func Open(file *elffile.File, path string, roots []string) *Table {
 	t := &Table{}
 	t.addSymbols(file.DynamicSymbols())
-	t.addSymbols(file.AllSymbols())
+	t.addSymbols(file.Symtab())
 	if hasDebugInfo(file) {
 		t.openDebugInfo(file, path, roots)
 		return t
 	}
 	if separate := findDebugFile(file, path, roots); separate != nil {
 		t.debugFiles = append(t.debugFiles, separate)
-		t.addSymbols(separate.AllSymbols())
+		t.addSymbols(separate.Symtab())
 		t.openDebugInfo(separate.File, separate.path, roots)
 	}
 	return t
@@ -70,8 +70,8 @@ func (t *Table) DebugSize() uint64 {
 	return t.debug.Size
 }
 
-// Rest gives back the memory that only makes the next Lookup faster.
-func (t *Table) Rest() {
+// DropCaches gives back the memory that only makes the next Lookup faster.
+func (t *Table) DropCaches() {
 	if t.debug != nil {
 		t.debug.DropCaches()
 	}

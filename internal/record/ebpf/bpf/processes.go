@@ -62,8 +62,8 @@ func (p *Programs) ReportStrangers() error {
 	return p.collection.Variables[genVarReportsStrangers].Set(uint32(1))
 }
 
-// ShunPrivileged has a process forgotten when it starts a program that its user could not debug.
-func (p *Programs) ShunPrivileged() error {
+// ForgetPrivileged has a process forgotten when it starts a program that its user could not debug.
+func (p *Programs) ForgetPrivileged() error {
 	return p.collection.Variables[genVarShunsPrivileged].Set(uint32(1))
 }
 
@@ -75,9 +75,9 @@ var frameBases = map[unwind.Base]genFrameBase{
 	unwind.Realigned: genFrameBaseFRAME_REALIGNED,
 }
 
-// Publish lets the programs step over a frame until the process maps more code, which changes its
+// AddUnwindRule lets the programs step over a frame until the process maps more code, which changes its
 // [Call.Layout]. If it fails, they go on copying the stack.
-func (p *Programs) Publish(pid int, layout uint64, frame unwind.Frame) {
+func (p *Programs) AddUnwindRule(pid int, layout uint64, frame unwind.Frame) {
 	step := frame.Step
 	base, isSimple := frameBases[step.Base]
 	if !isSimple || step.SavedBP < math.MinInt16 || step.SavedBP > math.MaxInt16 {
