@@ -13,8 +13,10 @@ import (
 // job is let go and waited for, and the trace is not marked as whole.
 func (s *Session) Run(job *launch.Job) (exitCode int, summary Summary, err error) {
 	var cleanup func()
+	var relay *launch.Relay
 	err = fault.Try(func() (err error) {
-		cleanup, err = s.tracker.Follow(job, job.Relay())
+		relay = job.Relay()
+		cleanup, err = s.tracker.Follow(job, relay)
 		return err
 	})
 	if err != nil {
@@ -39,5 +41,8 @@ func (s *Session) Run(job *launch.Job) (exitCode int, summary Summary, err error
 	summary = s.finish(err == nil)
 	<-ended
 	s.finishStep(cleanup)
+	if err := relay.Err(); err != nil {
+		s.Recorder.WarnOnce(fmt.Sprintf("a signal may not have been passed on to the job: %v", err))
+	}
 	return exitCode, summary, startErr
 }

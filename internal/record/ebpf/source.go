@@ -56,7 +56,7 @@ func Load(options Options) (*Source, error) {
 	}
 	if options.Unprivileged {
 		if err := programs.ForgetPrivileged(); err != nil {
-			programs.Close()
+			_ = programs.Close() // which has placed no probe yet
 			return nil, err
 		}
 	}
@@ -263,5 +263,7 @@ func (s *Source) Close() {
 		s.session.Recorder.WarnOnce(fmt.Sprintf("the trace is complete, "+
 			"but this kernel removes probes one at a time, and %d are left", backlog))
 	}
-	s.programs.Close()
+	if err := s.programs.Close(); err != nil && s.session != nil {
+		s.session.Recorder.WarnOnce(fmt.Sprintf("a probe stays until mrtrace exits: %v", err))
+	}
 }
