@@ -28,9 +28,12 @@ func Installed() bool {
 	return err == nil
 }
 
-// Query runs nvidia-smi, which can take seconds, and hangs with a hung driver.
+// patience bounds a query, as nvidia-smi hangs with a hung driver.
+const patience = 30 * time.Second
+
+// Query runs nvidia-smi, which can take seconds. It fails if that does, or lists no GPU.
 func Query() (*Totals, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	out, err := exec.CommandContext(ctx, "nvidia-smi", "-q", "-x").Output()
 	if err != nil {
@@ -39,7 +42,26 @@ func Query() (*Totals, error) {
 	return parse(out)
 }
 
-// size is such as "81559 MiB". "N/A" is 0.
+// answer is the part of `nvidia-smi -q -x` that is read.
+type answer struct {
+	GPUs []gpu `xml:"gpu"`
+}
+
+type gpu struct {
+	Memory    usage `xml:"fb_memory_usage"`
+	BAR1      usage `xml:"bar1_memory_usage"`
+	Processes []struct {
+		PID  int  `xml:"pid"`
+		Used size `xml:"used_memory"`
+	} `xml:"processes>process_info"`
+}
+
+type usage struct {
+	Total size `xml:"total"`
+	Used  size `xml:"used"`
+}
+
+// size is such as "81559 MiB". Words, such as "N/A", are 0.
 type size int64
 
 func (s *size) UnmarshalText(text []byte) error {
@@ -48,40 +70,35 @@ func (s *size) UnmarshalText(text []byte) error {
 	return nil
 }
 
-type usage struct {
-	Total size `xml:"total"`
-	Used  size `xml:"used"`
-}
-
 func parse(out []byte) (*Totals, error) {
-	var log struct {
-		GPUs []struct {
-			Memory    usage `xml:"fb_memory_usage"`
-			BAR1      usage `xml:"bar1_memory_usage"`
-			Processes []struct {
-				PID  int  `xml:"pid"`
-				Used size `xml:"used_memory"`
-			} `xml:"processes>process_info"`
-		} `xml:"gpu"`
-	}
-	if err := xml.Unmarshal(out, &log); err != nil {
+	var parsed answer
+	if err := xml.Unmarshal(out, &parsed); err != nil {
 		return nil, fmt.Errorf("reading nvidia-smi's answer: %w", err)
-	} else if len(log.GPUs) == 0 {
+	}
+	if len(parsed.GPUs) == 0 {
 		return nil, errors.New("nvidia-smi lists no GPU")
 	}
-	t := &Totals{ByPID: map[int]Process{}}
-	for _, gpu := range log.GPUs {
-		t.Used += int64(gpu.Memory.Used)
-		t.Total += int64(gpu.Memory.Total)
-		t.BAR1Used += int64(gpu.BAR1.Used)
-		t.BAR1Total += int64(gpu.BAR1.Total)
-		for _, process := range gpu.Processes {
-			p, free := t.ByPID[process.PID], int64(gpu.Memory.Total-gpu.Memory.Used)
-			if p.Used += int64(process.Used); p.Limit == 0 || free < p.Headroom {
-				p.Limit, p.Headroom = int64(gpu.Memory.Total), free
-			}
-			t.ByPID[process.PID] = p
-		}
+	totals := &Totals{ByPID: map[int]Process{}}
+	for _, g := range parsed.GPUs {
+		totals.add(g)
 	}
-	return t, nil
+	return totals, nil
+}
+
+func (t *Totals) add(g gpu) {
+	t.Used += int64(g.Memory.Used)
+	t.Total += int64(g.Memory.Total)
+	t.BAR1Used += int64(g.BAR1.Used)
+	t.BAR1Total += int64(g.BAR1.Total)
+
+	free := int64(g.Memory.Total - g.Memory.Used)
+	for _, listed := range g.Processes {
+		p := t.ByPID[listed.PID]
+		p.Used += int64(listed.Used)
+		if isFullest := p.Limit == 0 || free < p.Headroom; isFullest {
+			p.Limit = int64(g.Memory.Total)
+			p.Headroom = free
+		}
+		t.ByPID[listed.PID] = p
+	}
 }
