@@ -13,17 +13,20 @@ import (
 func Records(t testing.TB, file []byte) (records []trace.Record) {
 	t.Helper()
 	reader, err := trace.NewReader(bytes.NewReader(file))
-	for err == nil {
-		var record trace.Record
-		if record, err = reader.Next(); err == nil {
-			if event, isEvent := record.(*trace.Event); isEvent {
-				record = new(*event)
-			}
-			records = append(records, record)
-		}
-	}
-	if !errors.Is(err, io.EOF) {
+	if err != nil {
 		t.Fatal(err)
 	}
-	return records
+	for {
+		record, err := reader.Next()
+		if errors.Is(err, io.EOF) {
+			return records
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		if event, isEvent := record.(*trace.Event); isEvent { // which the reader uses again
+			record = new(*event)
+		}
+		records = append(records, record)
+	}
 }
