@@ -105,8 +105,8 @@ func problemOfSource(p *Probe, s Source) string {
 	return ""
 }
 
-// pool is the example in the package's comment.
-var pool = library{
+// exampleLibrary is that of the package's comment. Its name leaves room for whoever pastes the example.
+var exampleLibrary = library{
 	name: "libpool",
 	rows: []Probe{
 		{
@@ -121,7 +121,7 @@ var pool = library{
 }
 
 func TestAWrongRowIsNamedWithItsMistake(t *testing.T) {
-	if problems := problemsOfTable(tableOf(pool)); problems != nil {
+	if problems := problemsOfTable(tableOf(exampleLibrary)); problems != nil {
 		t.Errorf("the example is wrong: %q", problems)
 	}
 	for want, spoil := range map[string]func(alloc, free *Probe){
@@ -134,7 +134,7 @@ func TestAWrongRowIsNamedWithItsMistake(t *testing.T) {
 		"pool_alloc in libpool: an earlier row":      func(_, free *Probe) { free.Symbol = "pool_alloc" },
 		"pool_free in libpool: its Handle is loaded": func(_, free *Probe) { free.Fields[Handle] = out(1) },
 	} {
-		table := tableOf(pool)
+		table := tableOf(exampleLibrary)
 		spoil(&table[0], &table[1])
 		if problems := problemsOfTable(table); len(problems) != 1 || !strings.HasPrefix(problems[0], want) {
 			t.Errorf("got %q; want %q", problems, want)
