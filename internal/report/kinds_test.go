@@ -9,11 +9,18 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// addKinds stands for new rows in the table of kinds.
-func addKinds(t *testing.T) {
+// fixKinds hides the kinds after host memory, so that a new row changes no list that a test spells out.
+func fixKinds(t *testing.T) {
 	before := kinds
 	t.Cleanup(func() { kinds = before })
-	kinds = append(slices.Clip(kinds),
+	last := slices.IndexFunc(kinds, kind.isHostMemory)
+	kinds = slices.Clone(kinds[:last+1])
+}
+
+// addKinds stands for new rows in the table of kinds.
+func addKinds(t *testing.T) {
+	fixKinds(t)
+	kinds = append(kinds,
 		kind{&trace.KindInfo{
 			Name: "qp", Title: "queue pairs", Noun: "pair", Unit: trace.InObjects, API: trace.APIVerbs,
 		}},

@@ -62,6 +62,7 @@ func TestNamesCannotDriveTheTerminal(t *testing.T) {
 }
 
 func TestAMergeSaysWhatSomeTracesDidNotWatch(t *testing.T) {
+	fixKinds(t)
 	process := func(watched string, acquired int64) analyzer.Process {
 		used := analyzer.Usage{Watched: watched, Acquired: acquired}
 		return analyzer.Process{Kinds: map[string]analyzer.Usage{
