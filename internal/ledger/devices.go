@@ -58,8 +58,9 @@ func (a *Account) leaveDevice(o *Object) {
 // closeDevice ends a context's objects, of every kind that the event's interface makes.
 func (p *Process) closeDevice(e *trace.Event) {
 	api := e.Kind.Info().API
+	isOneLibrary := api != 0 && api != trace.APIOther
 	for a := range p.accounts {
-		isOfSameAPI := api != 0 && a.Kind.Info().API == api && !a.Kind.Has(trace.EndsWithContext)
+		isOfSameAPI := isOneLibrary && a.Kind.Info().API == api && !a.Kind.Has(trace.EndsWithContext)
 		if a.Kind == e.Kind || isOfSameAPI {
 			a.closeDevice(e)
 		}

@@ -5,7 +5,7 @@ import "strconv"
 // Kind is a kind of memory. The numbers are part of the file format.
 type Kind uint8
 
-// The kinds of memory. A new one goes last, and gets a row in kindTable and a line in docs/trace.proto.
+// The kinds of memory. A new one goes just before kindLimit, and gets a row in kindTable: see docs/architecture.md.
 const (
 	KindMR Kind = iota + 1
 	KindCUDAPinned
@@ -33,7 +33,7 @@ type KindInfo struct {
 	Unit Unit
 	// API is the interface that makes its objects, which also says how to read an error code.
 	API API
-	// Limits are those that its growth uses up.
+	// Limits are those that its growth uses up. A kind that is only counted needs none.
 	Limits []Limit
 	// Overlaps says whose bytes its bytes are, so that sums count none twice.
 	Overlaps Overlap
@@ -55,12 +55,13 @@ const (
 // API is an interface that makes objects.
 type API uint8
 
-// The interfaces. CUDA's errors are its own status codes, and the others' are errno values.
+// The interfaces. The errors of CUDA and of other libraries are their own codes, and the rest are errno values.
 const (
-	APIHost API = iota + 1 // system calls and the C library's allocator
+	APIHost API = iota + 1 // system calls and malloc, whose memory is judged by the resident size
 	APIVerbs
 	APICUDA
 	APIGDRCopy
+	APIOther // any other library; its kinds have nothing to do with each other
 )
 
 // Limit is something that growth can exhaust. The values are those of the JSON report.

@@ -87,7 +87,7 @@ func explainAcquire(kind trace.Kind, f *trace.Failure, node *sites.Node) explana
 	case noMemory && slices.Contains(kind.Info().Limits, trace.LimitBAR1):
 		return shortage(asked+". Pins take BAR1 space."+describeBAR1(node.GPU),
 			"Unpin what is not in use, or enlarge BAR1 in the firmware.")
-	case !usesErrno(kind) && f.Error == cudaOutOfMemory:
+	case usesCUDAStatus(kind) && f.Error == cudaOutOfMemory:
 		if limit := then[trace.MetricGPULimit]; limit > 0 && kind != trace.KindCUDAPinned {
 			asked += fmt.Sprintf(", and nvidia-smi last had %s of %s free",
 				units.Bytes(then[trace.MetricGPUHeadroom]), units.Bytes(limit))

@@ -38,7 +38,7 @@ func checkFailedReleases(in input, found []Observation) []Observation {
 
 func explainRelease(o *Observation, kind trace.Kind, f sites.Failure) {
 	switch {
-	case !usesErrno(kind) && f.Error == cudaHasShutDown:
+	case usesCUDAStatus(kind) && f.Error == cudaHasShutDown:
 		o.Verdict = verdict.Benign
 		o.Evidence += " The driver had shut down and freed everything, as the process was ending."
 	case f.Op == trace.OpCloseDomain:

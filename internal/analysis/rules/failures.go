@@ -41,15 +41,19 @@ var cudaErrorNames = map[int32]string{
 
 func usesErrno(kind trace.Kind) bool {
 	api := kind.Info().API
-	isKnown := api != 0
-	return isKnown && api != trace.APICUDA
+	return api == trace.APIHost || api == trace.APIVerbs || api == trace.APIGDRCopy
 }
+
+func usesCUDAStatus(kind trace.Kind) bool { return kind.Info().API == trace.APICUDA }
 
 // ErrorName returns the name of the error with which a call for some kind of memory failed.
 func ErrorName(kind trace.Kind, code int32) string {
-	names := cudaErrorNames
-	if usesErrno(kind) {
+	var names map[int32]string
+	switch {
+	case usesErrno(kind):
 		names = errnoNames
+	case usesCUDAStatus(kind):
+		names = cudaErrorNames
 	}
 	if name, isKnown := names[code]; isKnown {
 		return name

@@ -232,3 +232,17 @@ func TestHeadlines(t *testing.T) {
 		}
 	}
 }
+
+func TestAnErrorIsNamedOnlyByItsOwnInterface(t *testing.T) {
+	const later trace.Kind = 200
+	for kind, want := range map[trace.Kind]string{
+		trace.KindMR:         "ENOENT",
+		trace.KindGDR:        "ENOENT",
+		trace.KindCUDADevice: "CUDA_ERROR_OUT_OF_MEMORY",
+		later:                "error 2",
+	} {
+		if got := rules.ErrorName(kind, 2); got != want {
+			t.Errorf("%s: got %s, want %s", kind, got, want)
+		}
+	}
+}
