@@ -68,8 +68,11 @@ func sizeOf(f *trace.Failure) int64 { return int64(min(f.Length, 1<<62)) }
 
 func explainAcquire(kind trace.Kind, f *trace.Failure, node *sites.Node) explanation {
 	then := readingsAt(f)
-	asked := fmt.Sprintf("The last asked for %s while the process held %s",
-		units.Bytes(sizeOf(f)), sites.Describe(kind, f.Held))
+	wanted := units.Bytes(sizeOf(f))
+	if kind.Info().Unit == trace.InObjects {
+		wanted = units.Count(1, kind.Noun())
+	}
+	asked := fmt.Sprintf("The last asked for %s while the process held %s", wanted, sites.Describe(kind, f.Held))
 	noMemory := usesErrno(kind) && f.Error == errNoMemory
 	mappings := then[trace.MetricMappings]
 	mostMappings, _ := node.Samples.Latest(trace.MetricMappingLimit)

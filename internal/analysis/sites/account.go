@@ -66,7 +66,11 @@ func Describe(kind trace.Kind, a trace.Amount) string {
 	if a.Count == 0 {
 		return "nothing"
 	}
-	return fmt.Sprintf("%s (%s)", units.Count(a.Count, kind.Noun()), units.Bytes(a.Bytes))
+	count := units.Count(a.Count, kind.Noun())
+	if kind.Info().Unit == trace.InObjects {
+		return count
+	}
+	return fmt.Sprintf("%s (%s)", count, units.Bytes(a.Bytes))
 }
 
 // KeyOf is equal for the stacks of one place in the user's code, with its callers. A stack that was
