@@ -46,8 +46,19 @@ func TestTheConstantsAreThoseOfTheTables(t *testing.T) {
 	}
 	for prefix, names := range tables {
 		slices.Sort(names)
-		if got, want := constants(t, prefix), slices.Compact(names); !slices.Equal(got, want) {
-			t.Errorf("the %s constants in names.go are %q, and the table has %q", prefix, got, want)
+		published := constants(t, prefix)
+		for _, name := range slices.Compact(names) {
+			if !slices.Contains(published, name) {
+				t.Errorf("add a %s constant with the value %q to analyzer/names.go", prefix, name)
+			}
+		}
+		for i, name := range published {
+			if !slices.Contains(names, name) {
+				t.Errorf("analyzer/names.go has a %s constant %q, which no row of the table has", prefix, name)
+			}
+			if slices.Contains(published[:i], name) {
+				t.Errorf("analyzer/names.go has two %s constants with the value %q", prefix, name)
+			}
 		}
 	}
 }

@@ -112,7 +112,7 @@ func TestEachRuleFindsItsFixture(t *testing.T) {
 		t.Run(rule.Name, func(t *testing.T) {
 			want, exists := fixtures[rule.Name]
 			if !exists {
-				t.Fatal("the rule has no fixture")
+				t.Fatal("add a job in which this rule alone finds something to fixtures, in this file")
 			}
 			found := observations(t, want.job)
 			if len(found) != 1 {
