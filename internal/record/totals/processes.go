@@ -22,6 +22,7 @@ type finder struct {
 	selector  *selector.Selector
 	found     map[int]proc.Identity // the processes as they were entered, by pid
 	oomKills  oomKills
+	jobPID    int // of the first process under run; 0 under attach
 }
 
 func newFinder(recorder *record.Recorder, processes *record.Processes) *finder {
@@ -49,6 +50,7 @@ func (f *finder) prepare() record.Work {
 // update takes all the processes that match now, parents first, and the kernel's count of kills.
 func (f *finder) update(now time.Duration, found []proc.Identity, kills int64) {
 	missing := maps.Clone(f.found)
+	delete(missing, f.jobPID) // which endJob ends, with its status
 	for _, identity := range found {
 		delete(missing, identity.PID)
 		f.enter(now, identity)
@@ -106,9 +108,9 @@ func (f *finder) endAll(now time.Duration, gone []*record.Process, kills int64) 
 }
 
 // endJob ends the job's first process, the only one whose status is known, and those that went with it.
-func (f *finder) endJob(pid int, waitStatus uint32) {
+func (f *finder) endJob(waitStatus uint32) {
 	now := f.recorder.Now()
-	if first := f.processes.Find(pid); first != nil {
+	if first := f.processes.Find(f.jobPID); first != nil {
 		exit := trace.Exit{Time: now, WaitStatus: waitStatus}
 		if waitStatus == uint32(syscall.SIGKILL) {
 			exit.OutOfMemory = f.oomKills.claim(meminfo.OOMKills())

@@ -51,6 +51,7 @@ func (s *Source) Open(session *record.Session) {
 // Follow selects the job's processes, and starts a witness for the relay.
 func (s *Source) Follow(job *launch.Job, relay *launch.Relay) (cleanup func(), err error) {
 	s.job = job
+	s.finder.jobPID = job.PID()
 	s.finder.selector = &selector.Selector{PIDs: []int{job.PID()}}
 	if uid := os.Getuid(); uid != 0 {
 		s.finder.selector.Owner = &uid
@@ -88,7 +89,7 @@ func (s *Source) Wake() {
 // Stop records the end of a job that has ended.
 func (s *Source) Stop(orderly bool) {
 	if orderly && s.job != nil {
-		s.finder.endJob(s.job.PID(), s.job.WaitStatus())
+		s.finder.endJob(s.job.WaitStatus())
 	}
 }
 

@@ -193,3 +193,20 @@ func TestAKillIsClaimedOnceAndNotForEver(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestTheJobKeepsItsStatusIfASearchFindsItGoneFirst(t *testing.T) {
+	const exitedWith7 = 7 << 8
+	a := newAttached(t)
+	job := startShell(t, "echo; read line")
+	finder := a.source.finder
+	finder.jobPID = job.Process.Pid
+	if err := a.source.Join(t.Context(), job.selector(), func() {}); err != nil {
+		t.Fatal(err)
+	}
+	job.end()
+	finder.update(a.Recorder.Now(), nil, 0)
+	finder.endJob(exitedWith7)
+	if exit := a.Recorder.Ledger.Processes[1].Exit; exit == nil || exit.WaitStatus != exitedWith7 {
+		t.Errorf("got %+v", exit)
+	}
+}
