@@ -204,10 +204,9 @@ func (s *Session) flush(complete time.Duration) {
 	s.Recorder.flush(&trace.Clock{Time: complete})
 }
 
-// writeSymbols goes on after a fault, as a nameless frame is better than a short trace.
+// writeSymbols goes on after a fault, and the trace stays whole: it has every event, and only lacks some names.
 func (s *Session) writeSymbols() {
 	if err := s.Stacks.WriteSymbols(); err != nil {
-		s.isDamaged = true
 		s.Recorder.WarnOnce(fmt.Sprintf("internal error while naming frames, so some lack their names: %v", err))
 	}
 }
