@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"syscall"
 )
 
 // Owner is a user on whose behalf root creates files.
@@ -29,7 +30,11 @@ func (o Options) createAsOwner(path string, create func() error) error {
 		return err
 	}
 	uid, gid := o.Owner.Owner()
-	return os.Lchown(path, uid, gid)
+	err = os.Lchown(path, uid, gid)
+	if errors.Is(err, syscall.EINVAL) { // the owner has no id in this user namespace
+		return nil
+	}
+	return err
 }
 
 // remove tries the caller's rights, where it may use them, and then the owner's.
