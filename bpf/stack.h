@@ -126,7 +126,8 @@ static __always_inline bool has_address(const struct block_record *block)
 
 // Unwinding follows only addresses, so a block that has none is not sent. That leaves out
 // arrays of numbers and the threads' unused variables, which would fill the ring in a burst
-// of calls from a new stack. Returns DONE if the block can't be read.
+// of calls from a new stack. At worst, a stack that ends in a return address of 0 is called cut.
+// Returns DONE if the block can't be read.
 __noinline int copy_block(__u64 address)
 {
 	struct thread *thread = current_thread();
@@ -193,8 +194,9 @@ __noinline int copy_thread_stack(__u64 sp)
 {
 	struct task_struct *task = current_task();
 	__u64 top = BPF_CORE_READ(task, mm, start_stack);
+	// A loader that is run as the program drops its own arguments, and so starts a little higher.
 	if (top - sp < MAX_STACK_COPY)
-		return copy_pages(sp, top + sizeof(top), true);
+		return copy_pages(sp, top + STACK_BLOCK_SIZE, true);
 	top = thread_pointer();
 	if (top - sp < MAX_STACK_COPY)
 		return copy_pages(sp, top, true);
