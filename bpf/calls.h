@@ -5,16 +5,17 @@
 #include "descriptors.h"
 #include "stack.h"
 
-// The loader replaces this constant. With uprobe_multi it becomes a call that
-// gets the probe's cookie. Older kernels get a copy of the program for each value.
-#define COOKIE_PLACEHOLDER 0x524f575f524f575f
 #define STRUCT_WINDOW (2 * WINDOW_LEAD)
 
+// A cookie says which breakpoint has fired. Kernels before 5.15 have none, so there a stub that the
+// loader writes for each value leaves it in stub_cookie. Those kernels don't preempt uprobe programs.
 static __always_inline __u32 cookie(struct registers *regs)
 {
-	__u64 value;
-	asm volatile("r1 = %1; r0 = %2 ll; %0 = r0" : "=r"(value) : "r"(regs), "i"(COOKIE_PLACEHOLDER) : "r0", "r1", "r2", "r3", "r4", "r5");
-	return value;
+	if (has_cookies)
+		return bpf_get_attach_cookie(regs);
+	__u32 zero = 0;
+	__u32 *left = bpf_map_lookup_elem(&stub_cookie, &zero);
+	return left ? *left : 0;
 }
 
 // From 6.13 a program's stack can be private to the CPU, which is unsound when

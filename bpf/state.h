@@ -13,6 +13,7 @@
 volatile const __u32 pid_namespace; // the tracer's; all ids are numbered in it
 volatile const __u64 ring_size;
 volatile const __u64 most_threads;
+volatile const bool has_cookies; // the kernel has bpf_get_attach_cookie
 volatile __u32 guardian_pid; // 0 unless threads may be held
 volatile __u64 heap_window_end;
 volatile __u32 reports_strangers; // the execs of processes that are not followed
@@ -86,6 +87,7 @@ MAP(descriptors, BPF_MAP_TYPE_LRU_HASH, SIZED_BY_LOADER, __u64, __u8);
 MAP(rules, BPF_MAP_TYPE_LRU_HASH, SIZED_BY_LOADER, struct rule_key, struct unwind_rule);
 MAP(holds, BPF_MAP_TYPE_HASH, 4096, __u32, struct hold);
 MAP(counters, BPF_MAP_TYPE_ARRAY, COUNTER_COUNT, __u32, __u64);
+MAP(stub_cookie, BPF_MAP_TYPE_PERCPU_ARRAY, 1, __u32, __u32);
 MAP(no_programs, BPF_MAP_TYPE_PROG_ARRAY, 1, __u32, __u32);
 
 struct {

@@ -144,13 +144,22 @@ func (p *Programs) placeTogether(executable *link.Executable, uprobes []uprobe, 
 }
 
 func (p *Programs) placeSingly(executable *link.Executable, u uprobe, thread int) (link.Link, error) {
-	program, err := p.program(variant{name: u.program, cookie: u.cookie})
+	program, err := p.program(variant{name: u.program})
 	if err != nil {
 		return nil, err
+	}
+	options := &link.UprobeOptions{Address: u.offset, PID: thread}
+	if p.stubs == nil {
+		options.Cookie = uint64(u.cookie)
+	} else {
+		program, err = p.stubs.of(program, u.cookie)
+		if err != nil {
+			return nil, err
+		}
 	}
 	attach := executable.Uprobe
 	if u.returnProbe {
 		attach = executable.Uretprobe
 	}
-	return attach("mrtrace", program, &link.UprobeOptions{Address: u.offset, PID: thread})
+	return attach("mrtrace", program, options)
 }

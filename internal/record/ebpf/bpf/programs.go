@@ -16,7 +16,9 @@ import (
 	"syscall"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/features"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/ringbuf"
 	"github.com/cilium/ebpf/rlimit"
@@ -33,6 +35,7 @@ type Programs struct {
 	variants map[variant]*ebpf.Collection // the uprobe programs
 	sites    map[genSite]uint32           // each one's index in the map of sites
 	hasMulti bool
+	stubs    *stubs // nil if the kernel has cookies
 	remover  remover
 
 	ring    *ringbuf.Reader
@@ -74,7 +77,8 @@ func Load(size Size) (*Programs, error) {
 
 func (p *Programs) load(size Size) (err error) {
 	_ = rlimit.RemoveMemlock() // if the limit matters, creating the maps says so
-	p.spec, err = specFor(size)
+	hasCookies := features.HaveProgramHelper(ebpf.Kprobe, asm.FnGetAttachCookie) == nil
+	p.spec, err = specFor(size, hasCookies)
 	if err != nil {
 		return err
 	}
@@ -86,6 +90,9 @@ func (p *Programs) load(size Size) (err error) {
 	p.collection, err = ebpf.NewCollectionWithOptions(shared, ebpf.CollectionOptions{Cache: p.types})
 	if err != nil {
 		return err
+	}
+	if !hasCookies {
+		p.stubs = newStubs(p.collection.Maps[genMapStubCookie])
 	}
 	if err := p.storeRows(); err != nil {
 		return err
@@ -101,7 +108,7 @@ func (p *Programs) load(size Size) (err error) {
 }
 
 // specFor reads the embedded object, and sets the sizes of its maps and its constants.
-func specFor(size Size) (*ebpf.CollectionSpec, error) {
+func specFor(size Size, hasCookies bool) (*ebpf.CollectionSpec, error) {
 	namespace, err := os.Stat("/proc/self/ns/pid")
 	if err != nil {
 		return nil, err
@@ -118,6 +125,7 @@ func specFor(size Size) (*ebpf.CollectionSpec, error) {
 		}
 	}
 	err = errors.Join(
+		spec.Variables[genVarHasCookies].Set(hasCookies),
 		spec.Variables[genVarRingSize].Set(uint64(size.Ring)),
 		spec.Variables[genVarMostThreads].Set(uint64(spec.Maps[genMapThreads].MaxEntries)),
 		spec.Variables[genVarPidNamespace].Set(uint32(namespace.Sys().(*syscall.Stat_t).Ino)),
@@ -145,6 +153,9 @@ func (p *Programs) Close() error {
 	p.remover.wait()
 	if p.ring != nil {
 		_ = p.ring.Close()
+	}
+	if p.stubs != nil {
+		p.stubs.close()
 	}
 	for _, loaded := range p.variants {
 		loaded.Close()

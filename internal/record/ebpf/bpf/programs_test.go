@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
@@ -20,7 +19,7 @@ import (
 
 func embeddedSpec(t *testing.T) *ebpf.CollectionSpec {
 	t.Helper()
-	spec, err := specFor(Size{Ring: 1 << 20})
+	spec, err := specFor(Size{Ring: 1 << 20}, true)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -63,31 +62,6 @@ func TestARowAsTheProgramsReadIt(t *testing.T) {
 	} {
 		if c.got != c.want {
 			t.Errorf("%s: got %+v, want %+v", c.name, c.got, c.want)
-		}
-	}
-}
-
-func TestAVariantHasItsCookieAndTheSameLength(t *testing.T) {
-	loads := func(constant int64) func(asm.Instruction) bool {
-		return func(in asm.Instruction) bool { return in.IsConstantLoad(asm.DWord) && in.Constant == constant }
-	}
-	asksKernel := func(in asm.Instruction) bool {
-		return in.IsBuiltinCall() && in.Constant == int64(asm.FnGetAttachCookie)
-	}
-	spec := embeddedSpec(t)
-	for _, name := range []string{genProgOnEntry, genProgOnReturn} {
-		original := spec.Programs[name]
-		for v, getsCookie := range map[variant]func(asm.Instruction) bool{
-			{name: name, multi: true}:  asksKernel,
-			{name: name, cookie: 1234}: loads(1234),
-		} {
-			got := v.apply(original).Instructions
-			if !slices.ContainsFunc(got, getsCookie) || slices.ContainsFunc(got, loads(cookiePlaceholder)) {
-				t.Errorf("%+v does not get its cookie", v)
-			}
-			if got.Size() != original.Instructions.Size() {
-				t.Errorf("%+v has another length, so its jumps are wrong", v)
-			}
 		}
 	}
 }

@@ -338,6 +338,7 @@ const (
 	genMapRows                 = "rows"
 	genMapRules                = "rules"
 	genMapSites                = "sites"
+	genMapStubCookie           = "stub_cookie"
 	genMapThreads              = "threads"
 	genProgOnEntry             = "on_entry"
 	genProgOnExec              = "on_exec"
@@ -346,6 +347,7 @@ const (
 	genProgOnReturn            = "on_return"
 	genProgOnSyscallExit       = "on_syscall_exit"
 	genVarGuardianPid          = "guardian_pid"
+	genVarHasCookies           = "has_cookies"
 	genVarHeapWindowEnd        = "heap_window_end"
 	genVarKeepBacking          = "keep_backing"
 	genVarKeepCounter          = "keep_counter"
@@ -429,6 +431,7 @@ type genMapSpecs struct {
 	Rows        *ebpf.MapSpec `ebpf:"rows"`
 	Rules       *ebpf.MapSpec `ebpf:"rules"`
 	Sites       *ebpf.MapSpec `ebpf:"sites"`
+	StubCookie  *ebpf.MapSpec `ebpf:"stub_cookie"`
 	Threads     *ebpf.MapSpec `ebpf:"threads"`
 }
 
@@ -437,6 +440,7 @@ type genMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type genVariableSpecs struct {
 	GuardianPid          *ebpf.VariableSpec `ebpf:"guardian_pid"`
+	HasCookies           *ebpf.VariableSpec `ebpf:"has_cookies"`
 	HeapWindowEnd        *ebpf.VariableSpec `ebpf:"heap_window_end"`
 	KeepBacking          *ebpf.VariableSpec `ebpf:"keep_backing"`
 	KeepCounter          *ebpf.VariableSpec `ebpf:"keep_counter"`
@@ -486,6 +490,7 @@ type genMaps struct {
 	Rows        *ebpf.Map `ebpf:"rows"`
 	Rules       *ebpf.Map `ebpf:"rules"`
 	Sites       *ebpf.Map `ebpf:"sites"`
+	StubCookie  *ebpf.Map `ebpf:"stub_cookie"`
 	Threads     *ebpf.Map `ebpf:"threads"`
 }
 
@@ -502,6 +507,7 @@ func (m *genMaps) Close() error {
 		m.Rows,
 		m.Rules,
 		m.Sites,
+		m.StubCookie,
 		m.Threads,
 	)
 }
@@ -511,6 +517,7 @@ func (m *genMaps) Close() error {
 // It can be passed to loadGenObjects or ebpf.CollectionSpec.LoadAndAssign.
 type genVariables struct {
 	GuardianPid          *ebpf.Variable `ebpf:"guardian_pid"`
+	HasCookies           *ebpf.Variable `ebpf:"has_cookies"`
 	HeapWindowEnd        *ebpf.Variable `ebpf:"heap_window_end"`
 	KeepBacking          *ebpf.Variable `ebpf:"keep_backing"`
 	KeepCounter          *ebpf.Variable `ebpf:"keep_counter"`

@@ -11,16 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// variant is a uprobe program as loaded for one way of attaching it. With uprobe_multi, the program
-// asks the kernel for its breakpoint's cookie. Without, there is a copy for each cookie.
+// variant is a uprobe program as loaded for one way of attaching it.
 type variant struct {
-	name   string
-	multi  bool
-	cookie uint32 // built in, unless multi
+	name  string
+	multi bool
 }
-
-// cookiePlaceholder is COOKIE_PLACEHOLDER in bpf/calls.h.
-const cookiePlaceholder = 0x524f575f524f575f
 
 // loadFirstVariants loads ahead what a first probe needs, so that a kernel that refuses it is found
 // before any job starts.
@@ -55,7 +50,10 @@ func (p *Programs) program(v variant) (*ebpf.Program, error) {
 	if loaded := p.variants[v]; loaded != nil {
 		return loaded.Programs[v.name], nil
 	}
-	program := v.apply(p.spec.Programs[v.name])
+	program := p.spec.Programs[v.name].Copy()
+	if v.multi {
+		program.AttachType = ebpf.AttachTraceUprobeMulti
+	}
 	if err := p.shareMaps(program.Instructions); err != nil {
 		return nil, err
 	}
@@ -69,31 +67,6 @@ func (p *Programs) program(v variant) (*ebpf.Program, error) {
 	}
 	p.variants[v] = loaded
 	return loaded.Programs[v.name], nil
-}
-
-// apply returns a copy of a program with the variant's cookie in place of the placeholder.
-func (v variant) apply(original *ebpf.ProgramSpec) *ebpf.ProgramSpec {
-	program := original.Copy()
-	if v.multi {
-		program.AttachType = ebpf.AttachTraceUprobeMulti
-	}
-	instructions := make(asm.Instructions, 0, len(program.Instructions)+1)
-	for _, instruction := range program.Instructions {
-		loadsCookie := instruction.IsConstantLoad(asm.DWord) && instruction.Constant == cookiePlaceholder
-		switch {
-		case !loadsCookie:
-			instructions = append(instructions, instruction)
-		case v.multi:
-			// Two instructions, to fill the load's two slots.
-			getCookie := asm.FnGetAttachCookie.Call().WithMetadata(instruction.Metadata)
-			instructions = append(instructions, getCookie, asm.Mov.Reg(asm.R0, asm.R0))
-		default:
-			instruction.Constant = int64(v.cookie)
-			instructions = append(instructions, instruction)
-		}
-	}
-	program.Instructions = instructions
-	return program
 }
 
 // shareMaps points instructions at the maps that are loaded already. Each variant keeps its own
