@@ -29,7 +29,7 @@ var guestTests = []func(*testing.T){
 // These run on one or two kernels, to save time.
 var guestTestsOn = map[string][]func(*testing.T){
 	"5.10": {TestHoldsGoUnnoticed, TestAttachPicksUpALateLibrary, TestHeapIsExact, testCgroupLimit, testOutOfMemory, TestWithoutPrivilege},
-	"6.1":  {TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestUCXHooksOnTheRealDriver, testHiddenCalls, testLimitsOfARealDevice, testOpenMPIShortLeak},
+	"6.1":  {TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestUCXHooksOnTheRealDriver, testHiddenCalls, testLimitsOfARealDevice},
 	"6.12": {
 		TestLeaksAndTheirTwins, TestMisuseOfRegistrations, TestTheFoundingCase, TestWithoutPrivilege, TestPS,
 		testCgroupLimit, testOutOfMemory, testAllAndCgroup, testOpenMPILeak, testOpenMPITwin,
@@ -39,7 +39,7 @@ var guestTestsOn = map[string][]func(*testing.T){
 // -thorough runs these and all of the above on every kernel.
 var thoroughGuestTests = []func(*testing.T){
 	TestAttachJoinsARunningProcess, TestJobInheritsEverythingAsItWas, TestCUDACountsEqualTheDriversLedger, TestGPUDirect,
-	TestHealthyMPIJobsAreQuietForAMinute, testStandardTools, testSlicesAndWindows,
+	TestHealthyMPIJobsAreQuietForAMinute, testStandardTools, testOpenMPIShortLeak, testSlicesAndWindows,
 }
 
 var thorough = flag.Bool("thorough", false, "run every guest test on every kernel")

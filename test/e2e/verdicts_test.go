@@ -6,8 +6,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/test/testenv"
 )
 
@@ -104,7 +106,17 @@ func testOpenMPILeak(t *testing.T) {
 func testOpenMPIShortLeak(t *testing.T) {
 	job := mpiJob(t, "leak", "10", "0")
 	job.run(0)
-	wantHaloFinding(t, job.report(), analyzer.Undecided, 20)
+	wantQuiet(t, job.report(), analyzer.Hazard)
+
+	// An emulated MPI_Finalize can take longer than the sends, and what stays level for that long is rightly
+	// taken for a pool. So the findings are those of the trace up to the last send.
+	var lastSend time.Duration
+	for _, e := range regionEvents(job.trace) {
+		if e.Op == trace.OpAcquire && e.Length>>20 == 1 {
+			lastSend = e.Time
+		}
+	}
+	wantHaloFinding(t, job.report("--to", (lastSend+time.Millisecond).String()), analyzer.Undecided, 20)
 }
 
 func testOpenMPITwin(t *testing.T) {
