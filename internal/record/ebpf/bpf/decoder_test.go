@@ -10,7 +10,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
 )
 
-// The records here are laid out by hand from bpf/records.h, not through the generated types.
+// The records here are laid out byte by byte from bpf/records.h, not through the generated types.
 
 // enum record_type
 const (
