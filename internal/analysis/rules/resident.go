@@ -133,7 +133,8 @@ func (r residentRise) couldBeLeak(p *sites.Process, leastSteps int) bool {
 	return r.Span() >= growth.ShortestLeak && r.Steps >= leastSteps && r.Reaches(p.End) && !r.IsWhileLoading(p.Samples)
 }
 
-// enlargements finds the steps by which a size grew by more than an eighth. It counts those from some time on.
+// enlargements finds the steps by which a size grew by more than an eighth. It counts those whose
+// memory was filled from some time on, so the last one before that time is among them.
 func enlargements(history ledger.History, from time.Duration) (size int64, steps int, last time.Duration) {
 	for _, b := range history {
 		if b.High.Bytes <= size+size/8 {
@@ -141,9 +142,10 @@ func enlargements(history ledger.History, from time.Duration) (size int64, steps
 		}
 		size = b.High.Bytes
 		last = b.To
-		if b.To >= from {
-			steps++
+		if b.To < from {
+			steps = 0
 		}
+		steps++
 	}
 	return size, steps, last
 }
