@@ -92,13 +92,16 @@ func (p *Process) writeLifecycle(write func(trace.Record)) {
 		write(&gap)
 	}
 	if p.Lost.Total() > 0 {
-		write(&trace.Loss{Process: p.ID, Calls: p.Lost.Calls, Syscalls: p.Lost.Syscalls})
+		write(&trace.Loss{Process: p.ID, Calls: p.Lost.Calls, Syscalls: p.Lost.Syscalls, Samples: p.Lost.Samples})
 	}
 	for _, sample := range p.MallocSamples {
 		write(sample)
 	}
 	if p.HeapWindow != nil {
 		write(p.HeapWindow)
+	}
+	if p.Preloaded != nil {
+		write(p.Preloaded)
 	}
 }
 

@@ -112,6 +112,8 @@ func (l *Ledger) Apply(record trace.Record) error {
 		return l.update(r.Process, r.Time, func(p *Process) { p.addResidency(r) })
 	case *trace.HeapWindow:
 		return l.addHeapWindow(r)
+	case *trace.Preloaded:
+		return l.update(r.Process, r.Time, func(p *Process) { p.Preloaded = r })
 	case *trace.MallocSample:
 		return l.addMallocSample(r)
 
@@ -142,6 +144,7 @@ func (l *Ledger) UnplacedLoss() trace.Loss {
 	for _, p := range l.Processes[1:] {
 		rest.Calls -= p.Lost.Calls
 		rest.Syscalls -= p.Lost.Syscalls
+		rest.Samples -= p.Lost.Samples
 	}
 	return rest
 }
@@ -184,6 +187,7 @@ func (l *Ledger) addLoss(r *trace.Loss) error {
 		sum.Calls += r.Calls
 		sum.Lifecycle += r.Lifecycle
 		sum.Syscalls += r.Syscalls
+		sum.Samples += r.Samples
 	}
 	addTo(&l.Lost)
 	if r.Process == 0 {

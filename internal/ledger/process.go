@@ -16,6 +16,7 @@ type Process struct {
 	Lost          trace.Loss
 	MallocSamples []*trace.MallocSample
 	HeapWindow    *trace.HeapWindow
+	Preloaded     *trace.Preloaded        // nil unless the preloaded library samples its heap
 	Accounts      map[trace.Kind]*Account // of the kinds that some record has named
 	Samples       Samples
 

@@ -42,6 +42,7 @@ const (
 	referencesColumn
 	otherColumn
 	sinceColumn
+	weightColumn
 	columnCount
 )
 
@@ -74,6 +75,7 @@ func rowOf(e *Event) row {
 		referencesColumn: uint64(uint32(e.References)),
 		otherColumn:      uint64(e.Other),
 		sinceColumn:      uint64(e.Since),
+		weightColumn:     uint64(e.Weight),
 	}
 }
 
@@ -103,4 +105,5 @@ func (r *row) fill(e *Event) {
 	e.References = int32(r[referencesColumn])
 	e.Other = ID(r[otherColumn])
 	e.Since = time.Duration(r[sinceColumn])
+	e.Weight = uint32(r[weightColumn])
 }

@@ -94,6 +94,7 @@ type Event struct {
 	Stack      ID // its first frame is the probed function
 	Device     ID
 	Thread     uint32
+	Weight     uint32 // how many such blocks a sampled one stands for; 0 counts as 1
 	Access     uint32 // a registration's rights
 	LKey, RKey uint32 // a registration's local and remote keys
 	Descriptor int32  // a file descriptor

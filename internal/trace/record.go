@@ -39,6 +39,7 @@ var recordTypes = map[protowire.Number]reflect.Type{
 	21: reflect.TypeFor[Residency](),
 	22: reflect.TypeFor[HeapWindow](),
 	23: reflect.TypeFor[MallocSample](),
+	24: reflect.TypeFor[Preloaded](),
 }
 
 // recordNumbers is the reverse of recordTypes.
@@ -68,6 +69,7 @@ type Header struct {
 	Probed       []Kind `field:"11"` // the kinds whose calls were watched
 	Sampled      bool   `field:"12"` // there were no probes, and events are the differences between listings
 	Launch       Launch `field:"13"`
+	Preload      bool   `field:"14"` // the preloaded library was asked for; Preloaded says which processes had it
 }
 
 // Launch is what was known of a job before it started.
@@ -208,16 +210,25 @@ type Loss struct {
 	Calls     int64         `field:"3"`
 	Lifecycle int64         `field:"4"` // forks, execs, exits and library loads
 	Syscalls  int64         `field:"5"` // that map or unmap host memory
+	Samples   int64         `field:"6"` // sampled blocks that found no room; a release is never lost
 }
 
 // Total is the number of events of all sorts.
-func (l *Loss) Total() int64 { return l.Calls + l.Lifecycle + l.Syscalls }
+func (l *Loss) Total() int64 { return l.Calls + l.Lifecycle + l.Syscalls + l.Samples }
 
 // HeapWindow says for what time all of a process's calls of malloc and its family are in the trace.
 type HeapWindow struct {
 	Process ID            `field:"1"`
 	From    time.Duration `field:"2"`
 	To      time.Duration `field:"3"`
+}
+
+// Preloaded says that the preloaded library samples a process's heap from a time on.
+// Each sampled block is an Event of KindHeap with a Weight, and is followed until it is released.
+type Preloaded struct {
+	Time      time.Duration `field:"1"`
+	Process   ID            `field:"2"`
+	Allocator string        `field:"3"` // the file name of the module that serves malloc
 }
 
 // Clock says that the trace is complete up to a time. One closes every flush.

@@ -41,7 +41,11 @@ type Observation struct {
 
 	// Sampled figures are of a heap.
 	Sampled bool
-	// Unconfirmed says that nothing confirms that the stacks that grew the heap are to blame.
+	// Method says how a heap's blocks were seen. It is empty for any other memory.
+	Method Method
+	// Margin is the 95% margin of error of the bytes. It is 0 if they are exact, or if it is not known.
+	Margin int64
+	// Unconfirmed marks a suspect: nothing confirms that the stacks that grew the heap are to blame.
 	Unconfirmed bool
 	// Charged is nil unless a sample of malloc has moved the blame for a heap's growth
 	// to Sites. It then has what the sites that grew the heap had been charged with.
@@ -55,6 +59,17 @@ type Observation struct {
 	mappedBy sites.Group                           // for heap blocks, the sites that they lie in
 	rejudge  func(sites.Group) (Observation, bool) // judges a part of the sites afresh; can be nil
 }
+
+// Method is a way in which a heap is seen. The values are those of the JSON report.
+type Method string
+
+// The methods, from the one that shows the most to the one that shows the least.
+const (
+	MethodPreload Method = "preload" // the preloaded library follows sampled blocks from the first call to the last
+	MethodWindow  Method = "window"  // probes see every call for a time, with --heap
+	MethodSample  Method = "sample"  // probes see every call in short samples
+	MethodSteps   Method = "steps"   // only the calls that found the heap full are seen
+)
 
 // FailedCalls is what is peculiar to an observation of calls that failed.
 type FailedCalls struct {

@@ -37,6 +37,8 @@ type Account struct {
 	Status Status
 	// IsTooShort says that the memory might have been piling up, for all that so short a trace can show.
 	IsTooShort bool
+	// HeapMethod says how the process's heap was seen, if at all. Only the account of host memory has one.
+	HeapMethod Method
 
 	// growsWithOthers is of host memory that grows as part of other kinds' findings.
 	growsWithOthers bool
