@@ -13,12 +13,23 @@ type Finding struct {
 	Count int64 `json:"count"`
 	// Bytes is their size.
 	Bytes int64 `json:"bytes"`
+	// BytesMargin is the margin of error of Bytes, at 95%, where that is an estimate from sampled
+	// blocks. It is 0 if Bytes is exact, or its error is not known.
+	BytesMargin int64 `json:"bytes_margin"`
 	// BytesPerSecond is the rate of growth, in all its processes together.
 	BytesPerSecond int64 `json:"bytes_per_second"`
-	// Sampled figures are of a heap: Count is the steps by which it grew, and Callers have their shares in a sample.
+	// Sampled figures are of a heap, and are estimates. With [HeapMethodPreload], Count is of blocks. Otherwise
+	// it is the steps by which the heap grew, and Callers have their shares in a sample.
 	Sampled bool `json:"sampled"`
-	// Unconfirmed says that the sample is only of the calls that found the heap full, which may not be to blame.
+	// HeapMethod says how the heap was seen: [HeapMethodPreload] or one of its like. If its processes
+	// differ, it is the method of the one that has the most. It is empty if the finding is not about a heap.
+	HeapMethod string `json:"heap_method"`
+	// Unconfirmed marks a suspect. The memory grows, but Stack only found a heap or an
+	// arena full, and may not be to blame.
 	Unconfirmed bool `json:"unconfirmed"`
+	// ConfirmWith is the one command that would settle a suspect, and is otherwise empty.
+	// Where it ends in "...", that stands for the job's own command.
+	ConfirmWith string `json:"confirm_with"`
 	// Unexplained says what grows, if no call does it: [UnexplainedFirstTouch]
 	// or one of its like. There is no Stack then. Otherwise it is empty.
 	Unexplained string `json:"unexplained"`

@@ -61,6 +61,14 @@ const (
 	WatchedNo      = "no"      // nothing is known
 )
 
+// How a heap was seen: the values of [Usage.HeapMethod] and [Finding.HeapMethod].
+const (
+	HeapMethodPreload = "preload" // the preloaded library sampled its blocks, and followed each to its release
+	HeapMethodWindow  = "window"  // every call of malloc and free was probed, in the window of --heap
+	HeapMethodSample  = "sample"  // those calls were probed in short samples
+	HeapMethodSteps   = "steps"   // only the calls that found the heap full were seen
+)
+
 // How a process ended: the values of [Process.End].
 const (
 	EndRunning   = "running"    // it outlived the trace

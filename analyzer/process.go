@@ -36,6 +36,9 @@ type Process struct {
 type Usage struct {
 	// Watched says how well it was seen: [WatchedProbes] or one of its like.
 	Watched string `json:"watched"`
+	// HeapMethod says how the heap was seen: [HeapMethodPreload] or one of its like.
+	// It is empty for all kinds but [KindHost], and where there were only totals.
+	HeapMethod string `json:"heap_method"`
 	// Trend says whether it grows.
 	Trend Trend `json:"trend"`
 	// Libraries names the modules that had probes.
