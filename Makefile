@@ -49,6 +49,8 @@ accuracy:
 	env go run ./lab/accuracy
 
 lint: $(LINT)
+	@lab/install lint
+	preload/build lint
 	env go vet ./...
 	env go vet -tags manual ./internal/cli
 	env CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/mrtrace

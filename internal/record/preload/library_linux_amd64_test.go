@@ -1,0 +1,74 @@
+package preload
+
+import (
+	"bytes"
+	"debug/elf"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// exports are the functions that the library takes over. Any other would displace one of the job's by accident.
+var exports = []string{}
+
+func openLibrary(t *testing.T) *elf.File {
+	t.Helper()
+	file, err := elf.NewFile(bytes.NewReader(library))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return file
+}
+
+func TestTheLibraryNeedsOnlyGlibc217(t *testing.T) {
+	const newestMinor = 17
+	file := openLibrary(t)
+	needed, err := file.ImportedLibraries()
+	if err != nil || !slices.Contains(needed, "libc.so.6") {
+		t.Fatalf("it needs %v: %v", needed, err)
+	}
+	for _, name := range needed {
+		if !slices.Contains([]string{"libc.so.6", "libdl.so.2", "libpthread.so.0", "ld-linux-x86-64.so.2"}, name) {
+			t.Errorf("it needs %s", name)
+		}
+	}
+	imported, err := file.ImportedSymbols()
+	if err != nil || len(imported) == 0 {
+		t.Fatalf("it imports %v: %v", imported, err)
+	}
+	for _, symbol := range imported {
+		release, _, _ := strings.Cut(strings.TrimPrefix(symbol.Version, "GLIBC_2."), ".")
+		minor, err := strconv.Atoi(release)
+		if err != nil || minor > newestMinor {
+			t.Errorf("it needs %s of version %q", symbol.Name, symbol.Version)
+		}
+	}
+}
+
+func TestTheLibraryExportsOnlyWhatItTakesOver(t *testing.T) {
+	symbols, err := openLibrary(t).DynamicSymbols()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var defined []string
+	for _, symbol := range symbols {
+		if symbol.Section != elf.SHN_UNDEF {
+			defined = append(defined, symbol.Name)
+		}
+	}
+	slices.Sort(defined)
+	want := slices.Sorted(slices.Values(exports))
+	if !slices.Equal(slices.Compact(defined), want) {
+		t.Errorf("it exports %q, want %q", defined, want)
+	}
+}
+
+func TestTheLibraryAsksForNoExecutableStack(t *testing.T) {
+	isPlainStack := func(segment *elf.Prog) bool {
+		return segment.Type == elf.PT_GNU_STACK && segment.Flags&elf.PF_X == 0
+	}
+	if !slices.ContainsFunc(openLibrary(t).Progs, isPlainStack) {
+		t.Error("the loader would make the job's stacks executable")
+	}
+}
