@@ -15,6 +15,9 @@ var (
 	anyPool  = []trace.Kind{trace.KindMR, trace.KindHost, trace.KindHeap, trace.KindCUDAPinned, trace.KindCUDADevice}
 )
 
+// OwnLibrary starts the file name of the library that mrtrace preloads.
+const OwnLibrary = "libmrtrace"
+
 // plainVersion finds a string that ends with a version of three numbers.
 var plainVersion = regexp.MustCompile(`(\d\.\d{1,2}\.\d{1,2})(?:(?:rc|a|amzn)[\d.]+)?\x00`)
 
@@ -226,7 +229,7 @@ var libraries = []Library{
 		modules: []string{
 			"libc.so", "libc-2", "libpthread", "ld-linux", "ld-2", "libdl.", "libdl-", "[vdso]",
 			"libstdc++", "libc++", "libgomp", "libomp", "libgfortran",
-			"libjemalloc", "libtcmalloc", "libtbbmalloc", "libmimalloc", "libasan",
+			"libjemalloc", "libtcmalloc", "libtbbmalloc", "libmimalloc", "libasan", OwnLibrary,
 		},
 		functions: []string{
 			"std::", "__gnu_cxx::", "operator new", "_gfortran_", "__libc_", "_int_malloc", "sysmalloc",

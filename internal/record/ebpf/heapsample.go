@@ -95,6 +95,9 @@ func (s *heapSampler) update(now time.Duration) {
 
 func (s *heapSampler) startIfGrowing(p *process, now time.Duration) (started bool) {
 	held := s.recorder.Ledger.Processes[p.ID]
+	if held.Preloaded != nil {
+		return false
+	}
 	span := heapGrowsFor(held, now)
 	if span == 0 {
 		return false

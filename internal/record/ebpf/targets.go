@@ -2,7 +2,9 @@ package ebpf
 
 import (
 	"slices"
+	"strings"
 
+	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/record/code"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/entry"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
@@ -65,12 +67,17 @@ func (ts *targets) of(m *code.Module) *moduleTargets {
 		return found
 	}
 	found = &moduleTargets{watched: target{module: m}}
-	if m.File != nil { // a probe can only go on a file
+	if mayProbe(m) {
 		found.watched.matches, found.watched.problem = probes.Resolve(m.ELF)
 		found.errnoSlot, _ = m.ELF.ErrnoSlot()
 	}
 	ts.byModule[m] = found
 	return found
+}
+
+// mayProbe leaves out code that has no file, and the preloaded library, which only passes calls on.
+func mayProbe(m *code.Module) bool {
+	return m.File != nil && !strings.HasPrefix(m.Name, middleware.OwnLibrary)
 }
 
 // forget is for a module that is being closed.
@@ -92,7 +99,9 @@ func (ts *targets) allocatorsIn(space code.Space) (found []mappedTarget) {
 		m := ts.of(segment.Module)
 		if m.allocator == nil {
 			m.allocator = &target{module: segment.Module, isAllocator: true}
-			m.allocator.matches, _ = probes.ResolveAllocator(segment.Module.ELF)
+			if mayProbe(segment.Module) {
+				m.allocator.matches, _ = probes.ResolveAllocator(segment.Module.ELF)
+			}
 		}
 		if len(m.allocator.matches) > 0 {
 			found = append(found, mappedTarget{m.allocator, segment})
