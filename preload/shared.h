@@ -1,0 +1,138 @@
+// What the library and the tracer share. All fields are little-endian, aligned to their size, and without padding.
+//
+// # The handshake
+//
+// The tracer listens on a unix SOCK_SEQPACKET socket, SOCKET_NAME in the library's folder. The library connects, sends
+// one message, and closes. The message is a struct greeting, with one descriptor as SCM_RIGHTS: a memfd named
+// MEMORY_NAME that holds a struct shared, and is sealed against shrinking, growing and more seals. There is no answer,
+// and the library starts to write at once. SO_PEERCRED gives the process. A connection can end without a message.
+//
+// A program greets at its first allocation, and a forked child once it has allocated more than a child that only
+// execs. A child inherits no samples. A second greeting from a process means that it has exec'd, and that its first
+// memory will not change again. A process whose malloc is not the library's never greets.
+//
+// # Reading
+//
+// There is no queue. A sampled block has a slot from its birth until the tracer has seen its death, so a release always
+// has room, and a writer that stalls or dies holds up nobody. Every few milliseconds, and after the process has ended,
+// the tracer does this, with atomic operations on `latest`, `born`, `died` and the bitmaps:
+//
+//  1. Load header.latest as the limit.
+//  2. Swap each word of `changed` with 0. Look at the slots of the set bits, and at those put off in the last pass.
+//  3. A slot has a birth if `born` is not 0 and has not been reported, and a death if `died` is not 0. Often it has
+//     both, and sometimes neither. Put off whatever is later than the limit: something earlier may have been missed.
+//  4. Report the rest in the order of their times, which are all different.
+//     After a birth, clear the bits of its stack's chunks in `used_chunks`.
+//     After a death, store 0 in `born` and `died`, and then clear the slot's bit in `used_samples`.
+//
+// A death in realloc can show up after another slot's birth at the same address. That birth has replaced the block,
+// so report no release then, but give the slot back as usual.
+//
+// The job can write anything here at any time. Copy a value before checking it, and check every index and count.
+#pragma once
+
+#include <stdint.h>
+
+#define SOCKET_NAME "socket"
+#define MEMORY_NAME "mrtrace-heap"
+#define SHARED_MAGIC 0x706165682d74726dULL // "mrt-heap"
+#define SHARED_VERSION 1
+
+#define SAMPLE_COUNT 32768
+#define CHUNK_COUNT 8192
+#define FRAMES_PER_CHUNK 31
+#define MAX_FRAMES 1023
+
+struct greeting {
+	uint64_t magic;
+	uint32_t version;
+	uint32_t size; // of struct shared
+};
+
+// The function that the job called. The forms of new stand for their aligned and nothrow variants too.
+enum function {
+	FUNCTION_MALLOC,
+	FUNCTION_CALLOC,
+	FUNCTION_REALLOC,
+	FUNCTION_REALLOCARRAY,
+	FUNCTION_POSIX_MEMALIGN,
+	FUNCTION_ALIGNED_ALLOC,
+	FUNCTION_MEMALIGN,
+	FUNCTION_VALLOC,
+	FUNCTION_PVALLOC,
+	FUNCTION_NEW,
+	FUNCTION_NEW_ARRAY,
+	FUNCTION_STRDUP,
+	FUNCTION_STRNDUP,
+};
+
+// Why a stack has no more frames.
+enum stack_end {
+	STACK_WHOLE,
+	STACK_TOO_DEEP, // it has MAX_FRAMES
+	STACK_UNKNOWN_CODE, // the last frame is in no loaded file
+	STACK_NO_RULE, // the last frame's file does not say how to find its caller
+	STACK_UNREADABLE, // the way to the caller leads to memory that can't be read
+	STACK_NO_ROOM, // the chunks ran out
+};
+
+// 256 bytes.
+struct header {
+	// These are set before the greeting.
+	uint64_t magic;
+	uint32_t version;
+	uint32_t size; // of struct shared
+	uint64_t started; // when sampling began. All times are CLOCK_MONOTONIC, in nanoseconds
+	uint64_t allocator; // the address of the malloc that the library forwards to
+	uint64_t address; // of this memory in the process. It is no memory of the job's, and its pages fill over time
+
+	uint64_t latest; // the last time that was given to a birth or a death
+	uint64_t lost_births; // how many samples have found no room
+	uint32_t confined; // 1 once the job has prepared a seccomp filter. No births follow, and deaths have stale times
+	uint32_t closed; // the tracer stores 1 when it stops reading. The library then only forwards
+	uint64_t reserved[24];
+};
+
+// A sampled block: 64 bytes. What describes its birth is written before `born`, and death_thread before `died`.
+struct sample {
+	uint64_t born;
+	uint64_t died;
+	uint64_t address;
+	uint64_t length; // as requested
+	uint32_t weight; // the block was taken with a probability of exactly 1/weight
+	uint32_t birth_thread; // as gettid gives it, so in the job's pid namespace
+	uint32_t death_thread; // 0 if unknown, as for a block that was freed unseen and whose address came up again
+	// Rises when a stack first passes through a file, also one that was loaded where another had been. The process's
+	// mappings, if read after a sample with this version was seen, cover the stacks of all samples up to that version.
+	uint32_t code_version;
+	uint32_t first_chunk; // every sample has at least one
+	uint16_t frame_count; // from 1 to MAX_FRAMES
+	uint8_t function; // an enum function
+	uint8_t stack_end; // an enum stack_end
+	uint64_t site; // the library's own note
+};
+
+// A part of a stack: 256 bytes. A stack of n frames has ceil(n / FRAMES_PER_CHUNK) chunks.
+//
+// The library unwinds by itself, from the files' .eh_frame. Frames are return addresses, innermost first, starting
+// with the caller of `function`, and without the library's own. A frame that a signal interrupted is stored plus one,
+// so that each frame minus one lies in the instruction that was running.
+struct chunk {
+	uint64_t next; // the index of the next chunk, if the stack goes on
+	uint64_t frames[FRAMES_PER_CHUNK];
+};
+
+// Bit i of a bitmap is bit i % 64 of its word i / 64.
+struct shared {
+	struct header header; // at 0
+	uint64_t used_chunks[CHUNK_COUNT / 64]; // at 256. The library sets bits, and the tracer clears them
+	uint64_t reserved[352];
+	uint64_t used_samples[SAMPLE_COUNT / 64]; // at 4096. Likewise
+	uint64_t changed[SAMPLE_COUNT / 64]; // at 8192. A slot's bit is set after each store to `born` or `died`
+	struct sample samples[SAMPLE_COUNT]; // at 12288
+	struct chunk chunks[CHUNK_COUNT]; // at 2109440
+};
+
+_Static_assert(sizeof(struct header) == 256, "the tracer relies on this layout");
+_Static_assert(sizeof(struct sample) == 64, "the tracer relies on this layout");
+_Static_assert(sizeof(struct shared) == 4206592, "the tracer relies on this layout");
