@@ -4,7 +4,7 @@
 //
 // A copy of mrtrace, the launcher, is forked before anything else is set up. It waits, and then
 // becomes the job. So mrtrace calls [Prepare], sets up its tracing, and calls [Job.Relay],
-// [Job.Start] and [Job.Wait]; the launcher runs [Main].
+// perhaps [Job.Preload], and [Job.Start] and [Job.Wait]; the launcher runs [Main].
 //
 // The package needs Linux.
 package launch
@@ -34,7 +34,7 @@ const (
 const exitBySignal = 128
 
 // Failure is a command that could not be started. The launcher sends one with a Code of 0 to say
-// that it is ready.
+// that it is ready, and to answer [Job.Preload].
 type Failure struct {
 	Code    int // for mrtrace to exit with
 	Message string
@@ -124,7 +124,7 @@ func (j *Job) Abandon() {
 // Start lets the launcher become the job. Mrtrace gives up its copies of the job's descriptors, all
 // but standard error, or a peer would not notice when the job closes one.
 func (j *Job) Start() {
-	_, _ = j.socket.Write([]byte{1})
+	_ = json.NewEncoder(j.socket).Encode(request{})
 	for _, fd := range j.inherited {
 		_ = unix.Close(fd)
 	}

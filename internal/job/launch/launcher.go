@@ -18,6 +18,9 @@ import (
 // The signal that Go preempts with could otherwise be left pending for the job.
 const launcherSetting = "GODEBUG=asyncpreemptoff=1"
 
+// shell runs a script that has no #! line.
+const shell = "/bin/sh"
+
 // settings are what the launcher has to put in place for the job.
 type settings struct {
 	Signals signalState
@@ -66,12 +69,14 @@ func becomeJob(socket *os.File, s settings, command []string) *Failure {
 	if err != nil {
 		return explain(name, err, underSudo)
 	}
-	awaitStart(socket)
+	library := awaitStart(socket, path, environment)
+	programEnvironment := withLibrary(environment, library, path)
+	shellEnvironment := withLibrary(environment, library, shell)
 
 	s.Signals.restore()
-	err = syscall.Exec(path, command, environment)
+	err = syscall.Exec(path, command, programEnvironment)
 	if errors.Is(err, unix.ENOEXEC) && !looksBinary(path) { // a script with no #! line
-		err = syscall.Exec("/bin/sh", append([]string{"sh", path}, command[1:]...), environment)
+		err = syscall.Exec(shell, append([]string{"sh", path}, command[1:]...), shellEnvironment)
 	}
 	if errors.Is(err, unix.ENOENT) {
 		return failf(ExitNotFound,
@@ -80,11 +85,31 @@ func becomeJob(socket *os.File, s settings, command []string) *Failure {
 	return explain(name, err, underSudo)
 }
 
-// awaitStart says that the launcher is ready, and waits for Job.Start. If mrtrace has been killed,
-// the job runs all the same.
-func awaitStart(socket *os.File) {
-	_ = json.NewEncoder(socket).Encode(Failure{})
-	_, _ = socket.Read(make([]byte, 1))
+// awaitStart says that the launcher is ready, and waits for Job.Start. It returns the library to
+// preload, if any. If mrtrace has been killed, the job runs all the same.
+func awaitStart(socket *os.File, program string, environment []string) (library string) {
+	requests := json.NewDecoder(socket)
+	var reply Failure
+	for {
+		_ = json.NewEncoder(socket).Encode(reply)
+		var next request
+		if err := requests.Decode(&next); err != nil {
+			return ""
+		}
+		if next.Library == "" {
+			return library
+		}
+		err := checkPreload(next.Library, program, environment)
+		if errors.Is(err, errUnknownFormat) && !looksBinary(program) {
+			err = checkPreload(next.Library, shell, environment)
+		}
+		if err != nil {
+			reply.Message = err.Error()
+			continue
+		}
+		reply.Message = ""
+		library = next.Library
+	}
 }
 
 // lookPath searches as execvp does. exec.LookPath has no default for PATH, and does not tell a
