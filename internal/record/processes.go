@@ -3,6 +3,7 @@ package record
 import (
 	"iter"
 	"maps"
+	"time"
 
 	"github.com/mrtrace/mrtrace/internal/catalog/jobenv"
 	"github.com/mrtrace/mrtrace/internal/host/proc"
@@ -35,7 +36,14 @@ func (p *Process) IsGone() bool {
 type Processes struct {
 	recorder *Recorder
 	byPID    map[int]*Process
+
+	endHooks  []ProcessHook
+	codeHooks []ProcessHook
 }
+
+// ProcessHook lets a source write what it has of a process before the tracker records a change, which
+// happened at a time on the trace's clock. A tracker can be ahead of the other sources whenever it runs.
+type ProcessHook func(p *Process, at time.Duration)
 
 func newProcesses(recorder *Recorder) *Processes {
 	return &Processes{recorder: recorder, byPID: map[int]*Process{}}
@@ -48,8 +56,24 @@ func (t *Processes) Add(p *Process, described trace.Process) {
 	t.byPID[p.PID] = p
 }
 
+// BeforeEnd has hook called before each exit is written.
+func (t *Processes) BeforeEnd(hook ProcessHook) { t.endHooks = append(t.endHooks, hook) }
+
+// BeforeCodeGoes has hook called before the tracker replaces or removes some of a process's Space.
+func (t *Processes) BeforeCodeGoes(hook ProcessHook) { t.codeHooks = append(t.codeHooks, hook) }
+
+// AnnounceCodeGoes is for a tracker that is about to replace or remove some of a process's Space.
+func (t *Processes) AnnounceCodeGoes(p *Process, at time.Duration) {
+	for _, hook := range t.codeHooks {
+		hook(p, at)
+	}
+}
+
 // End writes a process's exit, and takes it out of the table.
 func (t *Processes) End(p *Process, exit trace.Exit) {
+	for _, hook := range t.endHooks {
+		hook(p, exit.Time)
+	}
 	exit.Process = p.ID
 	t.recorder.Write(&exit)
 	delete(t.byPID, p.PID)

@@ -22,8 +22,8 @@ const (
 	symbolWaitAfterAttach = time.Second
 )
 
-// Session is one recording. Call Run or Attach, once. Only Post, Go, Fail and Err may be called
-// on a goroutine other than the loop's.
+// Session is one recording. Call Run or Attach, once. Only Post, Wake, Go, Fail and Err may be
+// called on a goroutine other than the loop's.
 type Session struct {
 	// What the sources share.
 	Recorder  *Recorder
@@ -88,6 +88,15 @@ func (s *Session) scheduleCommonTasks(options Options) {
 		s.Schedule(progressTask(s.Recorder, options.Progress))
 	}
 }
+
+// Poller returns the tracker if it is one, and otherwise nil.
+func (s *Session) Poller() Poller {
+	poller, _ := s.tracker.(Poller)
+	return poller
+}
+
+// Wake has the loop turn soon. Any goroutine may call it, until the sources are closed.
+func (s *Session) Wake() { s.tracker.Wake() }
 
 // Schedule adds a periodic task, which is due at once.
 func (s *Session) Schedule(task *Task) { s.scheduler.add(task) }

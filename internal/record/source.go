@@ -47,3 +47,13 @@ type Tracker interface {
 	// tracker holds no thread of the job. Orderly is false after a fault, when the job may still run.
 	Stop(orderly bool)
 }
+
+// Poller is a Tracker that only looks in /proc from time to time. So it learns of a process late, and
+// leaves its Space to the source that needs it.
+type Poller interface {
+	Tracker
+
+	// Meet returns the process that runs under a pid now, and enters it if it is new. With hasExecuted,
+	// the caller knows that the program in the table has been replaced. It is nil if that can't be traced.
+	Meet(pid int, hasExecuted bool) *Process
+}

@@ -73,6 +73,9 @@ func (s *spaces) addMapping(p *process, r *bpf.CodeMapped) {
 		const reason = "it loaded code that was gone before mrtrace could look, so any calls into that went unseen"
 		s.recorder.NoteGap(p.ID, trace.Gap{Reason: reason})
 	}
+	if p.Space.Overlaps(proc.Mapping{Start: r.Address, End: end}) {
+		s.processes.shared.AnnounceCodeGoes(&p.Process, s.recorder.Since(r.Time))
+	}
 	p.Space.Map(m, r.Address, end, r.Offset)
 	p.code.unmapped = slices.DeleteFunc(p.code.unmapped, func(in code.Segment) bool { return in.Module == m })
 	p.stacks.reset()
@@ -127,7 +130,11 @@ func (s *spaces) dropUnmapped(p *process) {
 		return err != nil || slices.ContainsFunc(mappings, in.Overlaps)
 	})
 	// The calls that were made in them come first. One that has been mapped again by then stays.
+	noticed := s.recorder.Now()
 	s.catchUp()
+	if len(p.code.unmapped) > 0 {
+		s.processes.shared.AnnounceCodeGoes(&p.Process, noticed)
+	}
 	p.Space = slices.DeleteFunc(p.Space, func(in code.Segment) bool { return slices.Contains(p.code.unmapped, in) })
 	p.code.unmapped = nil
 	p.code.tidySize = len(p.Space)

@@ -21,6 +21,7 @@ type finder struct {
 	processes *record.Processes
 	selector  *selector.Selector
 	found     map[int]proc.Identity // the processes as they were entered, by pid
+	met       map[int]bool          // the pids that meet has looked at since the latest search began
 	oomKills  oomKills
 	jobPID    int // of the first process under run; 0 under attach
 }
@@ -30,12 +31,14 @@ func newFinder(recorder *record.Recorder, processes *record.Processes) *finder {
 		recorder:  recorder,
 		processes: processes,
 		found:     map[int]proc.Identity{},
+		met:       map[int]bool{},
 		oomKills:  oomKills{explained: meminfo.OOMKills()},
 	}
 }
 
 func (f *finder) prepare() record.Work {
 	isKnown := f.processes.Snapshot()
+	clear(f.met)
 	return func() record.Apply {
 		found, err := f.selector.Find(isKnown)
 		kills := meminfo.OOMKills()
@@ -48,29 +51,47 @@ func (f *finder) prepare() record.Work {
 }
 
 // update takes all the processes that match now, parents first, and the kernel's count of kills.
+// It leaves out those that were met during the search, of which the table knows better.
 func (f *finder) update(now time.Duration, found []proc.Identity, kills int64) {
 	missing := maps.Clone(f.found)
 	delete(missing, f.jobPID) // which endJob ends, with its status
 	for _, identity := range found {
 		delete(missing, identity.PID)
-		f.enter(now, identity)
+		if !f.met[identity.PID] {
+			f.enter(now, identity, false)
+		}
 	}
 	var gone []*record.Process
 	for pid := range missing {
-		gone = append(gone, f.processes.Find(pid))
+		if !f.met[pid] {
+			gone = append(gone, f.processes.Find(pid))
+		}
 	}
 	f.endAll(now, gone, kills)
 }
 
+// meet brings one pid's entry up to date between two searches, and returns it or nil.
+func (f *finder) meet(pid int, hasExecuted bool) *record.Process {
+	identity, err := proc.Identify(pid)
+	if err != nil {
+		return nil
+	}
+	f.met[pid] = true
+	f.enter(f.recorder.Now(), identity, hasExecuted)
+	return f.processes.Find(pid)
+}
+
 // enter adds a process that is new, or has started another program.
-func (f *finder) enter(now time.Duration, identity proc.Identity) {
+// HasExecuted is for an exec that the identity may not show, as when addresses are not randomised.
+func (f *finder) enter(now time.Duration, identity proc.Identity, hasExecuted bool) {
+	isSameImage := identity.Image == f.found[identity.PID].Image || identity.Image == 0
 	parent := f.processes.IDOf(identity.Parent)
 	known := f.processes.Find(identity.PID)
 	switch {
 	case known == nil:
 	case known.Started != identity.Started:
 		f.end(known, trace.Exit{Time: now, Cause: trace.ExitUnnoticed})
-	case identity.Image == f.found[identity.PID].Image || identity.Image == 0:
+	case isSameImage && !hasExecuted:
 		return
 	default:
 		f.end(known, trace.Exit{Time: now, Cause: trace.ExitByExec})

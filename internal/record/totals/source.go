@@ -17,7 +17,7 @@ import (
 // pollInterval is how often the loop looks whether a task is due.
 const pollInterval = record.SampleInterval / 4
 
-// Source is a record.Tracker. All that it records comes from its periodic tasks.
+// Source is a record.Poller. Nearly all that it records comes from its periodic tasks.
 type Source struct {
 	poll  *time.Ticker
 	woken chan struct{}
@@ -68,6 +68,9 @@ func (s *Source) Join(_ context.Context, selected *selector.Selector, ready func
 	enter()
 	return nil
 }
+
+// Meet enters a process that another source has heard from, without waiting for the next search.
+func (s *Source) Meet(pid int, hasExecuted bool) *record.Process { return s.finder.meet(pid, hasExecuted) }
 
 // Wait sleeps until the next poll, at most.
 func (s *Source) Wait(deadline time.Time) {
