@@ -34,11 +34,13 @@ type captureFlags struct {
 	sample            bool
 	avoidReturnProbes bool
 	noHold            bool
+	noPreload         bool
 
 	owner    *launch.User // for whom root traces, and who is not trusted
 	launch   trace.Launch
 	analysis analyzer.Options
 	file     *outfile.File
+	library  library
 	// noProbes is why the totals are sampled, if the user did not ask for that. The first reason stays.
 	noProbes error
 }
@@ -57,13 +59,13 @@ func addCaptureFlags(command *cobra.Command, defaultOutput string) *captureFlags
 	flags.Var(&c.ringSize, "ring-size",
 		"the buffer between the kernel and mrtrace (default 32M, or 4M for a tracer that is started as a rank)")
 	flags.Var(&c.maxSize, "max-size", "replace old events by a summary when the trace grows beyond this")
-	flags.Var(&c.heap, "heap", "trace every call of malloc and its family for this long, which slows them; "+
-		"--heap=0 also turns off the short sample that a growing heap gets by default")
+	flags.Var(&c.heap, "heap", "trace every call of malloc and its family for this long, which slows them, "+
+		"and preload nothing; --heap=0 turns off the short samples that a growing heap gets without the library")
 	flags.Lookup("heap").NoOptDefVal = defaultHeapWindow.String()
 	flags.Var(&c.heapAfter, "heap-after", "start the window of --heap this long into the trace; it implies --heap")
 	c.suppressions = addSuppressions(command)
 	flags.BoolVar(&c.requireProbes, "require-probes", false, "fail if probes can't be placed, and don't sample instead")
-	flags.BoolVar(&c.sample, "sample", false, "place no probes, and only sample the kernel's totals")
+	flags.BoolVar(&c.sample, "sample", false, "place no probes, preload nothing, and only sample the kernel's totals")
 	flags.BoolVar(&c.avoidReturnProbes, "avoid-return-probes", false,
 		"probe ret instructions where possible, as on kernels whose return probes clash with seccomp")
 	command.MarkFlagsMutuallyExclusive("sample", "require-probes")
@@ -167,7 +169,7 @@ func (c *captureFlags) newSession(options record.Options) (*record.Session, erro
 	if err != nil {
 		return nil, err
 	}
-	session, err := record.NewSession(options, probes)
+	session, err := record.NewSession(options, probes, c.library.sources()...)
 	if err == nil && c.heap > 0 && isFirstTracer() {
 		say(fmt.Sprintf("--heap: for %s, each call of malloc or free costs about %d µs more; "+
 			"a thread that makes 100,000 a second runs at half its speed",
@@ -177,14 +179,25 @@ func (c *captureFlags) newSession(options record.Options) (*record.Session, erro
 }
 
 func (c *captureFlags) newSamplingSession(options record.Options) (*record.Session, error) {
-	if c.noProbes != nil && isFirstTracer() {
-		warn(fmt.Sprintf("%v. Sampling the kernel's totals instead, which names the growing kind and rank "+
-			"but no call site; `mrtrace doctor` says more", c.noProbes))
-	}
 	if err := privilege.KeepOnly(0); err != nil {
 		return nil, err
 	}
-	return record.NewSession(options, totals.New())
+	others := c.library.sources()
+	if c.noProbes != nil && isFirstTracer() {
+		outcome := "which names the growing kind and rank but no call site"
+		if c.library.isLoaded {
+			outcome = "and the heap: its leaks get their lines, and other memory only its kind and rank"
+		}
+		warn(fmt.Sprintf("%v. Sampling the kernel's totals instead, %s; `mrtrace doctor` says more",
+			c.noProbes, outcome))
+	}
+	return record.NewSession(options, totals.New(), others...)
+}
+
+// wantsLibrary reports whether run is to preload it. With --heap, the probes see every call of the allocator.
+func (c *captureFlags) wantsLibrary() bool {
+	hasWindow := c.heap > 0 || c.heapAfter > 0 && !c.flags.Changed("heap")
+	return !c.noPreload && !c.sample && !hasWindow
 }
 
 // isFirstTracer is true for a lone tracer and for that of rank 0. It keeps many tracers from all saying the same.

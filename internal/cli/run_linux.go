@@ -19,7 +19,8 @@ func runCommand() *cobra.Command {
 		Use:   "run [flags] -- COMMAND [ARG...]",
 		Short: "Start a job and trace its whole process tree",
 		Long: `Start a job and trace it from its first call. The job keeps its streams, descriptors, limits,
-signals and exit code. Under sudo it runs as the invoking user, who also owns the trace.`,
+signals and exit code. Under sudo it runs as the invoking user, who also owns the trace.
+A preloaded library samples its heap, with or without privilege.`,
 		Example: `  sudo mrtrace run -o job.mrt -- mpirun -np 4 ./solver   # on one node
   srun mrtrace run -o traces/ -- ./solver                # a tracer for each rank`,
 		Args: needs("the command to run"),
@@ -29,6 +30,8 @@ signals and exit code. Under sudo it runs as the invoking user, who also owns th
 	failOn := addFailOn(command)
 	command.Flags().BoolVar(&flags.noHold, "no-hold", false,
 		"keep the job free of ptrace, so that a debugger can attach; its first calls may go unseen")
+	command.Flags().BoolVar(&flags.noPreload, "no-preload", false,
+		"don't load the library that samples the heap into the job")
 	command.RunE = action(launch.ExitOwnFailure, func(args []string) error {
 		return withLaunchCode(run(args, flags, failOn))
 	})
@@ -41,10 +44,15 @@ func run(args []string, flags *captureFlags, failOn *failOn) error {
 		flags.launch.Launcher = launcher.Launcher
 		flags.launch.Ranks = int64(launcher.Ranks)
 	}
-	job, err := launch.Prepare(args, launch.InvokingUser())
+	user := launch.InvokingUser()
+	job, err := launch.Prepare(args, user)
 	if err != nil {
 		return err
 	}
+	if flags.wantsLibrary() {
+		flags.library = library{job: job, user: user}
+	}
+	defer flags.library.remove()
 	// The terminal is the job's, so there is only a line now and then.
 	var progress func(record.Progress)
 	if isTerminal(os.Stderr) && isFirstTracer() {

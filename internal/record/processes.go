@@ -24,6 +24,8 @@ type Process struct {
 	UsesCUDA bool
 	// Space is its code, as of the record that is being handled. It is empty unless a source takes stacks.
 	Space code.Space
+	// TracerMemory, if not nil, returns how much of its shared memory is mrtrace's, and so no part of its totals.
+	TracerMemory func() int64
 }
 
 // IsGone reports whether /proc has no process with this PID, or another one.

@@ -23,9 +23,14 @@ func (t *totalsSampler) prepare() Work {
 	seesNoCalls := t.recorder.Ledger.Header.Sampled
 	var subjects []meminfo.Subject
 	for p := range t.processes.All() {
-		if !p.SharesMemory {
-			subjects = append(subjects, meminfo.Subject{ID: p.ID, Task: p.Thread, WithMapped: seesNoCalls})
+		if p.SharesMemory {
+			continue
 		}
+		subject := meminfo.Subject{ID: p.ID, Task: p.Thread, WithMapped: seesNoCalls}
+		if p.TracerMemory != nil {
+			subject.OwnShared = p.TracerMemory()
+		}
+		subjects = append(subjects, subject)
 	}
 	began := t.recorder.Now()
 	return func() Apply {

@@ -27,6 +27,8 @@ type Subject struct {
 	Task proc.Task
 	// WithMapped adds what the probes would tell: how much it has mapped, and when it loads libraries.
 	WithMapped bool
+	// OwnShared is how much of its shared memory is mrtrace's. That is left out of all totals.
+	OwnShared int64
 }
 
 // Sampler takes the samples of one trace, and numbers its cgroups.
@@ -49,7 +51,8 @@ func (s *Sampler) Take(now time.Duration, subjects []Subject) []trace.Record {
 	}
 	previous := s.processes
 	s.processes = map[trace.ID]*process{}
-	groupsInUse := map[cgroup.Group]bool{}
+	groupsInUse := map[cgroup.Group]int64{} // with the sum of their subjects' OwnShared
+	var ownInSubjects int64
 	var privateCost time.Duration
 	var records []trace.Record
 
@@ -66,9 +69,11 @@ func (s *Sampler) Take(now time.Duration, subjects []Subject) []trace.Record {
 		s.processes[subject.ID] = p
 
 		if p.group.Exists() {
-			groupsInUse[p.group] = true
+			groupsInUse[p.group] += subject.OwnShared
 			records = s.defineGroup(records, p.group)
 		}
+		ownInSubjects += subject.OwnShared
+		status.Shared = max(status.Shared-subject.OwnShared, 0)
 		values := p.values(status, subject.WithMapped)
 		values[trace.MetricCgroup] = int64(s.groupIDs[p.group])
 		// A page that is copied on write leaves the resident size as it was.
@@ -81,12 +86,12 @@ func (s *Sampler) Take(now time.Duration, subjects []Subject) []trace.Record {
 		s.nextPrivate = now + privateRestFactor*privateCost
 	}
 
-	for group := range groupsInUse {
-		if values, err := s.groupValues(group); err == nil {
+	for group, own := range groupsInUse {
+		if values, err := s.groupValues(group, own); err == nil {
 			records = append(records, &trace.Sample{Time: now, Cgroup: s.groupIDs[group], Readings: values.sorted()})
 		}
 	}
-	return append(records, &trace.Sample{Time: now, Readings: s.machineValues(now).sorted()})
+	return append(records, &trace.Sample{Time: now, Readings: s.machineValues(now, ownInSubjects).sorted()})
 }
 
 // defineGroup numbers a group and appends its definition, if it is new.
@@ -105,11 +110,12 @@ func (s *Sampler) ownShared() int64 {
 	return s.OwnShared()
 }
 
-func (s *Sampler) groupValues(group cgroup.Group) (metrics, error) {
+func (s *Sampler) groupValues(group cgroup.Group, ownInSubjects int64) (metrics, error) {
 	usage, err := group.Usage()
 	if err != nil {
 		return nil, err
 	}
+	usage.Shared = max(usage.Shared-ownInSubjects, 0)
 	if own := s.ownShared(); own > 0 && group.Holds(os.Getpid()) {
 		usage.Shared = max(usage.Shared-own, 0)
 	}
@@ -126,12 +132,12 @@ func (s *Sampler) groupValues(group cgroup.Group) (metrics, error) {
 	return values, nil
 }
 
-func (s *Sampler) machineValues(now time.Duration) metrics {
+func (s *Sampler) machineValues(now time.Duration, ownInSubjects int64) metrics {
 	values := metrics{}
 	if memory := proc.Machine(); memory.Total > 0 {
 		values[trace.MetricMemoryLimit] = memory.Total
 		values[trace.MetricHeadroom] = roundToLeadingBits(memory.Available)
-		values[trace.MetricShared] = roundToStep(max(memory.Shared-s.ownShared(), 0))
+		values[trace.MetricShared] = roundToStep(max(memory.Shared-s.ownShared()-ownInSubjects, 0))
 	}
 	if now >= s.nextSettings {
 		s.nextSettings = now + settingsInterval

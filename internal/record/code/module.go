@@ -8,9 +8,11 @@ package code
 
 import (
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
+	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -33,6 +35,9 @@ type Module struct {
 	unwind      unwindCache
 	lastUsed    uint64 // by Modules.uses
 }
+
+// IsOwn reports whether the module, which may be nil, is the library that mrtrace preloads.
+func (m *Module) IsOwn() bool { return m != nil && strings.HasPrefix(m.Name, middleware.OwnLibrary) }
 
 // ModifiedWithin reports whether the file was written in the given time up to now.
 func (m *Module) ModifiedWithin(span time.Duration) bool {

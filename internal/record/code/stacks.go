@@ -40,6 +40,7 @@ type Stack struct {
 	Callee  Location
 	Callers []uint64 // an address in each one's call instruction, innermost first
 	End     trace.StackEnd
+	IsMinor bool
 }
 
 // NewStacks returns an empty table.
@@ -53,12 +54,16 @@ func NewStacks(t Trace) *Stacks {
 }
 
 // Intern returns a stack's ID, and first defines what the trace lacks of it.
-// The space and the task are those of the process in which it was taken.
+// The space and the task are those of the process in which it was taken. The frames of the preloaded
+// library are left out, so that a stack is the same with and without it.
 func (s *Stacks) Intern(stack Stack, space Space, task proc.Task) trace.ID {
 	locations := make([]trace.ID, 0, 1+len(stack.Callers))
 	locations = append(locations, s.locationID(stack.Callee, task))
 	for _, caller := range stack.Callers {
 		m, address := space.Find(caller)
+		if m.IsOwn() {
+			continue
+		}
 		locations = append(locations, s.locationID(Location{Module: m, Address: address}, task))
 	}
 	key := []byte{byte(stack.End)}

@@ -2,11 +2,16 @@
 // so every goroutine that it starts beside a job does its work through Catch.
 package fault
 
-import "fmt"
+import (
+	"fmt"
+	"runtime/debug"
+)
 
 // Catch calls work. If that panics, it returns an error whose text is the panic's value.
 // It can't catch the runtime's fatal errors, such as running out of memory or of stack.
 func Catch(work func()) (err error) {
+	// Memory that is shared with the job can fault, when the machine has no page left for it.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%v", cause)

@@ -1,0 +1,74 @@
+package preload
+
+import "github.com/mrtrace/mrtrace/internal/trace"
+
+// These mirror preload/shared.h, which explains them. A test compares the two.
+
+const (
+	sharedMagic   = 0x706165682d74726d
+	sharedVersion = 1
+
+	sampleCount       = 32768
+	chunkCount        = 8192
+	framesPerChunk    = 31
+	maxFrames         = 1023
+	allocatorNameSize = 128
+)
+
+// functionNames has the name of each value of enum function.
+var functionNames = [...]string{
+	"malloc", "calloc", "realloc", "reallocarray", "posix_memalign", "aligned_alloc", "memalign", "valloc", "pvalloc",
+	"operator new", "operator new[]", "strdup", "strndup",
+}
+
+// stackEnds has the meaning of each value of enum stack_end.
+var stackEnds = [...]trace.StackEnd{
+	trace.StackWhole, trace.StackTooDeep, trace.StackUnknownCode, trace.StackNoUnwindInfo, trace.StackUnreadable,
+	trace.StackDropped,
+}
+
+type header struct {
+	magic         uint64
+	version       uint32
+	size          uint32
+	started       uint64
+	allocator     uint64
+	address       uint64
+	latest        uint64
+	lostBirths    uint64
+	confined      uint32
+	closed        uint32
+	_             [8]uint64
+	allocatorName [allocatorNameSize]byte
+}
+
+type sample struct {
+	born        uint64
+	died        uint64
+	address     uint64
+	length      uint64
+	weight      uint32
+	birthThread uint32
+	deathThread uint32
+	codeVersion uint32
+	firstChunk  uint32
+	frameCount  uint16
+	function    uint8
+	stackEnd    uint8
+	_           uint64
+}
+
+type chunk struct {
+	next   uint64
+	frames [framesPerChunk]uint64
+}
+
+type shared struct {
+	header      header
+	usedChunks  [chunkCount / wordBits]uint64
+	_           [352]uint64
+	usedSamples [sampleCount / wordBits]uint64
+	changed     [sampleCount / wordBits]uint64
+	samples     [sampleCount]sample
+	chunks      [chunkCount]chunk
+}

@@ -1,0 +1,168 @@
+package preload
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/job/launch"
+	"github.com/mrtrace/mrtrace/internal/record"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// The library can't wake the tracer, as it keeps no descriptor. So its memory is read at an interval
+// between these: the quicker the stacks fill it, the sooner.
+const (
+	shortestInterval = 5 * time.Millisecond
+	longestInterval  = 100 * time.Millisecond
+	// wantedChunks is how many should be waiting at a pass. The rest are for bursts.
+	wantedChunks = chunkCount / 8
+)
+
+// Source is a record.Source for the processes that have the library. It goes with any tracker.
+type Source struct {
+	listener *listener
+	owner    *launch.User
+	session  *record.Session // nil until Open
+	poller   record.Poller   // the tracker, or nil if that follows the processes' code itself
+
+	offers  []offer // whose processes the tracker may not know yet
+	streams map[*record.Process]*stream
+
+	hasCaller atomic.Bool // a connection has come since the last pass
+	timer     *time.Timer // ends the loop's wait when a pass is due
+	interval  time.Duration
+	lastPass  time.Duration // on the trace's clock, as is complete
+	complete  time.Duration // the time up to which the tracker has caught up
+	hasIdle   bool          // some module may have lost its last process
+}
+
+// Listen returns a source that listens on a socket at a path, as Folder.Socket gives it. It hears only the
+// job's user, who is this process's if owner is nil. Close it, or give it to a session.
+func Listen(path string, owner *launch.User) (*Source, error) {
+	l, err := listen(path, userID(owner))
+	if err != nil {
+		return nil, err
+	}
+	return &Source{listener: l, owner: owner, streams: map[*record.Process]*stream{}}, nil
+}
+
+// Describe says that the library was asked for.
+func (s *Source) Describe(header *trace.Header) { header.Preload = true }
+
+// Open starts to listen for processes.
+func (s *Source) Open(session *record.Session) {
+	s.session = session
+	s.poller = session.Poller()
+	s.timer = time.AfterFunc(longestInterval, session.Wake)
+	session.Processes.BeforeEnd(s.beforeEnd)
+	session.Processes.BeforeCodeGoes(s.beforeCodeGoes)
+	session.OnFlush(s.flush)
+	session.Go(func() {
+		s.listener.watch(func() {
+			s.hasCaller.Store(true)
+			session.Wake()
+		})
+	})
+}
+
+// CatchUp reads the processes' memories if that is due. What it reads is written by the next flush, and
+// before the process's exit.
+func (s *Source) CatchUp(until time.Duration) {
+	s.complete = s.session.Recorder.Since(until)
+	if s.hasCaller.Load() || s.complete >= s.lastPass+s.interval {
+		s.pass()
+	}
+}
+
+// pass takes up new processes, reads all, and sets the time of the next.
+func (s *Source) pass() {
+	s.hasCaller.Store(false)
+	s.listener.receive(s.addOffer)
+	isStarting := len(s.offers) > 0 || s.listener.expectsMessage()
+	s.adoptOffers()
+
+	mostChunks := 0
+	for _, stream := range s.streams {
+		s.check(stream, stream.read(s.complete))
+		mostChunks = max(mostChunks, stream.reader.chunksRead)
+		isStarting = isStarting || stream.hasNewCode
+	}
+	s.interval = nextInterval(s.interval, s.complete-s.lastPass, mostChunks)
+	if isStarting {
+		s.interval = shortestInterval
+	}
+	s.lastPass = s.complete
+	if len(s.streams) > 0 || isStarting {
+		s.timer.Reset(s.interval)
+	}
+}
+
+// nextInterval takes the last one, and how many chunks the busiest process has filled in some time.
+func nextInterval(last, elapsed time.Duration, chunks int) time.Duration {
+	next := min(2*last, longestInterval)
+	if chunks > 0 {
+		next = min(next, elapsed*wantedChunks/time.Duration(chunks))
+	}
+	return max(next, shortestInterval)
+}
+
+// check takes the result of reading a stream, and ends the stream if that is an error.
+func (s *Source) check(stream *stream, err error) (isOpen bool) {
+	if err != nil {
+		stream.abandon(err)
+		s.remove(stream)
+	}
+	return err == nil
+}
+
+func (s *Source) remove(stream *stream) {
+	delete(s.streams, stream.process)
+	stream.process.TracerMemory = nil
+	stream.memory.close()
+	s.hasIdle = true
+}
+
+func (s *Source) flush() {
+	if s.lastPass < s.complete {
+		s.pass()
+	}
+	for _, stream := range s.streams {
+		stream.flush()
+	}
+	if s.poller != nil && (s.hasIdle || s.session.Modules.HasManyNew()) {
+		closeIdleModules(s.session)
+	}
+	s.hasIdle = false
+}
+
+func (s *Source) beforeEnd(p *record.Process, at time.Duration) {
+	s.adoptOfferOf(p, at)
+	if stream := s.streams[p]; stream != nil && s.check(stream, stream.readAll(at)) {
+		stream.flush()
+		s.remove(stream)
+	}
+}
+
+func (s *Source) beforeCodeGoes(p *record.Process, at time.Duration) {
+	s.adoptOfferOf(p, at)
+	if stream := s.streams[p]; stream != nil && s.check(stream, stream.read(at)) {
+		stream.beforeCodeGoes()
+	}
+}
+
+// Finish has the library only forward, in the processes that run on.
+func (s *Source) Finish() {
+	s.listener.receive(s.addOffer)
+	s.listener.close()
+	for _, o := range s.offers {
+		o.memory.close()
+	}
+	s.offers = nil
+	for _, stream := range s.streams {
+		s.remove(stream)
+	}
+	s.timer.Stop()
+}
+
+// Close stops listening, if Finish has not.
+func (s *Source) Close() { s.listener.close() }

@@ -1,0 +1,126 @@
+package preload
+
+import (
+	"hash/maphash"
+	"slices"
+	"unsafe"
+
+	"github.com/mrtrace/mrtrace/internal/record/code"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// A recursive program has no end of distinct stacks, and each one that enters the trace stays in the
+// tracer's memory. These bound how many a process gets.
+const (
+	// maxBriefStacks is the number from which a new stack of brief blocks is only the allocator's function.
+	maxBriefStacks = 4096
+	// maxWholeStacks is the number from which any new stack is cut to cutDepth frames.
+	maxWholeStacks = 16384
+	cutDepth       = 12
+	// maxStacks is the number from which any new stack is only the allocator's function.
+	maxStacks = 24576
+	// maxTableFrames counts as maxWholeStacks, for a process whose stacks are very deep.
+	maxTableFrames = 2 << 20
+)
+
+// stack is a distinct one of a process.
+type stack struct {
+	function uint8
+	end      trace.StackEnd
+	frames   []uint64 // return addresses; kept only for the length of a batch
+
+	id         trace.ID // 0 until the trace has it
+	hasLasting bool     // the trace has a block of it that outlived its batch
+	examples   int      // brief blocks that were kept for that reason
+}
+
+// stackTable knows a process's stacks by a hash of their frames. It defines one in the trace only when a block is kept.
+type stackTable struct {
+	intern func(code.Stack) trace.ID
+	seed   maphash.Seed
+
+	byHash        map[uint64]*stack
+	waiting       []uint64 // the hashes of those that have their frames
+	waitingFrames int
+
+	defined       map[trace.ID]bool
+	definedFrames int
+}
+
+func newStackTable(intern func(code.Stack) trace.ID) *stackTable {
+	return &stackTable{
+		intern: intern, seed: maphash.MakeSeed(), byHash: map[uint64]*stack{}, defined: map[trace.ID]bool{},
+	}
+}
+
+// find returns the stack of a well-formed sample. It does not keep the slice.
+func (t *stackTable) find(s *sample, frames []uint64) *stack {
+	const wordSize = 8
+	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&frames[0])), wordSize*len(frames))
+	hash := maphash.Bytes(t.seed, bytes) ^ uint64(s.function)<<8 ^ uint64(s.stackEnd)
+	found := t.byHash[hash]
+	if found == nil {
+		found = &stack{function: s.function, end: stackEnds[s.stackEnd]}
+		t.byHash[hash] = found
+	}
+	if !found.hasLasting && found.frames == nil {
+		found.frames = slices.Clone(frames)
+		t.waiting = append(t.waiting, hash)
+		t.waitingFrames += len(frames)
+	}
+	return found
+}
+
+// define gives a stack its ID for a block that is kept, and returns how many frames that added to the trace.
+// Those of lasting blocks come first in a batch.
+func (t *stackTable) define(s *stack, isLasting bool) (newFrames int) {
+	if s.hasLasting || s.id != 0 && !isLasting {
+		return 0
+	}
+	s.hasLasting = isLasting
+	taken := code.Stack{Callee: code.Location{Function: functionNames[s.function]}, End: s.end, IsMinor: !isLasting}
+	frames := s.frames
+	count := len(t.defined)
+	isCrowded := count >= maxWholeStacks || t.definedFrames >= maxTableFrames
+	switch {
+	case !isLasting && (count >= maxBriefStacks || isCrowded):
+		frames = nil
+		taken.End = trace.StackNotTaken
+	case count >= maxStacks:
+		frames = nil
+		taken.End = trace.StackDropped
+	case isCrowded && len(frames) > cutDepth:
+		frames = frames[:cutDepth]
+		taken.End = trace.StackDropped
+	}
+	taken.Callers = make([]uint64, len(frames))
+	for i, returnAddress := range frames {
+		taken.Callers[i] = returnAddress - 1
+	}
+	s.id = t.intern(taken)
+	if t.defined[s.id] {
+		return 0
+	}
+	t.defined[s.id] = true
+	t.definedFrames += len(frames)
+	return len(frames)
+}
+
+// endBatch lets go of the frames, and of the stacks that had no block kept.
+func (t *stackTable) endBatch() {
+	for _, hash := range t.waiting {
+		s := t.byHash[hash]
+		s.frames = nil
+		if s.id == 0 {
+			delete(t.byHash, hash)
+		}
+	}
+	t.waiting = nil
+	t.waitingFrames = 0
+	if len(t.byHash) > 2*maxStacks {
+		t.forget()
+	}
+}
+
+// forget is for when addresses change their meaning. It must come between two batches.
+func (t *stackTable) forget() { clear(t.byHash) }

@@ -1,0 +1,115 @@
+package preload
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/record"
+	"github.com/mrtrace/mrtrace/internal/record/code"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// stream records the heap of one process.
+type stream struct {
+	recorder *record.Recorder
+	process  *record.Process
+	memory   *memory
+	clock    clock
+	reader   reader
+	batch    *batch
+	code     *codeFinder // nil if the tracker follows the process's code
+
+	// Each change is given a time between these, whatever the process says.
+	earliest, latest time.Duration
+
+	codeVersion uint32
+	hasNewCode  bool // in the latest pass
+	lostBirths  uint64
+}
+
+// clock is a process's CLOCK_MONOTONIC, as the reading that it had at the start of the trace.
+type clock time.Duration
+
+func (c clock) toTrace(reading uint64) time.Duration { return time.Duration(reading) - time.Duration(c) }
+
+func (c clock) fromTrace(at time.Duration) uint64 { return uint64(max(at+time.Duration(c), 0)) }
+
+// newStream takes over an offer's memory, and says in the trace that the process is sampled.
+func newStream(session *record.Session, p *record.Process, o offer, finder *codeFinder) *stream {
+	recorder := session.Recorder
+	intern := func(stack code.Stack) trace.ID { return session.Stacks.Intern(stack, p.Space, p.Thread) }
+	random := rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
+	s := &stream{
+		recorder: recorder, process: p, memory: o.memory, clock: o.clock, code: finder,
+		reader: reader{shared: o.memory.shared},
+		batch:  newBatch(p.ID, recorder.Write, newStackTable(intern), random),
+		// A tracker that polls has the process only from when it was met.
+		earliest: max(o.started, recorder.Ledger.Processes[p.ID].Time),
+	}
+	recorder.Write(&trace.Preloaded{Time: s.earliest, Process: p.ID, Allocator: o.memory.allocator()})
+	return s
+}
+
+// read adds to the batch what happened up to a time. After an error the stream must be closed.
+func (s *stream) read(until time.Duration) error { return s.readAsOf(s.clock.fromTrace(until), until) }
+
+// readAll is read for a process that has ended at a time.
+func (s *stream) readAll(end time.Duration) error { return s.readAsOf(math.MaxUint64, end) }
+
+func (s *stream) readAsOf(limit uint64, now time.Duration) error {
+	s.latest = max(now, s.earliest)
+	s.hasNewCode = false
+	s.code.forgetMappings()
+	s.noteIfConfined()
+	return s.reader.read(limit, s)
+}
+
+func (s *stream) timeOf(reading uint64) time.Duration {
+	s.earliest = min(max(s.clock.toTrace(reading), s.earliest), s.latest)
+	return s.earliest
+}
+
+func (s *stream) born(slot int32, born *sample, frames []uint64) error {
+	if born.codeVersion > s.codeVersion {
+		s.code.catchUp(s, born.codeVersion)
+		s.codeVersion = born.codeVersion
+		s.hasNewCode = true
+	}
+	return s.batch.addBirth(s.timeOf(born.born), slot, born, frames)
+}
+
+func (s *stream) died(slot int32, dead *sample) { s.batch.addDeath(s.timeOf(dead.died), slot, dead) }
+
+// beforeCodeGoes writes the stacks that are waiting, while their addresses still mean what they did.
+func (s *stream) beforeCodeGoes() {
+	s.batch.flush()
+	s.batch.stacks.forget()
+}
+
+// flush writes all that has been read, and what the library has lost.
+func (s *stream) flush() {
+	s.batch.flush()
+	const beyondAnyCount = 1 << 40
+	lost := min(atomic.LoadUint64(&s.memory.header.lostBirths), beyondAnyCount)
+	if lost > s.lostBirths {
+		s.recorder.Write(&trace.Loss{Time: s.latest, Process: s.process.ID, Samples: int64(lost - s.lostBirths)})
+		s.lostBirths = lost
+	}
+}
+
+func (s *stream) noteIfConfined() {
+	if atomic.LoadUint32(&s.memory.header.confined) != 0 {
+		const reason = "it restricted its own system calls, so its heap was not sampled from then on"
+		s.recorder.NoteGap(s.process.ID, trace.Gap{Kind: trace.KindHeap, Reason: reason})
+	}
+}
+
+// abandon is for after an error of read. Blocks that seem live from now on may have been freed.
+func (s *stream) abandon(err error) {
+	s.batch.flush()
+	reason := fmt.Sprintf("the memory in which its heap samples come was overwritten (%v), so sampling ended", err)
+	s.recorder.NoteGap(s.process.ID, trace.Gap{Kind: trace.KindHeap, Reason: reason, HidesReleases: true})
+}
