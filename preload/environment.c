@@ -47,7 +47,7 @@ void hide_library(char **initial_environment)
 {
 	char *entry = NULL;
 	size_t preload_entries = 0;
-	for (char **slot = initial_environment; slot && *slot; slot++) {
+	for (char **slot = initial_environment ? initial_environment : __environ; slot && *slot; slot++) {
 		if (starts_with(*slot, PRELOAD)) {
 			entry = *slot;
 			preload_entries++;
@@ -66,7 +66,7 @@ void hide_library(char **initial_environment)
 	if (__environ == initial_environment) {
 		__environ = remaining;
 	} else if (__environ) {
-		// An earlier constructor has called setenv. glibc will give this array to realloc, so it keeps its start.
+		// An earlier constructor may have called setenv. glibc gives that array to realloc, so it keeps its start.
 		char **kept = __environ;
 		for (char **slot = __environ; *slot; slot++)
 			if (*slot != entry)
@@ -74,4 +74,58 @@ void hide_library(char **initial_environment)
 		*kept = NULL;
 	}
 	memcpy(entry, RENAMED, PRELOAD_LENGTH); // NOLINT(bugprone-not-null-terminated-result): the value follows
+}
+
+const char *first_value(char *const environment[], const char *prefix)
+{
+	for (char *const *slot = environment; slot && *slot; slot++)
+		if (starts_with(*slot, prefix))
+			return *slot + strlen(prefix);
+	return NULL;
+}
+
+const char *preload_list(char *const environment[])
+{
+	const char *list = "";
+	for (char *const *slot = environment; slot && *slot; slot++)
+		if (starts_with(*slot, PRELOAD))
+			list = *slot + PRELOAD_LENGTH;
+	return list;
+}
+
+static size_t count_entries(char *const environment[])
+{
+	size_t count = 0;
+	while (environment && environment[count])
+		count++;
+	return count;
+}
+
+static size_t size_of_copy(size_t entries, const char *users_list)
+{
+	size_t array = (entries + 2) * sizeof(char *); // with the library's entry and the final NULL
+	return array + PRELOAD_LENGTH + strlen(library_path()) + sizeof ":" + strlen(users_list);
+}
+
+size_t size_with_library(char *const environment[])
+{
+	return size_of_copy(count_entries(environment), preload_list(environment));
+}
+
+char **add_library(char *const environment[], size_t size, void *memory)
+{
+	char **copy = memory;
+	size_t count = count_entries(environment);
+	const char *users_list = preload_list(environment);
+	if (size_of_copy(count, users_list) > size)
+		return NULL;
+	for (size_t i = 0; i < count; i++)
+		copy[i] = environment[i];
+	copy[count] = (char *)&copy[count + 2];
+	copy[count + 1] = NULL;
+
+	char *end = stpcpy(stpcpy(copy[count], PRELOAD), library_path());
+	if (*users_list != '\0')
+		stpcpy(stpcpy(end, ":"), users_list);
+	return copy;
 }

@@ -10,7 +10,10 @@ import (
 )
 
 // exports are the functions that the library takes over. Any other would displace one of the job's by accident.
-var exports = []string{}
+var exports = []string{
+	"execl", "execle", "execlp", "execv", "execve", "execvp", "execvpe", "fexecve",
+	"posix_spawn", "posix_spawnp", "system", "popen",
+}
 
 func openLibrary(t *testing.T) *elf.File {
 	t.Helper()
