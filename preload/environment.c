@@ -1,6 +1,7 @@
 #include "environment.h"
 
 #include "carry.h"
+#include "proc_environ.h"
 
 #include <stdbool.h>
 #include <string.h>
@@ -8,7 +9,7 @@
 
 #define PRELOAD "LD_PRELOAD="
 #define PRELOAD_LENGTH (sizeof PRELOAD - 1)
-// /proc/PID/environ shows the strings that the process was started with. One can't be taken out, only renamed.
+// The entry's new name, for whoever still finds the string: in a copy of the array, or in /proc.
 #define RENAMED "MRTRACE_SO="
 _Static_assert(sizeof RENAMED == sizeof PRELOAD, "an entry is renamed in place");
 
@@ -74,6 +75,7 @@ void hide_library(char **initial_environment)
 		*kept = NULL;
 	}
 	memcpy(entry, RENAMED, PRELOAD_LENGTH); // NOLINT(bugprone-not-null-terminated-result): the value follows
+	cut_proc_environ(entry);
 }
 
 const char *first_value(char *const environment[], const char *prefix)

@@ -48,7 +48,6 @@ static int glibc_module_holds(struct dl_phdr_info *module, size_t info_size, voi
 
 static void find_starters(void)
 {
-	int saved_errno = errno;
 	for (int i = 0; i < STARTER_COUNT; i++) {
 		struct starter found = { .function = dlsym(RTLD_NEXT, symbols[i].name) };
 		found.is_glibc = dl_iterate_phdr(glibc_module_holds, found.function);
@@ -57,7 +56,6 @@ static void find_starters(void)
 		starters[i] = found;
 	}
 	are_found = true;
-	errno = saved_errno;
 }
 
 struct starter starter(enum starter_name name)
@@ -70,7 +68,9 @@ struct starter starter(enum starter_name name)
 
 void carry_start(char **initial_environment)
 {
+	int saved_errno = errno;
 	hide_library(initial_environment);
 	remember_library();
 	find_starters();
+	errno = saved_errno;
 }

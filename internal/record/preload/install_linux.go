@@ -35,8 +35,8 @@ type Folder struct {
 }
 
 // Install puts the library in a new folder, in the first place from which the job can load it. The job runs as user,
-// or as this process's user if that is nil. The error says why no place will do. Install also removes the folders that
-// killed tracers have left in the places that it tries.
+// or as this process's user if that is nil. The error says why no place will do. Install and Remove also clear away
+// the folders of killed tracers.
 func Install(user *launch.User) (*Folder, error) {
 	return installInFirst([]string{os.Getenv("TMPDIR"), "/tmp", "/dev/shm", "/var/tmp", os.Getenv("XDG_RUNTIME_DIR")}, user)
 }

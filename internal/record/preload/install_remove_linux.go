@@ -6,11 +6,12 @@ import (
 	"hash/crc32"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -30,7 +31,9 @@ func (f *Folder) Remove() error {
 	if f.isInUse() {
 		time.Sleep(execGrace)
 	}
-	return f.discard()
+	err := f.discard()
+	removeAbandoned(filepath.Dir(f.path))
+	return err
 }
 
 func (f *Folder) withdraw() { _ = os.Chmod(f.Library(), withdrawnMode) }
@@ -42,32 +45,31 @@ func (f *Folder) discard() error {
 	return os.RemoveAll(f.path)
 }
 
-// isInUse reports whether a process may have been started with the library. The strings that a process was started
-// with still have its path.
+// isInUse reports whether a process has the library, or may be about to load it.
 func (f *Folder) isInUse() bool {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if _, err := strconv.Atoi(entry.Name()); err != nil {
-			continue
-		}
-		process := filepath.Join("/proc", entry.Name())
-		environment, err := os.ReadFile(filepath.Join(process, "environ"))
-		if err != nil {
-			continue
-		}
-		if bytes.Contains(environment, []byte(f.Library())) || len(environment) == 0 && isActive(process) {
-			return true
-		}
+	self, err := procfs.Self()
+	if err != nil {
+		return true
 	}
-	return false
+	own, _ := self.Stat()
+	processes, _ := procfs.AllProcs()
+	return slices.ContainsFunc(processes, func(process procfs.Proc) bool {
+		status, err := process.Stat()
+		mayBeOfTheJob := err == nil && status.Starttime >= own.Starttime && status.VSize > 0
+		return mayBeOfTheJob && f.isUsedBy(status)
+	})
 }
 
-// isActive reports whether a process that shows no environment may be in the middle of an exec.
-func isActive(process string) bool {
-	status, _ := os.ReadFile(filepath.Join(process, "status"))
-	hasMemory := bytes.Contains(status, []byte("\nVmSize:"))
-	isAsleep := bytes.Contains(status, []byte("\nState:\tS"))
-	return hasMemory && !isAsleep
+// isUsedBy follows the stages of an exec in their order, so that it can't miss one that is under way.
+func (f *Folder) isUsedBy(process procfs.ProcStat) bool {
+	path := []byte(f.Library())
+	mappings, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", process.PID))
+	if err != nil {
+		return false
+	}
+	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", process.PID))
+	isBetweenPrograms := len(environment) == 0 && process.State != "S"
+	return bytes.Contains(mappings, path) || isBetweenPrograms || bytes.Contains(environment, path)
 }
 
 // folderPrefix starts with a dot, so that a job's "$TMPDIR/*" leaves the folder out. It differs between hosts, since a
@@ -90,24 +92,25 @@ func lockFolder(path string) (*os.File, error) {
 	return folder, nil
 }
 
-// removeAbandoned removes the folders of this user's killed tracers, once their jobs have ended too.
+// removeAbandoned clears a place of the folders of this user's killed tracers. Their jobs may still run, so one call
+// withdraws a library, and a later one removes it.
 func removeAbandoned(place string) {
 	prefix := folderPrefix()
 	entries, _ := os.ReadDir(place)
 	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), prefix) {
-			continue
-		}
 		folder := &Folder{path: filepath.Join(place, entry.Name())}
-		if !folder.lockIfAbandoned() {
+		if !strings.HasPrefix(entry.Name(), prefix) || !folder.lockIfAbandoned() {
 			continue
 		}
-		folder.withdraw()
-		if folder.isInUse() {
-			_ = folder.lock.Close()
-			continue
+		var status unix.Stat_t
+		_ = unix.Lstat(folder.Library(), &status)
+		switch {
+		case status.Mode&unix.S_IXUSR != 0:
+			folder.withdraw()
+		case time.Since(time.Unix(status.Ctim.Unix())) > execGrace:
+			_ = os.RemoveAll(folder.path)
 		}
-		_ = folder.discard()
+		_ = folder.lock.Close()
 	}
 }
 
