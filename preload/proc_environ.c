@@ -8,16 +8,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-// From Linux 3.18, which is newer than the headers. It needs no privilege, but sets all the bounds at once.
-#define PR_SET_MM_MAP 14
-struct prctl_mm_map {
-	uint64_t start_code, end_code, start_data, end_data, start_brk, brk, start_stack;
-	uint64_t arg_start, arg_end, env_start, env_end;
-	uint64_t *auxv;
-	uint32_t auxv_size;
-	int32_t exe_fd;
-};
-
 // Fields of /proc/PID/stat, as proc(5) numbers them.
 enum field {
 	COMMAND = 2,
@@ -54,6 +44,7 @@ void cut_proc_environ(const char *entry)
 	bool is_break_steady = fields[THREADS] == 1;
 	if (!is_last || !is_break_steady)
 		return;
+	// This needs no privilege, but sets all the bounds at once.
 	struct prctl_mm_map bounds = {
 		.start_code = fields[START_CODE],
 		.end_code = fields[END_CODE],
