@@ -9,7 +9,7 @@ NFPM_VERSION := v2.48.0
 NFPM := $(MRTRACE_CACHE)/nfpm-$(NFPM_VERSION)/nfpm
 DIST := build/dist
 
-.PHONY: build dist demo test test-gpu bench accuracy lint generate
+.PHONY: build dist demo test test-gpu bench field accuracy lint generate
 
 build:
 	@lab/install build
@@ -43,6 +43,11 @@ test-gpu:
 bench:
 	@lab/install bench
 	@lab/benchmark '$(BENCH)'
+
+# FIELDFLAGS are those of lab/field, such as -cases REGEX.
+field:
+	@lab/install field
+	@lab/score-field $(FIELDFLAGS)
 
 accuracy:
 	@lab/install build
