@@ -8,11 +8,10 @@ const (
 	sharedMagic   = 0x706165682d74726d
 	sharedVersion = 1
 
-	sampleCount       = 32768
-	chunkCount        = 8192
-	framesPerChunk    = 31
-	maxFrames         = 1023
-	allocatorNameSize = 128
+	sampleCount    = 32768
+	chunkCount     = 8192
+	framesPerChunk = 31
+	maxFrames      = 1023
 )
 
 // functionNames has the name of each value of enum function.
@@ -28,18 +27,17 @@ var stackEnds = [...]trace.StackEnd{
 }
 
 type header struct {
-	magic         uint64
-	version       uint32
-	size          uint32
-	started       uint64
-	allocator     uint64
-	address       uint64
-	latest        uint64
-	lostBirths    uint64
-	confined      uint32
-	closed        uint32
-	_             [8]uint64
-	allocatorName [allocatorNameSize]byte
+	magic      uint64
+	version    uint32
+	size       uint32
+	started    uint64
+	allocator  uint64
+	address    uint64
+	latest     uint64
+	lostBirths uint64
+	confined   uint32
+	closed     uint32
+	_          [24]uint64
 }
 
 type sample struct {

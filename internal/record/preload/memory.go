@@ -1,11 +1,9 @@
 package preload
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync/atomic"
 	"unsafe"
 
@@ -50,13 +48,6 @@ func mapMemory(fd int) (*memory, error) {
 		return nil, errors.New("it is not of this version of the library")
 	}
 	return m, nil
-}
-
-// allocator is the name of the file that serves the process's malloc.
-func (m *memory) allocator() string {
-	field := m.header.allocatorName
-	name, _, _ := bytes.Cut(field[:], []byte{0})
-	return strings.ToValidUTF8(string(name), "?")
 }
 
 // resident is how much of the memory has been touched.

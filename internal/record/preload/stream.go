@@ -33,7 +33,9 @@ type stream struct {
 // clock is a process's CLOCK_MONOTONIC, as the reading that it had at the start of the trace.
 type clock time.Duration
 
-func (c clock) toTrace(reading uint64) time.Duration { return time.Duration(reading) - time.Duration(c) }
+func (c clock) toTrace(reading uint64) time.Duration {
+	return time.Duration(reading) - time.Duration(c)
+}
 
 func (c clock) fromTrace(at time.Duration) uint64 { return uint64(max(at+time.Duration(c), 0)) }
 
@@ -49,7 +51,12 @@ func newStream(session *record.Session, p *record.Process, o offer, finder *code
 		// A tracker that polls has the process only from when it was met.
 		earliest: max(o.started, recorder.Ledger.Processes[p.ID].Time),
 	}
-	recorder.Write(&trace.Preloaded{Time: s.earliest, Process: p.ID, Allocator: o.memory.allocator()})
+	finder.catchUp(s, 0)
+	preloaded := &trace.Preloaded{Time: s.earliest, Process: p.ID}
+	if allocator, _ := p.Space.Find(o.memory.header.allocator); allocator != nil {
+		preloaded.Allocator = allocator.Name
+	}
+	recorder.Write(preloaded)
 	return s
 }
 
