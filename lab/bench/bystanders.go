@@ -20,8 +20,13 @@ func lasting(job *child, task string, duration time.Duration) timedTask {
 // comparison is one task's times, with a tracer and without in turn.
 type comparison struct{ with, without []float64 }
 
+func (c *comparison) add(with, without time.Duration) {
+	c.with = append(c.with, with.Seconds())
+	c.without = append(c.without, without.Seconds())
+}
+
 // slowdown is in per cent: the median of the turns, and twice its standard error.
-func (c comparison) slowdown() (percent, margin float64) {
+func (c *comparison) slowdown() (percent, margin float64) {
 	const errorPerDeviation = 1.4826 * 1.2533 // for the median of normal noise
 	var turns []float64
 	for i := range c.with {
@@ -35,12 +40,12 @@ func (c comparison) slowdown() (percent, margin float64) {
 	return percent, 2 * errorPerDeviation * median(deviations) / math.Sqrt(float64(len(turns)))
 }
 
-func (c comparison) baseline(decimals int) string {
+func (c *comparison) baseline(decimals int) string {
 	return fmt.Sprintf("%.*f ns with no tracer", decimals, median(c.without))
 }
 
 // slowdownFigure is for work that a tracer should not touch.
-func (c comparison) slowdownFigure(what, step string) figure {
+func (c *comparison) slowdownFigure(what, step string) figure {
 	const targetPercent = 1
 	percent, margin := c.slowdown()
 	return figure{
@@ -53,7 +58,7 @@ func (c comparison) slowdownFigure(what, step string) figure {
 	}
 }
 
-func (c comparison) syscallFigure(who string) figure {
+func (c *comparison) syscallFigure(who string) figure {
 	return figure{
 		what:     "The cheapest system call, in a process that is " + who,
 		measured: fmt.Sprintf("%.0f ns, or %.0f ns more", median(c.with), median(c.with)-median(c.without)),

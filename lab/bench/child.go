@@ -65,6 +65,17 @@ func (c *child) check(err error) {
 	}
 }
 
+// awaitReady reads up to the line "ready". A tool that starts the workload can have its say before that.
+func (c *child) awaitReady() {
+	for {
+		line, err := c.stdout.ReadString('\n')
+		c.check(err)
+		if line == "ready\n" {
+			return
+		}
+	}
+}
+
 // ask gives a workload a task.
 func (c *child) ask(task string, count int) {
 	_, err := fmt.Fprintln(c.stdin, task, count)

@@ -7,11 +7,11 @@ import "fmt"
 func measureFlatOut(b *bench) error {
 	const seconds = 60
 	for _, form := range []struct{ variable, tracers string }{
-		{"NO_RANK=", "one tracer"},
+		{asNode, "one tracer"},
 		{asRank, "a tracer for each rank"},
 	} {
 		trace := b.newPath("job.mrt")
-		tracer := b.startCosts(b.underRun(form.variable, trace)...)
+		tracer := b.startCosts(b.underRun(form.variable, trace, noPreload)...)
 		tracer.ask("seconds", seconds)
 		_, pairs := tracer.answer()
 		share := cpuTime(tracer.pid()).Seconds() / seconds

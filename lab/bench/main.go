@@ -22,13 +22,18 @@ type benchmark func(*bench) error
 // allBenchmarks are by the names that -only matches. They run in the order of those.
 func allBenchmarks() map[string]benchmark {
 	all := map[string]benchmark{
-		"attach":     measureAttach,
-		"crowd":      measureCrowd,
-		"debug data": measureDebugData,
-		"flat out":   measureFlatOut,
-		"memory":     measureMemory,
-		"not traced": measureNotTraced,
-		"ping-pong":  measurePingPong,
+		"attach":          measureAttach,
+		"crowd":           measureCrowd,
+		"debug data":      measureDebugData,
+		"flat out":        measureFlatOut,
+		"heap: attach":    measureHeapAttach,
+		"heap: busy rank": measureBusyRank,
+		"heap: LAMMPS":    measureLAMMPS,
+		"heap: loops":     measureHeapLoops,
+		"heap: PyTorch":   measurePyTorch,
+		"memory":          measureMemory,
+		"not traced":      measureNotTraced,
+		"ping-pong":       measurePingPong,
 	}
 	for prologue, build := range buildsByPrologue {
 		all["pair of functions that start with "+prologue] = func(b *bench) error { return measurePair(b, build) }
@@ -46,6 +51,7 @@ func main() {
 	flag.StringVar(&b.built, "built", "build/fixtures", "the folder with mrtrace and the fixtures")
 	flag.StringVar(&b.mpi, "mpi", "", "Open MPI's prefix")
 	flag.StringVar(&b.cuda, "cuda", "", "the prefix of the CUDA driver's package")
+	flag.StringVar(&b.pytorch, "pytorch", "", "PyTorch's prefix")
 	flag.TextVar(only, "only", only, "run the benchmarks whose names match")
 	flag.Parse()
 

@@ -4,8 +4,6 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 )
@@ -80,12 +78,10 @@ func measureRankTracer(b *bench) {
 	time.Sleep(5 * time.Second)
 
 	own := footprintOf(tracer.pid())
-	unshared := own.private + own.kernel
-	for _, pid := range childrenOf(tracer.pid()) {
-		program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
-		if isHelper := filepath.Base(program) == "mrtrace"; isHelper {
-			unshared += footprintOf(pid).private
-		}
+	unshared := own.kernel
+	_, parts := partsOfRun(tracer.pid())
+	for _, pid := range parts {
+		unshared += footprintOf(pid).private
 	}
 	began = time.Now()
 	tracer.finish()

@@ -21,7 +21,7 @@ const (
 	pairsPerRound = 2000
 )
 
-// series is one task of one workload, with the microseconds that a pair of calls took in each round.
+// series is one task of one workload, with the time that a pair of calls took in each round.
 type series struct {
 	job   *child
 	task  string
@@ -33,12 +33,14 @@ func (s *series) runRound() { s.times = append(s.times, s.job.microsecondsEach(s
 func (s *series) median() float64 { return median(s.times) }
 
 // ratioTo compares round by round, and takes the median.
-func (s *series) ratioTo(other *series) float64 {
+func (s *series) ratioTo(other *series) float64 { return median(s.ratiosTo(other)) }
+
+func (s *series) ratiosTo(other *series) []float64 {
 	var ratios []float64
 	for i := range s.times {
 		ratios = append(ratios, s.times[i]/other.times[i])
 	}
-	return median(ratios)
+	return ratios
 }
 
 // rivals are the series that mrtrace's are compared with.
@@ -59,7 +61,7 @@ func measurePair(b *bench, build string) error {
 	attached := b.startCostsWith(b.copyLibrary(build))
 	tracer := b.attach(attached)
 	rankTrace := b.newPath("rank.mrt")
-	rankJob := b.startCostsWith(b.copyLibrary(build), b.underRun(asRank, rankTrace)...)
+	rankJob := b.startCostsWith(b.copyLibrary(build), b.underRun(asRank, rankTrace, noPreload)...)
 
 	node := &series{job: attached, task: "pairs"}
 	rank := &series{job: rankJob, task: "pairs"}

@@ -4,8 +4,11 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -15,9 +18,44 @@ import (
 // With this variable, a tracer takes itself for one rank's, and has a smaller ring.
 const asRank = "PMI_RANK=0"
 
+// This one means nothing, so the tracer is the node's.
+const asNode = "NO_RANK="
+
+// noPreload is for the benchmarks of the probes, whose figures are not to include the preloaded library.
+const noPreload = "--no-preload"
+
 // underRun is what goes before a workload's command to have `mrtrace run` trace it.
-func (b *bench) underRun(variable, trace string) []string {
-	return []string{variable, b.fixture("mrtrace"), "run", "--require-probes", "-o", trace, "--"}
+func (b *bench) underRun(variable, trace string, flags ...string) []string {
+	command := []string{variable, b.fixture("mrtrace"), "run", "--require-probes", "-o", trace}
+	return slices.Concat(command, flags, []string{"--"})
+}
+
+// partsOfRun takes the pid of `mrtrace run`. It returns that of its job, and its own with those of its helpers.
+func partsOfRun(pid int) (job int, tracer []int) {
+	tracer = []int{pid}
+	for _, child := range childrenOf(pid) {
+		program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", child))
+		if filepath.Base(program) == "mrtrace" {
+			tracer = append(tracer, child)
+		} else {
+			job = child
+		}
+	}
+	if job == 0 {
+		panic("the tracer has no job")
+	}
+	return job, tracer
+}
+
+// checkPreloaded sees that no time was gained by doing without the preloaded library.
+func checkPreloaded(r *analyzer.Report) error {
+	for _, p := range r.Processes {
+		host := p.Kinds[analyzer.KindHost]
+		if host.HeapMethod == analyzer.HeapMethodPreload && host.Acquired > 0 {
+			return nil
+		}
+	}
+	return fmt.Errorf("the preloaded library sampled nothing; the report's notes are %q", r.Warnings)
 }
 
 // attach returns a tracer once its probes are live.

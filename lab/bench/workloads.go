@@ -23,6 +23,13 @@ func (b *bench) startCostsWith(library string, before ...string) *child {
 	return job
 }
 
+// startHeapCosts is like startCosts, for fixtures/heap-costs.
+func (b *bench) startHeapCosts(before ...string) *child {
+	job := b.start(append(before, b.fixture("heap-costs"))...)
+	job.awaitReady()
+	return job
+}
+
 // copyLibrary copies a build of the simulated verbs library, so that no other workload shares its breakpoints.
 func (b *bench) copyLibrary(build string) (path string) {
 	const name = "libibverbs.so.1"

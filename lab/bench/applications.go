@@ -1,0 +1,179 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// application is a real program that takes steps when its standard input says so.
+type application struct {
+	name    string
+	command []string
+	// setUp is its first input. Steps is the input for some number of steps, after which it says "ready".
+	setUp func() string
+	steps string
+}
+
+func measureLAMMPS(b *bench) error {
+	input := must(filepath.Abs("fixtures/field/programs/melt.lammps"))
+	return b.measureApplication(application{
+		name: "LAMMPS, a liquid of 4,000 atoms",
+		command: []string{
+			"env", "OMPI_MCA_ess_singleton_isolated=1", "OMP_NUM_THREADS=1",
+			"lmp", "-screen", "none", "-log", "none", "-var", "STEPS", "0", "-var", "SECONDS", "off",
+		},
+		setUp: func() string {
+			ownFolder := filepath.Dir(b.newPath("dump"))
+			return fmt.Sprintf("shell cd %q\ninclude %q\n", ownFolder, input)
+		},
+		steps: "run %d post no\nprint ready append /dev/stdout\n",
+	})
+}
+
+func measurePyTorch(b *bench) error {
+	if b.pytorch == "" {
+		panic("PyTorch comes from conda-forge, and micromamba is not installed")
+	}
+	return b.measureApplication(application{
+		name:    "A PyTorch training loop",
+		command: []string{filepath.Join(b.pytorch, "bin", "python"), "fixtures/workloads/training-costs.py"},
+		setUp:   func() string { return "" },
+		steps:   "%d\n",
+	})
+}
+
+// instance is a running application, and its tracer if it has one.
+type instance struct {
+	*child
+	steps      string // as in application
+	job        int
+	tracerPIDs []int
+}
+
+// cpuCost is CPU time, the job's and the tracer's apart.
+type cpuCost struct{ job, tracer time.Duration }
+
+func (in *instance) spent() cpuCost {
+	cost := cpuCost{job: cpuTime(in.job)}
+	for _, pid := range in.tracerPIDs {
+		cost.tracer += cpuTime(pid)
+	}
+	return cost
+}
+
+func (in *instance) takeSteps(count int) {
+	_, err := fmt.Fprintf(in.stdin, in.steps, count)
+	in.check(err)
+	in.awaitReady()
+}
+
+func (in *instance) costOfSteps(count int) cpuCost {
+	before := in.spent()
+	in.takeSteps(count)
+	after := in.spent()
+	return cpuCost{job: after.job - before.job, tracer: after.tracer - before.tracer}
+}
+
+// warmUpSteps end an application's start-up.
+const warmUpSteps = 20
+
+// startApplication returns once it has warmed up. With a trace's path, it is under run.
+func (b *bench) startApplication(a application, trace string) *instance {
+	var before []string
+	if trace != "" {
+		before = b.underRun(asNode, trace)
+	}
+	in := &instance{child: b.start(slices.Concat(before, a.command)...), steps: a.steps}
+	_, err := fmt.Fprint(in.stdin, a.setUp())
+	in.check(err)
+	in.takeSteps(warmUpSteps)
+	in.job = in.pid()
+	if trace != "" {
+		in.job, in.tracerPIDs = partsOfRun(in.pid())
+	}
+	return in
+}
+
+// applicationCosts has what each turn and each launch of an application cost.
+type applicationCosts struct {
+	turns    comparison // the job's seconds
+	tracer   []float64  // its share of the job's time in each turn
+	launches []string   // the slowdown in each
+	startUps comparison // the job's seconds
+	// tracerStartUps are the tracer's seconds meanwhile.
+	tracerStartUps []float64
+}
+
+// measureApplication launches it several times, since each launch has its memory laid out differently.
+func (b *bench) measureApplication(a application) error {
+	const (
+		launches      = 3
+		targetPercent = 3
+	)
+	var costs applicationCosts
+	for range launches {
+		if err := b.compareLaunches(a, &costs); err != nil {
+			return err
+		}
+	}
+	percent, margin := costs.turns.slowdown()
+	b.print(figure{
+		what: a.name + ", under run, in CPU time",
+		measured: fmt.Sprintf("the job %+.1f%% ± %.1f%% (by launch: %s); the tracer takes %.1f%% beside that",
+			percent, margin, strings.Join(costs.launches, ", "), 100*median(costs.tracer)),
+		baseline:   fmt.Sprintf("%.0f ms a turn untraced", 1000*median(costs.turns.without)),
+		target:     "the job within 3%",
+		isMet:      percent <= targetPercent,
+		isTooNoisy: math.Abs(percent-targetPercent) < margin,
+	})
+	b.print(figure{
+		what: "Its start-up, in CPU time",
+		measured: fmt.Sprintf("the job %.2f s; the tracer %.2f s",
+			median(costs.startUps.with), median(costs.tracerStartUps)),
+		baseline: fmt.Sprintf("%.2f s untraced", median(costs.startUps.without)),
+	})
+	return nil
+}
+
+// compareLaunches has a traced and an untraced launch take the same steps in turn.
+func (b *bench) compareLaunches(a application, costs *applicationCosts) error {
+	const (
+		turns = 24
+		turn  = 250 * time.Millisecond
+	)
+	trace := b.newPath("job.mrt")
+	plain := b.startApplication(a, "")
+	traced := b.startApplication(a, trace)
+	startUp := traced.spent()
+	costs.startUps.add(startUp.job, plain.spent().job)
+	costs.tracerStartUps = append(costs.tracerStartUps, startUp.tracer.Seconds())
+
+	traced.takeSteps(warmUpSteps) // to keep the two in step
+	steps := max(int(warmUpSteps*turn/plain.costOfSteps(warmUpSteps).job), 1)
+	var launch comparison
+	for i := range turns {
+		var with, without cpuCost
+		// Each goes first in turn, so that a drift favours neither.
+		if i%2 == 0 {
+			without = plain.costOfSteps(steps)
+			with = traced.costOfSteps(steps)
+		} else {
+			with = traced.costOfSteps(steps)
+			without = plain.costOfSteps(steps)
+		}
+		launch.add(with.job, without.job)
+		costs.turns.add(with.job, without.job)
+		costs.tracer = append(costs.tracer, float64(with.tracer)/float64(without.job))
+	}
+	percent, _ := launch.slowdown()
+	costs.launches = append(costs.launches, fmt.Sprintf("%+.1f%%", percent))
+	plain.finish()
+	traced.finish()
+	return checkPreloaded(b.reportOn(trace))
+}
