@@ -7,6 +7,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/analysis"
 	"github.com/mrtrace/mrtrace/internal/analysis/filter"
+	"github.com/mrtrace/mrtrace/internal/analysis/merge"
 	"github.com/mrtrace/mrtrace/internal/analysis/replay"
 )
 
@@ -26,6 +27,8 @@ type Options struct {
 	DebugDirs []string
 	// Curves has [Usage.Curve] and [Finding.Curve] filled in.
 	Curves bool
+	// WithoutSites leaves [Report.Sites] nil. Only profiles need them, and a heap can have many in each process.
+	WithoutSites bool
 }
 
 // Special values of [Options.InUseAt].
@@ -36,17 +39,19 @@ const (
 
 // Analyzer gathers traces into one report. It uses several cores, and is not safe for concurrent use.
 type Analyzer struct {
-	pipeline *analysis.Pipeline
+	pipeline     *analysis.Pipeline
+	withoutSites bool
 }
 
 // New returns an analyzer that has no traces yet. It keeps nothing that the options point to.
 func New(options Options) *Analyzer {
-	return &Analyzer{pipeline: analysis.New(analysis.Options{
+	pipeline := analysis.New(analysis.Options{
 		Times:     replay.Options{From: options.From, To: options.To, InUseAt: options.InUseAt},
 		Filter:    filterOf(options),
 		DebugDirs: slices.Clone(options.DebugDirs),
-		Curves:    options.Curves,
-	})}
+		Report:    merge.Options{Curves: options.Curves, WithoutSites: options.WithoutSites},
+	})
+	return &Analyzer{pipeline: pipeline, withoutSites: options.WithoutSites}
 }
 
 // Add reads a trace, and is done with contents when it returns. Name is for messages. Of a damaged
@@ -61,7 +66,13 @@ func (a *Analyzer) Add(name string, contents io.Reader) error { return a.pipelin
 //
 // The report is the caller's own: it shares nothing with the analyzer or with any
 // other report. Within one report, stacks that are equal can be the same slice.
-func (a *Analyzer) Report() *Report { return publish(a.pipeline.Report()) }
+func (a *Analyzer) Report() *Report {
+	r := publish(a.pipeline.Report())
+	if a.withoutSites {
+		r.Sites = nil
+	}
+	return r
+}
 
 // Suppression hides the stacks that have a frame whose function, source file or module matches.
 type Suppression struct {

@@ -43,6 +43,8 @@ func baseFindingOf(f *Finding) filter.BaseFinding {
 		Kind:        f.Kind,
 		Verdict:     verdict.Verdict(f.Verdict),
 		Rate:        float64(f.BytesPerSecond) / float64(len(f.Processes)),
+		Unconfirmed: f.Unconfirmed,
+		Glimpsed:    f.Sampled && f.HeapMethod != HeapMethodPreload,
 		Stack:       infoOf(f.Stack, f.OwnFrame, f.SiteFrame),
 		Callers:     convertEach(f.Callers, infoOfCaller),
 	}
@@ -55,6 +57,7 @@ func publish(r *merge.Report) *Report {
 		Verdict:      Verdict(r.Verdict),
 		LostEvents:   r.LostEvents,
 		LostSyscalls: r.LostSyscalls,
+		LostSamples:  r.LostSamples,
 		CutStacks:    r.CutStacks,
 		HeapCalls:    r.HeapCalls,
 		Triage:       convertValues(r.Triage, func(s rules.Status) Trend { return Trend(s) }),
@@ -121,6 +124,7 @@ func publishProcess(p *merge.Process) Process {
 func publishUsage(u *merge.Usage) Usage {
 	return Usage{
 		Watched:            u.Watched,
+		HeapMethod:         string(u.HeapMethod),
 		Trend:              Trend(u.Status),
 		Libraries:          copyOf(u.Libraries),
 		Acquired:           u.Acquired,
@@ -176,9 +180,12 @@ func (copies stackCopies) publishFinding(f merge.Finding) Finding {
 		Kind:           f.Kind,
 		Count:          f.Amount.Count,
 		Bytes:          f.Amount.Bytes,
+		BytesMargin:    f.BytesMargin,
 		BytesPerSecond: f.BytesPerSecond,
 		Sampled:        f.Sampled,
+		HeapMethod:     string(f.HeapMethod),
 		Unconfirmed:    f.Unconfirmed,
+		ConfirmWith:    f.ConfirmWith,
 		Unexplained:    f.Unexplained,
 		Limit:          f.Limit,
 		LimitValue:     f.LimitValue,
@@ -226,17 +233,18 @@ func (copies stackCopies) publishSites(processes []*merge.Process) []Site {
 	for _, p := range processes {
 		for _, s := range p.Sites {
 			sites = append(sites, Site{
-				Process:   p.ID,
-				Kind:      s.Kind.String(),
-				Device:    s.Device,
-				Library:   merge.OwnerOf(s.Stack),
-				Sampled:   s.Sampled,
-				Stack:     copies.of(s.Stack),
-				SiteFrame: s.Stack.Site,
-				StackCut:  s.StackEnd.Reason(),
-				Acquired:  Amount(s.Acquired),
-				InUse:     Amount(s.InUse),
-				Leaked:    Amount(s.Leaked),
+				Process:     p.ID,
+				Kind:        s.Kind.String(),
+				Device:      s.Device,
+				Library:     merge.OwnerOf(s.Stack),
+				Sampled:     s.Sampled,
+				Unconfirmed: s.Unconfirmed,
+				Stack:       copies.of(s.Stack),
+				SiteFrame:   s.Stack.Site,
+				StackCut:    s.StackEnd.Reason(),
+				Acquired:    Amount(s.Acquired),
+				InUse:       Amount(s.InUse),
+				Leaked:      Amount(s.Leaked),
 			})
 		}
 	}

@@ -1,7 +1,7 @@
 package analyzer
 
 // Finding is what one rule has to say about one site, across a job's processes.
-// Its sentences, stacks and curve are from the process that has the most.
+// Its sentences, stacks and curve are from the process that has the most, of those whose heaps were seen best.
 type Finding struct {
 	// Rule is [RuleGrowth] or one of its like.
 	Rule string `json:"rule"`
@@ -22,7 +22,7 @@ type Finding struct {
 	// it is the steps by which the heap grew, and Callers have their shares in a sample.
 	Sampled bool `json:"sampled"`
 	// HeapMethod says how the heap was seen: [HeapMethodPreload] or one of its like. If its processes
-	// differ, it is the method of the one that has the most. It is empty if the finding is not about a heap.
+	// differ, it is that of the one whose sentences it has. It is empty if the finding is not about a heap.
 	HeapMethod string `json:"heap_method"`
 	// Unconfirmed marks a suspect. The memory grows, but Stack only found a heap or an
 	// arena full, and may not be to blame.

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/mrtrace/mrtrace/internal/analysis/synthetic"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -138,5 +140,17 @@ func TestWhatRunsOutSoonestComesFirst(t *testing.T) {
 	}
 	if want := []string{"mr memlock 6", "cuda_device gpu 100"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestWithoutSitesLeavesOutNothingElse(t *testing.T) {
+	j := lasting(6).Leaking("f main", 60).Leaking("g ...", 60)
+	whole := analyze(t, Options{}, j)
+	if len(whole.Sites) != 2 || whole.CutStacks != 60 {
+		t.Fatalf("got %d sites and %d cut stacks", len(whole.Sites), whole.CutStacks)
+	}
+	whole.Sites = nil
+	if diff := cmp.Diff(whole, analyze(t, Options{WithoutSites: true}, j)); diff != "" {
+		t.Errorf("with sites (-) and without (+):\n%s", diff)
 	}
 }

@@ -32,12 +32,13 @@ type Process struct {
 	Totals map[string]Total `json:"totals"`
 }
 
-// Usage is what a process did with one kind of memory.
+// Usage is what a process did with one kind of memory. With [HeapMethodPreload], the objects of
+// [KindHost] are malloc's blocks, by estimate, and the mappings that are not the allocator's.
 type Usage struct {
 	// Watched says how well it was seen: [WatchedProbes] or one of its like.
 	Watched string `json:"watched"`
 	// HeapMethod says how the heap was seen: [HeapMethodPreload] or one of its like.
-	// It is empty for all kinds but [KindHost], and where there were only totals.
+	// It is empty for all kinds but [KindHost], and where there were only the kernel's totals.
 	HeapMethod string `json:"heap_method"`
 	// Trend says whether it grows.
 	Trend Trend `json:"trend"`

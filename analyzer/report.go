@@ -3,7 +3,7 @@ package analyzer
 import "github.com/mrtrace/mrtrace/internal/analysis/verdict"
 
 // Report is the result of an analysis. Its JSON form is mrtrace's JSON report,
-// which docs/reference/reports.md describes. No list or map in it is nil.
+// which docs/reference/reports.md describes. No list or map in it is nil, but for Sites.
 type Report struct {
 	// Schema is the version of the JSON form, which is 1.
 	Schema int `json:"schema"`
@@ -14,6 +14,8 @@ type Report struct {
 	LostEvents int64 `json:"lost_events"`
 	// LostSyscalls is the part of LostEvents that is about host memory.
 	LostSyscalls int64 `json:"lost_syscalls"`
+	// LostSamples is the part of LostEvents that is the preloaded library's samples of a heap.
+	LostSamples int64 `json:"lost_samples"`
 	// CutStacks counts the acquires whose stack does not reach the thread's start.
 	CutStacks int64 `json:"cut_stacks"`
 	// HeapCalls counts the calls of malloc and its family that were probed.
@@ -25,7 +27,7 @@ type Report struct {
 	Jobs []Job `json:"jobs"`
 	// Processes are all that were traced. Other fields name them by their indexes.
 	Processes []Process `json:"processes"`
-	// Findings come most harmful first: by their verdict, and then by what runs out soonest.
+	// Findings come most harmful first: by their verdict, with suspects last, and then by what runs out soonest.
 	Findings []Finding `json:"findings"`
 	// BaseFindings are those that [Options.Base] has too. They don't count for the Verdict.
 	BaseFindings []Finding `json:"base_findings"`
@@ -37,7 +39,7 @@ type Report struct {
 	GPUs []GPUTotals `json:"gpus"`
 	// Warnings are sentences that say what was not seen, or could not be explained.
 	Warnings []string `json:"warnings"`
-	// Sites is what profiles are made of. JSON leaves it out.
+	// Sites is what profiles are made of. JSON and [Options.WithoutSites] leave it out.
 	Sites []Site `json:"-"`
 }
 
@@ -134,6 +136,8 @@ type Site struct {
 	Acquired  Amount  // in the whole trace
 	InUse     Amount  // at [Options.InUseAt]
 	Leaked    Amount  // its part of a finding with the verdict [Leak]
+	// Unconfirmed says that Stack only found a heap or an arena full, so the amounts may be another stack's.
+	Unconfirmed bool
 }
 
 // Amount is a number of objects and their size.

@@ -3,6 +3,7 @@ package profiles
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -53,6 +54,26 @@ func (b *builder) finish() *profile.Profile {
 		return strings.Count(x.File, ".so") - strings.Count(y.File, ".so")
 	})
 	return b.profile
+}
+
+// suspectFrame is the whole stack of what has leaked where no line is confirmed.
+const suspectFrame = "[unconfirmed]"
+
+// addSite adds a site's samples. The leak of a suspect is real, but is not charged to its stack.
+func (b *builder) addSite(site analyzer.Site, labels map[string][]string) {
+	if !site.Unconfirmed || site.Leaked == (analyzer.Amount{}) {
+		b.addSample(site, labels)
+		return
+	}
+	leak := analyzer.Site{Kind: site.Kind, Stack: []analyzer.Frame{{Function: suspectFrame}}, Leaked: site.Leaked}
+	leakLabels := maps.Clone(labels)
+	leakLabels["library"] = []string{"unknown"}
+	b.addSample(leak, leakLabels)
+
+	site.Leaked = analyzer.Amount{}
+	if site.Acquired != (analyzer.Amount{}) || site.InUse != (analyzer.Amount{}) {
+		b.addSample(site, labels)
+	}
 }
 
 func (b *builder) addSample(site analyzer.Site, labels map[string][]string) {
@@ -132,10 +153,7 @@ func (b *builder) mapping(key mappingKey) *profile.Mapping {
 }
 
 func (b *builder) function(frame analyzer.Frame) *profile.Function {
-	key := functionKey{name: frame.Function, file: frame.FilePath}
-	if key.name == "" {
-		key.name = fmt.Sprintf("%s+%#x", cmp.Or(frame.Module, "[unknown]"), frame.Address)
-	}
+	key := functionKey{name: functionName(frame), file: frame.FilePath}
 	if known := b.functions[key]; known != nil {
 		return known
 	}
@@ -144,4 +162,11 @@ func (b *builder) function(frame analyzer.Frame) *profile.Function {
 	b.functions[key] = function
 	b.profile.Function = append(b.profile.Function, function)
 	return function
+}
+
+func functionName(frame analyzer.Frame) string {
+	if frame.Function != "" {
+		return frame.Function
+	}
+	return fmt.Sprintf("%s+%#x", cmp.Or(frame.Module, "[unknown]"), frame.Address)
 }

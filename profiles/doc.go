@@ -21,14 +21,18 @@
 //
 // Its labels are all strings, for pprof's -tagfocus and -tags:
 //
-//	kind       of memory, such as [analyzer.KindMR]
-//	library    the one that acquired the memory, or else the user's module
-//	host, pid  of the process
-//	rank       if the process has one
-//	device     the adapter or GPU, if there is one
-//	sampled    "true" for heap figures that are estimates
+//	kind         of memory, such as [analyzer.KindMR]
+//	library      the one that acquired the memory, or else the user's module
+//	host, pid    of the process
+//	rank         if the process has one
+//	device       the adapter or GPU, if there is one
+//	sampled      "true" for heap figures that are estimates
+//	unconfirmed  "true" if the stack only found a heap or an arena full
 //
-// The report's warnings are the profile's comments.
+// What an unconfirmed stack seems to have leaked is charged to the frame [unconfirmed], and to no function.
+//
+// The profile's comments are the leaks' margins of error, the commands that would settle
+// the suspects, and the report's warnings.
 //
 // # Kinds overlap
 //

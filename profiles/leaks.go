@@ -50,10 +50,11 @@ func leaksOf(report *analyzer.Report, options Options) []leak {
 
 func siteOf(finding analyzer.Finding, caller analyzer.Caller) analyzer.Site {
 	site := analyzer.Site{
-		Kind:    finding.Kind,
-		Library: cmp.Or(finding.Library, "unknown"),
-		Sampled: finding.Sampled,
-		Leaked:  analyzer.Amount{Count: caller.Count, Bytes: caller.Bytes},
+		Kind:        finding.Kind,
+		Library:     cmp.Or(finding.Library, "unknown"),
+		Sampled:     finding.Sampled,
+		Unconfirmed: finding.Unconfirmed,
+		Leaked:      analyzer.Amount{Count: caller.Count, Bytes: caller.Bytes},
 	}
 	site.Stack, site.SiteFrame = sharedFrames(caller)
 	if len(finding.Devices) == 1 {

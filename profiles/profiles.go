@@ -11,6 +11,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/trace"
+	"github.com/mrtrace/mrtrace/internal/units"
 )
 
 // Options are the settings of a profile. The zero value is the default.
@@ -22,14 +23,15 @@ type Options struct {
 func (o Options) selects(kind string) bool { return o.Kind == "" || o.Kind == kind }
 
 var (
-	// ErrNoSites is the error for a report whose Sites are nil, as they are after a trip through JSON.
+	// ErrNoSites is the error for a report whose Sites are nil, as they are after
+	// a trip through JSON, or with [analyzer.Options.WithoutSites].
 	ErrNoSites = errors.New("the report has no sites, which the JSON form leaves out; analyse the traces again")
 	// ErrUnknownKind is wrapped by the error for an [Options.Kind] that is no kind of memory.
 	ErrUnknownKind = errors.New("unknown kind of memory")
 )
 
 // FromReport returns the whole profile of a report, or else [ErrNoSites] or [ErrUnknownKind].
-// The profile has no samples if no traced call took memory of the kind, as in a trace without probes.
+// The profile has no samples if no traced call took memory of the kind, as in a trace of only totals.
 //
 // It only reads the report, and the profile shares no memory with that.
 func FromReport(report *analyzer.Report, options Options) (*profile.Profile, error) {
@@ -57,16 +59,45 @@ func Build(report *analyzer.Report, options Options) *profile.Profile {
 		b.profile.Comments = append(b.profile.Comments, onlyLeaksComment)
 		b.profile.DefaultSampleType = "leaked_space"
 		for _, leak := range leaksOf(report, options) {
-			b.addSample(leak.site, leak.labels)
+			b.addSite(leak.site, leak.labels)
 		}
 	}
 	for _, site := range report.Sites {
 		if options.selects(site.Kind) {
-			b.addSample(site, labelsOf(site, report.Processes[site.Process]))
+			b.addSite(site, labelsOf(site, report.Processes[site.Process]))
 		}
 	}
-	b.profile.Comments = append(b.profile.Comments, report.Warnings...)
+	b.profile.Comments = slices.Concat(b.profile.Comments, heapComments(report, options), report.Warnings)
 	return b.finish()
+}
+
+// heapComments say of the findings what a sample can't: how sure their sizes are, and how to settle a suspect.
+func heapComments(report *analyzer.Report, options Options) (comments []string) {
+	for _, f := range report.Findings {
+		if !options.selects(f.Kind) {
+			continue
+		}
+		comment := ""
+		switch {
+		case f.Unconfirmed && f.Verdict != analyzer.Benign:
+			comment = "samples with the label unconfirmed only found a heap or an arena full, " +
+				"and may be innocent; to settle it: " + f.ConfirmWith
+		case f.BytesMargin > 0 && f.Verdict == analyzer.Leak:
+			size := units.Estimate(f.Bytes, f.BytesMargin)
+			comment = fmt.Sprintf("the leak in %s is an estimate: %s", siteName(f), size)
+		}
+		if comment != "" && !slices.Contains(comments, comment) {
+			comments = append(comments, comment)
+		}
+	}
+	return comments
+}
+
+func siteName(f analyzer.Finding) string {
+	if f.SiteFrame < 0 || f.SiteFrame >= len(f.Stack) {
+		return f.Kind
+	}
+	return functionName(f.Stack[f.SiteFrame])
 }
 
 // checkKind also takes a kind that only the report knows, as one from a newer mrtrace can.
@@ -95,6 +126,9 @@ func labelsOf(site analyzer.Site, process analyzer.Process) map[string][]string 
 	}
 	if site.Sampled {
 		labels["sampled"] = []string{"true"}
+	}
+	if site.Unconfirmed {
+		labels["unconfirmed"] = []string{"true"}
 	}
 	if site.Device != "" {
 		labels["device"] = []string{site.Device}

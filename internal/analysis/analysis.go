@@ -40,8 +40,7 @@ type Options struct {
 	Filter filter.Filter
 	// DebugDirs are searched for the symbols that traces lack.
 	DebugDirs []string
-	// Curves has the report's curves drawn.
-	Curves bool
+	Report    merge.Options
 }
 
 // Pipeline gathers traces into one report. It works on them in the background while the next ones are read.
@@ -70,7 +69,7 @@ func New(options Options) *Pipeline {
 	return &Pipeline{
 		times:   options.Times,
 		catalog: stacks.NewCatalog(options.DebugDirs),
-		merger:  merge.New(options.Filter, options.Curves),
+		merger:  merge.New(options.Filter, options.Report),
 		names:   map[string]string{},
 		exports: replay.Exports{},
 	}

@@ -39,7 +39,9 @@ func (c *captureFlags) analyzeSummary(summary record.Summary) (*analyzer.Report,
 	if err := summary(&short); err != nil {
 		return nil, err
 	}
-	a := analyzer.New(c.analysis)
+	options := c.analysis
+	options.WithoutSites = true
+	a := analyzer.New(options)
 	if err := a.Add(c.file.Path, &short); err != nil {
 		return nil, err
 	}
@@ -64,9 +66,8 @@ func (c *captureFlags) printVerdictOfRank(r *analyzer.Report) {
 	// The other ranks are in their own traces.
 	own := *r
 	own.Jobs = nil
-	verdict, sentence := report.Answer(&own)
 	host, _ := os.Hostname()
-	say(fmt.Sprintf("task %d on %s: %s, %s", *jobenv.Rank(os.Environ()), host, verdict, sentence))
+	say(fmt.Sprintf("task %d on %s: %s", *jobenv.Rank(os.Environ()), host, report.Brief(&own)))
 	if isFirstTracer() {
 		fmt.Fprintf(stderr, "Next: mrtrace report %s\n", quoted(filepath.Dir(c.file.Path)))
 	}

@@ -60,7 +60,7 @@ func pprofCommand() *cobra.Command {
 	return command
 }
 
-// build returns a profile whose comments are the report's warnings.
+// build returns a profile whose comments are worth a warning each.
 func (f *pprofFlags) build(paths []string) (*profile.Profile, error) {
 	options, err := f.analysis.options()
 	if err != nil {
@@ -77,7 +77,7 @@ func (f *pprofFlags) build(paths []string) (*profile.Profile, error) {
 	}
 	if len(p.Sample) == 0 {
 		warn("the profile is empty, as no traced call took such memory; " +
-			"without probes there are no calls, and `mrtrace report` has the totals")
+			"without probes only `run` sees calls, those of the heap, and `mrtrace report` has the totals")
 	}
 	return p, nil
 }

@@ -55,7 +55,9 @@ func reportSoFar(progress record.Progress, options analyzer.Options) *analyzer.R
 func (p *captureProgress) update(progress record.Progress) {
 	var r *analyzer.Report
 	if p.verdicts != nil {
-		r = reportSoFar(progress, p.verdicts.analysis)
+		options := p.verdicts.analysis
+		options.WithoutSites = true
+		r = reportSoFar(progress, options)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -94,7 +96,7 @@ func (p *captureProgress) sayVerdict(r *analyzer.Report) {
 	}
 	p.said[key] = true
 	p.status.clear()
-	say(fmt.Sprintf("provisional verdict after %s: %s, %s", units.Duration(traced), verdict, sentence))
+	say(fmt.Sprintf("provisional verdict after %s: %s", units.Duration(traced), report.Brief(r)))
 }
 
 // stop keeps an update that is still under way from printing.

@@ -63,6 +63,7 @@ func (f *reportFlags) run(paths []string) error {
 	if err != nil {
 		return err
 	}
+	options.WithoutSites = true
 	options.Base, err = f.analyzeBase(options)
 	if err != nil {
 		return fmt.Errorf("--base: %w", err)

@@ -39,6 +39,17 @@ func Answer(r *analyzer.Report) (verdict, sentence string) {
 	return verdict, sentence
 }
 
+// Brief is the answer for where no more of the report is shown, such as "ok, no leak". If it
+// names a suspect, it ends in the command that would settle that. It is not yet [Printable].
+func Brief(r *analyzer.Report) string {
+	verdict, sentence := Answer(r)
+	brief := verdict + ", " + sentence
+	if found := concerns(r); len(found) > 0 {
+		brief += confirmClause(found[0])
+	}
+	return brief
+}
+
 // allClear claims no more than was watched and shown.
 func allClear(r *analyzer.Report) string {
 	hasHits := slices.ContainsFunc(r.Suppressions, func(s analyzer.Suppression) bool { return s.Hits > 0 })

@@ -42,12 +42,14 @@ func callerShares(f *analyzer.Finding) []string {
 // sumShares joins the callers that a reader could not tell apart.
 func sumShares(f *analyzer.Finding) []callerShare {
 	var shares []callerShare
+	indexes := map[string]int{}
 	for _, caller := range f.Callers {
-		// The callers of a sampled finding can have different sites.
-		summary := summarizeCaller(caller, f.Sampled)
-		i := slices.IndexFunc(shares, func(s callerShare) bool { return s.summary == summary })
-		if i < 0 {
+		// The callers in a glimpse of a heap can have different sites.
+		summary := summarizeCaller(caller, countsSteps(f))
+		i, isKnown := indexes[summary]
+		if !isKnown {
 			i = len(shares)
+			indexes[summary] = i
 			shares = append(shares, callerShare{summary: summary})
 		}
 		shares[i].share += caller.Share

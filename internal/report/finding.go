@@ -19,37 +19,47 @@ type findingView struct {
 	Links     string
 	Rows      []stackRow
 	OtherRows []stackRow
-	Shares    []string // of its callers
+	// Shares are those of its callers. A suspect has none, as they would only say who found the heap full.
+	Shares []string
 }
 
 func viewFinding(f *analyzer.Finding, r *analyzer.Report) findingView {
-	return findingView{
+	view := findingView{
 		Finding:   f,
-		Headline:  headline(f),
+		Headline:  title(f),
 		Who:       describeWho(f, r),
 		Amount:    describeAmount(f) + limitClause(f),
 		Where:     describeWhere(f, r),
 		Links:     describeLinks(f, r),
 		Rows:      foldStack(f.Stack, f.OwnFrame, f.SiteFrame),
 		OtherRows: foldStack(f.OtherStack, f.OtherOwnFrame, noFrame),
-		Shares:    callerShares(f),
 	}
+	if f.Unconfirmed {
+		markAsSuspect(view.Rows)
+	} else {
+		view.Shares = callerShares(f)
+	}
+	return view
 }
 
-// describeAmount writes "80 MiB in 80 regions on rxe0, +8 MiB/s in all".
+// describeAmount writes "80 MiB in 80 regions on rxe0, +8 MiB/s in all", or "6.1 MiB ± 8% in about 900 blocks".
 func describeAmount(f *analyzer.Finding) string {
 	hasSizes := kindNamed(f.Kind).hasSizes()
 	count := units.Count(f.Count, countedNoun(f))
+	if f.BytesMargin > 0 {
+		count = "about " + count
+	}
+	size := units.Estimate(f.Bytes, f.BytesMargin)
 	var text string
 	switch {
 	case !hasSizes, f.Count > 0 && f.Bytes == 0:
 		text = count
 	case f.Count > 0:
-		text = units.Bytes(f.Bytes) + " in " + count
+		text = size + " in " + count
 	default:
-		text = units.Bytes(f.Bytes)
+		text = size
 	}
-	if f.Sampled {
+	if f.Sampled && f.BytesMargin == 0 {
 		text += " (sampled)"
 	}
 	if len(f.Devices) > 0 {
@@ -64,12 +74,17 @@ func describeAmount(f *analyzer.Finding) string {
 	return text
 }
 
+// countsSteps reports whether a finding is of a heap whose blocks were not followed one by one.
+func countsSteps(f *analyzer.Finding) bool {
+	return f.Sampled && f.HeapMethod != analyzer.HeapMethodPreload && f.HeapMethod != analyzer.HeapMethodWindow
+}
+
 // countedNoun is what a finding's Count counts.
 func countedNoun(f *analyzer.Finding) string {
 	// A failed release has a second stack only if its object is known.
 	releasesNoObject := f.Rule == analyzer.RuleFailedRelease && len(f.OtherStack) == 0
 	switch {
-	case f.Sampled:
+	case countsSteps(f):
 		return "step"
 	case f.Rule == analyzer.RuleFailedAcquire, releasesNoObject:
 		return "call"

@@ -26,13 +26,31 @@ func headlineWithSite(f *analyzer.Finding) string { return headline(f) + siteCla
 func siteClause(f *analyzer.Finding) string {
 	site, hasSite := siteName(f.Stack, f.SiteFrame)
 	switch {
-	case !hasSite:
-		return ""
+	case f.Unconfirmed && hasSite:
+		return ", perhaps in " + site + ", an unconfirmed suspect"
 	case f.Unconfirmed:
-		return ", perhaps in " + site
-	default:
+		return ", with an unconfirmed suspect"
+	case hasSite:
 		return " in " + site
+	default:
+		return ""
 	}
+}
+
+// title heads a finding whose stack is shown.
+func title(f *analyzer.Finding) string {
+	if f.Unconfirmed {
+		return headline(f) + "; the suspect is unconfirmed"
+	}
+	return headline(f)
+}
+
+// confirmClause is "; to settle it: mrtrace run -- ...", or empty if the finding is no suspect.
+func confirmClause(f *analyzer.Finding) string {
+	if f.ConfirmWith == "" {
+		return ""
+	}
+	return "; to settle it: " + f.ConfirmWith
 }
 
 func siteName(stack []analyzer.Frame, site int) (name string, hasSite bool) {

@@ -25,7 +25,10 @@ type processColumn struct {
 	column  string // as in liveLevel.watchedAs
 }
 
-type liveSite struct{ kind, name string }
+type liveSite struct {
+	kind, name                string
+	isEstimate, isUnconfirmed bool
+}
 
 // liveRow is a line of a table, with what it is sorted by.
 type liveRow struct {
@@ -38,7 +41,7 @@ type liveRow struct {
 // and the report must have been made with [analyzer.AtEnd].
 func (l *Live) View(r *analyzer.Report, elapsed time.Duration, height int) []string {
 	const (
-		heightPerFinding = 8 // each has two lines, so they get a quarter of the screen
+		heightPerFinding = 8 // most have two lines, so they get a quarter of the screen
 		tableOverhead    = 6 // a blank line, a header and "... and 3 more", twice
 	)
 	l.processRates.startView(elapsed)
@@ -52,6 +55,9 @@ func (l *Live) View(r *analyzer.Report, elapsed time.Duration, height int) []str
 	for _, f := range shown {
 		title := fmt.Sprintf("  %s: %s of %s%s, %s", f.Verdict, f.Rule, f.Kind, siteClause(f), describeWho(f, r))
 		lines = append(lines, Printable(title), Printable("    "+describeAmount(f)+limitClause(f)))
+		if f.ConfirmWith != "" {
+			lines = append(lines, Printable("    to settle it: "+f.ConfirmWith))
+		}
 	}
 
 	// The tables share the room equally, and each can have what the other leaves.
@@ -157,7 +163,14 @@ func (l *Live) siteRows(r *analyzer.Report) []liveRow {
 		if kindNamed(site.kind).hasSizes() {
 			size = units.Bytes(amount.Bytes)
 		}
-		cells := []string{site.kind, size, signedRate(rate), units.Number(amount.Count), site.name}
+		if site.isEstimate {
+			size = "~" + size
+		}
+		name := site.name
+		if site.isUnconfirmed {
+			name = "unconfirmed: " + name // in front, as a narrow screen cuts a line's end
+		}
+		cells := []string{site.kind, size, signedRate(rate), units.Number(amount.Count), name}
 		rows = append(rows, liveRow{cells: cells, bytes: amount.Bytes, rate: rate})
 	}
 	return rows
@@ -175,7 +188,7 @@ func heldBySite(r *analyzer.Report) ([]liveSite, map[liveSite]analyzer.Amount) {
 		if !hasSite {
 			continue
 		}
-		site := liveSite{kind: s.Kind, name: name}
+		site := liveSite{kind: s.Kind, name: name, isEstimate: s.Sampled, isUnconfirmed: s.Unconfirmed}
 		amount, isListed := held[site]
 		if !isListed {
 			sites = append(sites, site)

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,7 +25,8 @@ func baseNotes(r *analyzer.Report) []paragraph {
 	var paragraphs []paragraph
 	shown, _ := firstOf(r.BaseFindings, maxBaseFindings)
 	for _, f := range shown {
-		text := fmt.Sprintf("As in the base: %s, %s.", headlineWithSite(&f), describeAmount(&f))
+		text := fmt.Sprintf("As in the base: %s, %s", headlineWithSite(&f), describeAmount(&f))
+		text += cmp.Or(confirmClause(&f), ".")
 		paragraphs = append(paragraphs, paragraph{"base", text})
 	}
 	return paragraphs

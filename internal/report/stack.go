@@ -16,6 +16,13 @@ const noFrame = -1
 // maxShownCallers is how many frames are shown above the user's code.
 const maxShownCallers = 4
 
+// The marks beside a stack's frames.
+const (
+	ownMark     = "<- your code"
+	siteMark    = "<- grows here"
+	suspectMark = "<- suspect"
+)
+
 // stackRow is a frame to show, or several that are folded.
 type stackRow struct {
 	Name, Place, Mark string
@@ -48,14 +55,25 @@ func foldStack(frames []analyzer.Frame, own, site int) []stackRow {
 		row := stackRow{Name: frameName(frames[i]), Place: framePlace(frames[i])}
 		switch i {
 		case own:
-			row.Mark = "<- your code"
+			row.Mark = ownMark
 		case site:
-			row.Mark = "<- grows here"
+			row.Mark = siteMark
 		}
 		rows = append(rows, row)
 		i--
 	}
 	return rows
+}
+
+// markAsSuspect takes the marks off a folded stack, but for the innermost, which it makes that of a suspect.
+func markAsSuspect(rows []stackRow) {
+	mark := suspectMark
+	for i, row := range slices.Backward(rows) {
+		if row.Mark != "" {
+			rows[i].Mark = mark
+			mark = ""
+		}
+	}
 }
 
 func findKeyFrames(frames []analyzer.Frame, own, site int) keyFrames {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/units"
@@ -55,7 +56,7 @@ func (p *textPage) wrap(label, text string) {
 	const margin = len(indent) - 1 // as each word brings a space
 	line := fmt.Sprintf("%-*s", margin, label)
 	for word := range strings.FieldsSeq(Printable(text)) {
-		fits := len(line)+1+len(word) <= textWidth
+		fits := utf8.RuneCountInString(line+" "+word) <= textWidth
 		hasWords := len(line) > len(indent)
 		if !fits && hasWords {
 			p.line(line)
@@ -104,6 +105,9 @@ func (p *textPage) finding(f findingView) {
 	p.detail(f.Evidence)
 	p.detail(f.Links)
 	p.detail(f.Advice)
+	if f.ConfirmWith != "" {
+		p.line(indent + "To settle it: " + f.ConfirmWith) // never wrapped, so that it can be copied
+	}
 }
 
 // stack lines the frames up. A fold or a very long name sticks out, and does not widen its column.

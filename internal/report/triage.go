@@ -2,13 +2,11 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/mrtrace/mrtrace/analyzer"
-	"github.com/mrtrace/mrtrace/internal/units"
 )
 
 var trendsGravestFirst = []analyzer.Trend{analyzer.Grows, analyzer.Unclear, analyzer.Level, analyzer.Unwatched}
@@ -100,36 +98,10 @@ func (s kindState) describe(r *analyzer.Report, k kind) paragraph {
 	if s.trend == analyzer.Unclear {
 		opening += "undecided. "
 	}
-	switch {
-	case !k.isHostMemory():
-		return s.labelled(opening + s.describeObjects(k))
-	case s.hasProbedLibrary:
-		// The window of --heap is partial by design, so that is not remarked on.
-		text := opening + s.describeObjects(k) + " These are malloc's blocks, in the window of --heap."
-		return paragraph{trendLabels[s.trend], text}
-	default:
-		return s.labelled(s.describeResident(r, opening))
+	if k.isHostMemory() {
+		return s.describeHost(r, k, opening)
 	}
-}
-
-// describeResident is for host memory whose blocks were not probed.
-func (s kindState) describeResident(r *analyzer.Report, opening string) string {
-	var resident int64
-	for _, p := range r.Processes {
-		resident = max(resident, peakResident(p.Totals))
-	}
-	var clauses []string
-	if resident > 0 {
-		clauses = append(clauses, fmt.Sprintf("at most %s resident in one process", units.Bytes(resident)))
-	}
-	if s.isUsed {
-		clauses = append(clauses, fmt.Sprintf("the traced calls mapped at most %s%s. Heap figures are sampled",
-			units.Bytes(s.peakBytes), s.libraryShares()))
-	}
-	if len(clauses) == 0 {
-		return strings.TrimRight(opening, ":. ") + "."
-	}
-	return opening + strings.Join(clauses, "; ") + "."
+	return s.labelled(opening + s.describeObjects(k))
 }
 
 func (s kindState) describeNoRDMA(regions kind) paragraph {

@@ -25,6 +25,15 @@ func Bytes(n int64) string {
 	return fmt.Sprintf("%s %ciB", rounded(value), prefixes[power-1])
 }
 
+// Estimate writes a size with its margin of error, such as "6.1 MiB ± 8%". The margin is rounded up.
+// If it is 0, there is only the size.
+func Estimate(bytes, margin int64) string {
+	if margin <= 0 || bytes <= 0 {
+		return Bytes(bytes)
+	}
+	return fmt.Sprintf("%s ± %.0f%%", Bytes(bytes), math.Ceil(100*float64(margin)/float64(bytes)))
+}
+
 // rounded writes a number with one decimal below 100, unless that is 0, and with none from there on.
 func rounded(value float64) string {
 	if math.Abs(value) >= 100 {

@@ -37,7 +37,7 @@ var mayImport = map[string][]string{
 	// Analysis: from the trace to the report. It runs anywhere, so it knows nothing of capture.
 	"internal/analysis": {"internal/symbolize", "internal/catalog", "internal/ledger", "internal/trace", "internal/units"},
 	"analyzer":          {"internal/analysis", "internal/trace", "internal/units"},
-	"profiles":          {"analyzer", "internal/trace"},
+	"profiles":          {"analyzer", "internal/trace", "internal/units"},
 	"internal/report":   {"analyzer", "internal/analysis", "internal/trace", "internal/units"},
 
 	"internal/cli": {

@@ -17,15 +17,18 @@ type Baseline map[signature]*baseEntry
 type signature struct {
 	rule, kind string
 	site       string
+	// A suspect in the base says nothing of what is confirmed now, so it has signatures of its own.
+	isUnconfirmed bool
 	// The user's function and its caller, unless the signature is of the site alone.
 	hasCallers  bool
 	own, caller string
 }
 
 type baseEntry struct {
-	verdict verdict.Verdict // the gravest
-	lines   map[string]bool // the user's lines that have this signature
-	rate    float64         // bytes a second in each process
+	verdict    verdict.Verdict // the gravest
+	lines      map[string]bool // the user's lines that have this signature
+	rate       float64         // bytes a second in each process
+	isGlimpsed bool            // as in BaseFinding
 }
 
 // BaseFinding is what a baseline needs of an earlier run's finding.
@@ -33,6 +36,9 @@ type baseEntry struct {
 type BaseFinding struct {
 	Rule, Unexplained, Kind string
 	Verdict                 verdict.Verdict
+	Unconfirmed             bool
+	// Glimpsed says that it is of a heap whose blocks were not followed, so that which callers it has is chance.
+	Glimpsed bool
 	// Rate is in bytes a second, in each process.
 	Rate    float64
 	Stack   *stacks.Info
@@ -46,12 +52,16 @@ func (b Baseline) Add(f BaseFinding) {
 	}
 	sites := map[signature]bool{siteSignature(f.Rule+f.Unexplained, f.Kind, f.Stack): true}
 	for _, caller := range f.Callers {
-		b.note(callerSignature(f.Rule, f.Kind, caller), ownLine(caller), f.Verdict)
+		if !f.Unconfirmed {
+			b.note(callerSignature(f.Rule, f.Kind, caller), ownLine(caller), f.Verdict)
+		}
 		sites[siteSignature(f.Rule, f.Kind, caller)] = true
 	}
 	for site := range sites {
+		site.isUnconfirmed = f.Unconfirmed
 		b.note(site, "", f.Verdict)
 		b[site].rate += f.Rate
+		b[site].isGlimpsed = b[site].isGlimpsed || f.Glimpsed
 	}
 }
 
@@ -84,26 +94,52 @@ func baselineOfAccount(kind trace.Kind, found []rules.Observation) Baseline {
 
 // split divides an observation into what the base had as gravely, and what is new. Either can be nil.
 func (b Baseline) split(kind trace.Kind, o *rules.Observation, current Baseline) (known, fresh *rules.Observation) {
-	had := func(s signature) bool { return b[s] != nil && b[s].verdict.AtLeast(o.Verdict) }
-
-	// Which callers a sample has is chance, so they count only if the site has become much faster.
-	if o.Sampled || o.Unexplained != nil {
-		site := siteSignature(ruleOf(o), kind.String(), o.Stack().Info)
-		if had(site) && float64(o.Rate.Bytes) <= 2*b[site].rate {
+	site := siteSignature(ruleOf(o), kind.String(), o.Stack().Info)
+	if o.Unconfirmed {
+		asSuspect := site
+		asSuspect.isUnconfirmed = true
+		if b.hadAsFast(site, o) || b.hadAsFast(asSuspect, o) {
 			return o, nil
 		}
-		if o.Unconfirmed || o.Unexplained != nil {
-			return nil, o
-		}
+		return nil, o
 	}
-	return o.Split(func(stack *stacks.Stack) bool {
+
+	// Which callers a glimpse of a heap has is chance, so they count only if the site has become much faster.
+	isByChance := o.Sampled || b[site] != nil && b[site].isGlimpsed
+	if (isByChance || o.Unexplained != nil) && b.hadAsFast(site, o) {
+		return o, nil
+	}
+	if o.Unexplained != nil {
+		return nil, o
+	}
+	known, fresh = o.Split(func(stack *stacks.Stack) bool {
 		s := callerSignature(ruleOf(o), kind.String(), stack.Info)
-		if !had(s) {
+		if !b.had(s, o) {
 			return false
 		}
 		// If a function has more growing lines than it had, there is no telling which is the new one.
 		return o.Sampled || current[s] == nil || len(current[s].lines) <= len(b[s].lines)
 	})
+	if known != nil && fresh != nil && restsOnFewSamples(fresh) {
+		return o, nil
+	}
+	return known, fresh
+}
+
+// restsOnFewSamples reports whether the samples of another run could well have missed an observation.
+func restsOnFewSamples(o *rules.Observation) bool {
+	const wideMargin = 0.75 // as seven samples give
+	return float64(o.Margin) > wideMargin*float64(o.Amount().Bytes)
+}
+
+// had reports whether the base had a signature as gravely as an observation has it.
+func (b Baseline) had(s signature, o *rules.Observation) bool {
+	return b[s] != nil && b[s].verdict.AtLeast(o.Verdict)
+}
+
+// hadAsFast is like had, for a site that must also have had at least half the observation's rate.
+func (b Baseline) hadAsFast(site signature, o *rules.Observation) bool {
+	return b.had(site, o) && float64(o.Rate.Bytes) <= 2*b[site].rate
 }
 
 func ruleOf(o *rules.Observation) string { return o.Rule + o.UnexplainedName() }

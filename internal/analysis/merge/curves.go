@@ -63,7 +63,7 @@ func curveOfKind(a *sites.Account, p *sites.Process, node *sites.Node) *Curve {
 // sizeOfFinding is the size of what an observation is about, or else that of its kind.
 func sizeOfFinding(o *rules.Observation, a *sites.Account, p *sites.Process) ledger.History {
 	switch {
-	case o.Sampled:
+	case countsSteps(o):
 		return a.HeapHistory
 	case len(o.Sites) > 0:
 		return o.Sites.History()

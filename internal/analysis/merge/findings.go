@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/rules"
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
@@ -17,12 +16,18 @@ import (
 
 // location says where an observation was made.
 type location struct {
-	traceID     string
+	header      *trace.Header
 	node        *sites.Node
 	process     *sites.Process
 	account     *sites.Account
 	entry       *Process
+	heapMethod  rules.Method // of the process
 	drawsCurves bool
+}
+
+// isOfLibrary reports whether the account is of the blocks that the preloaded library has sampled.
+func (at location) isOfLibrary() bool {
+	return at.account.Kind == trace.KindHeap && at.heapMethod == rules.MethodPreload
 }
 
 // findings joins the observations of one site, across its callers and a job's processes.
@@ -36,15 +41,18 @@ type findingKey struct {
 	cause               string
 	unexplained, reason string
 	verdict             verdict.Verdict
+	// Suspects are findings of their own, so that they neither dilute a confirmed one nor pass for it.
+	isUnconfirmed bool
 }
 
 // joined is a finding that may get more observations.
 type joined struct {
 	Finding
-	// The evidence and the stacks are from the largest observation.
+	// The evidence and the stacks are from the largest observation, but a heap's blocks come before its steps.
 	// Witness is its process, or nil if it is about what several share.
-	witness *Process
-	largest trace.Amount
+	witness  *Process
+	largest  trace.Amount
+	estimate estimate
 
 	callers map[string]*Caller // by sites.Account.KeyOf
 	counted map[string]bool    // by rules.Observation.SharedBy
@@ -73,15 +81,16 @@ func (fs *findings) add(at location, o *rules.Observation, links map[int]*link) 
 	}
 
 	amount := o.Amount()
-	if f.Stack == nil || sites.CompareAmounts(amount, f.largest) > 0 {
+	if f.isBetterWitness(o) {
 		f.takeWitness(at, o)
 	}
 	if rank != nil {
 		f.byRank[*rank] += amount.Bytes
 	}
 	f.Amount = f.Amount.Plus(amount)
-	f.Sampled = f.Sampled || o.Sampled
-	f.rates.add(at.traceID, o)
+	f.estimate.add(o)
+	f.Sampled = f.Sampled || o.Sampled || o.Method == rules.MethodPreload
+	f.rates.add(at.header.TraceID, o)
 	for _, site := range o.Sites {
 		f.addDevice(at.node.Devices[site.Device].Name)
 		f.addCaller(at.account.KeyOf(site.Stack), site.Stack, o.Shares[site])
@@ -100,23 +109,45 @@ func (fs *findings) add(at location, o *rules.Observation, links map[int]*link) 
 	}
 }
 
-func (fs *findings) findingFor(at location, o *rules.Observation) *joined {
+// keysOf returns the keys of the findings that an observation may join, the best first.
+func keysOf(at location, o *rules.Observation) []findingKey {
+	stack := o.Stack()
 	key := findingKey{
-		job:         at.entry.Job,
-		rule:        o.Rule,
-		kind:        at.account.Kind.String(),
-		cause:       o.Stack().Cause,
-		unexplained: o.UnexplainedName(),
-		verdict:     o.Verdict,
+		job:           at.entry.Job,
+		rule:          o.Rule,
+		kind:          at.account.Kind.String(),
+		cause:         stack.Cause,
+		unexplained:   o.UnexplainedName(),
+		verdict:       o.Verdict,
+		isUnconfirmed: o.Unconfirmed,
 	}
 	if o.Failed != nil {
 		key.reason = o.Failed.Reason
 	}
-	if f := fs.byKey[key]; f != nil {
-		return f
+	if !countsSteps(o) || o.Unconfirmed || stack.Site < 0 {
+		return []findingKey{key}
+	}
+	// A sample blames a function. Where its blocks were followed, the same leak is known by its line.
+	byLine := key
+	byLine.cause = stacks.SourceKey(stack.Frames[stack.Site : stack.Site+1])
+	return []findingKey{key, byLine}
+}
+
+func (fs *findings) findingFor(at location, o *rules.Observation) *joined {
+	keys := keysOf(at, o)
+	for _, key := range keys {
+		if f := fs.byKey[key]; f != nil {
+			return f
+		}
 	}
 	f := &joined{
-		Finding: Finding{Rule: key.rule, Verdict: key.verdict, Kind: key.kind, Unexplained: key.unexplained},
+		Finding: Finding{
+			Rule:        o.Rule,
+			Verdict:     o.Verdict,
+			Kind:        at.account.Kind.String(),
+			Unexplained: o.UnexplainedName(),
+			Unconfirmed: o.Unconfirmed,
+		},
 		callers: map[string]*Caller{},
 		counted: map[string]bool{},
 		byRank:  map[int]int64{},
@@ -126,9 +157,21 @@ func (fs *findings) findingFor(at location, o *rules.Observation) *joined {
 	if fs.byKey == nil {
 		fs.byKey = map[findingKey]*joined{}
 	}
-	fs.byKey[key] = f
+	for _, key := range keys {
+		fs.byKey[key] = f
+	}
 	fs.order = append(fs.order, f)
 	return f
+}
+
+func (f *joined) isBetterWitness(o *rules.Observation) bool {
+	if f.Stack == nil {
+		return true
+	}
+	if hasBlocks(o.Method) != hasBlocks(f.HeapMethod) {
+		return hasBlocks(o.Method)
+	}
+	return sites.CompareAmounts(o.Amount(), f.largest) > 0
 }
 
 func (f *joined) takeWitness(at location, o *rules.Observation) {
@@ -140,7 +183,13 @@ func (f *joined) takeWitness(at location, o *rules.Observation) {
 	f.Evidence = o.Evidence
 	f.Advice = o.Advice
 	f.Settings = o.Settings
-	f.Unconfirmed = o.Unconfirmed
+	f.HeapMethod = o.Method
+	if o.Unconfirmed {
+		c := confirmationOf(at, o)
+		f.ConfirmWith = c.command
+		f.Advice = adviceOnSuspect(o, c)
+		f.Settings = nil
+	}
 
 	stack := o.Stack()
 	f.Stack = stack.Info
@@ -199,6 +248,7 @@ func (f *joined) finish() Finding {
 	}
 	r.Spread, r.Outliers = spreadOf(f.byRank, 1)
 	r.Callers = f.rankedCallers()
+	f.estimate.settle(&r)
 
 	rate, overlap := f.rates.together()
 	r.BytesPerSecond = rate
@@ -234,44 +284,4 @@ func (f *joined) rankedCallers() (callers []Caller) {
 
 func sortedSet[T cmp.Ordered](items []T) []T {
 	return slices.Compact(slices.Sorted(slices.Values(items)))
-}
-
-// rates has a finding's growth in each trace. It keeps the
-// rates of processes that ran one after another from being added up.
-type rates map[string]*traceGrowth
-
-type traceGrowth struct {
-	bytes, sumOfRates float64
-	from, to          time.Duration
-}
-
-func (rs rates) add(traceID string, o *rules.Observation) {
-	if o.Trend == nil || o.Rate.Bytes == 0 {
-		return
-	}
-	g := rs[traceID]
-	if g == nil {
-		g = &traceGrowth{from: o.Trend.From}
-		rs[traceID] = g
-	}
-	g.bytes += float64(o.Rate.Bytes) * o.Trend.Span().Seconds()
-	g.sumOfRates += float64(o.Rate.Bytes)
-	g.from = min(g.from, o.Trend.From)
-	g.to = max(g.to, o.Trend.To)
-}
-
-// together returns the rate of all processes together, and its share of the sum of theirs.
-func (rs rates) together() (bytesPerSecond int64, overlap float64) {
-	var together, sum float64
-	for _, id := range slices.Sorted(maps.Keys(rs)) {
-		g := rs[id]
-		// Ranks' trends begin a little apart, which is no reason to count less.
-		if mean := g.bytes / (g.to - g.from).Seconds(); mean < g.sumOfRates*2/3 {
-			together += mean
-		} else {
-			together += g.sumOfRates
-		}
-		sum += g.sumOfRates
-	}
-	return int64(together), cmp.Or(together/max(sum, 1), 1)
 }

@@ -17,10 +17,16 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
+// Options say what a report is to have. They are those of analyzer.Options, which documents them.
+type Options struct {
+	Curves       bool
+	WithoutSites bool
+}
+
 // Merger gathers traces, and keeps none of their ledgers. It is not safe for concurrent use.
 type Merger struct {
-	filter      filter.Filter
-	drawsCurves bool
+	filter  filter.Filter
+	options Options
 
 	// report has the sums and the lists that only grow. Its verdict is Undecided once anything was missed.
 	report     Report
@@ -34,14 +40,14 @@ type Merger struct {
 }
 
 // New returns a merger that has no traces yet. It passes all observations through a filter.
-func New(f filter.Filter, drawsCurves bool) *Merger {
+func New(f filter.Filter, options Options) *Merger {
 	return &Merger{
-		filter:      f,
-		drawsCurves: drawsCurves,
-		report:      Report{Verdict: verdict.Benign},
-		hasCgroup:   map[[2]string]bool{},
-		triage:      triage{},
-		jobs:        newJobs(),
+		filter:    f,
+		options:   options,
+		report:    Report{Verdict: verdict.Benign},
+		hasCgroup: map[[2]string]bool{},
+		triage:    triage{},
+		jobs:      newJobs(),
 	}
 }
 
@@ -70,42 +76,6 @@ func (m *Merger) Add(name string, t *rules.Trace) {
 		m.addProcess(t.Trace, p)
 	}
 	m.triage.add(m.report.Processes[first:])
-}
-
-// addHealth says what a trace lacks.
-func (m *Merger) addHealth(name string, t *sites.Trace) {
-	length := units.Duration(t.Now)
-	switch {
-	case t.Damage != nil:
-		m.Doubt(fmt.Sprintf("%s is damaged (%v); only its first %s are reported", name, t.Damage, length))
-	case !t.Finished && sharedAFullCgroup(t):
-		m.Doubt(fmt.Sprintf("%s ends after %s with the job near its memory limit; "+
-			"mrtrace shared that, and so was the first to be killed", name, length))
-	case !t.Finished:
-		m.Doubt(fmt.Sprintf("%s is incomplete: mrtrace was killed or is still writing it, or the file was cut; "+
-			"it covers the first %s", name, length))
-	}
-	if t.Unknown > 0 {
-		m.Warn(fmt.Sprintf("%s has %s that only a newer mrtrace understands", name, units.Count(t.Unknown, "event")))
-	}
-	if t.Lost.Total() > 0 {
-		m.report.Verdict = verdict.Undecided
-	}
-	m.report.LostEvents += t.Lost.Total()
-	m.report.LostSyscalls += t.Lost.Syscalls
-}
-
-// sharedAFullCgroup reports whether the tracer shared a cgroup that had less left than it would use up in a moment.
-func sharedAFullCgroup(t *sites.Trace) bool {
-	return t.Header.Launch.SharesLimit && slices.ContainsFunc(t.Cgroups, func(c *sites.Cgroup) bool {
-		room := c.Samples[trace.MetricHeadroom]
-		if c.IsMachine || len(room) == 0 {
-			return false
-		}
-		left := room.Last().Bytes
-		usedInLastSecond := room.At(t.Now-time.Second).Bytes - left
-		return left <= max(c.Samples[trace.MetricMemoryLimit].Last().Bytes/10, 2*usedInLastSecond)
-	})
 }
 
 func gpuTotalsOf(host string, gpu *trace.GPU) GPUTotals {
@@ -162,58 +132,72 @@ func (m *Merger) addProcess(t *sites.Trace, p *rules.Process) {
 	if entry.End == endOOMKilled {
 		m.report.Verdict = verdict.Undecided
 	}
+	if text := unreachedWarning(t.Header, p); text != "" {
+		m.warnings.addForProgram(entry, text)
+	}
 
 	at := location{
-		traceID:     t.Header.TraceID,
+		header:      t.Header,
 		node:        t.Node,
 		process:     p.Process,
 		entry:       entry,
-		drawsCurves: m.drawsCurves,
+		heapMethod:  heapMethodOf(p),
+		drawsCurves: m.options.Curves,
 	}
 	links := map[int]*link{}
 	for _, a := range p.Judged {
-		entry.setUsage(a.Kind, usageOf(a, p.Process, t.Node, m.drawsCurves))
+		at.account = a.Account
+		entry.setUsage(a.Kind, usageOf(a, at), p.Account(trace.KindHost))
 		for _, text := range caveatsOf(a.Account, p.Process) {
 			m.warnings.addFor(entry, text)
 		}
 		if a.IsTooShort {
 			m.shortTimes.addFor(entry, tooShortWarning)
 		}
-
-		at.account = a.Account
-		fresh, known := m.filter.Apply(a.Kind, a.Found)
-		for _, o := range known {
-			m.known.add(at, o, nil)
-		}
-		for _, o := range fresh {
-			m.findings.add(at, o, links)
-		}
+		fresh := m.addObservations(at, a.Found, links)
 		// The memory under the allocator is left out if that has sites of its own.
 		withoutAllocator := a.Kind == trace.KindHost && p.Account(trace.KindHeap) != nil
-		m.addSites(entry, a.Kind, t.Node, profileOf(a.Sites, fresh, withoutAllocator))
+		m.addSites(at, profileOf(a, fresh, withoutAllocator))
 	}
 }
 
-func (m *Merger) addSites(entry *Process, kind trace.Kind, node *sites.Node, profile []siteFigures) {
-	entry.Sites = slices.Grow(entry.Sites, len(profile))
+// addObservations passes those of one account through the filter, and returns those that are reported as new.
+func (m *Merger) addObservations(at location, found []rules.Observation, links map[int]*link) []*rules.Observation {
+	fresh, known := m.filter.Apply(at.account.Kind, found)
+	for _, o := range known {
+		m.known.add(at, o, nil)
+	}
+	for _, o := range fresh {
+		m.findings.add(at, o, links)
+	}
+	if o := hiddenSuspect(found, slices.Concat(fresh, known)); o != nil {
+		m.warnings.addFor(at.entry, "a suppression hid an unconfirmed suspect, "+
+			"so the growth may be another function's; to settle it: "+confirmationOf(at, o).command)
+	}
+	return fresh
+}
+
+func (m *Merger) addSites(at location, profile []siteFigures) {
+	kind := at.account.Kind
+	for _, figures := range profile {
+		m.addCutStacks(at, figures.site)
+	}
+	if m.options.WithoutSites {
+		return
+	}
+	at.entry.Sites = slices.Grow(at.entry.Sites, len(profile))
 	for _, figures := range profile {
 		site := figures.site
-		if cut := site.Stack.End.Reason(); cut != "" {
-			m.report.CutStacks += site.Acquired.Count
-			// Libraries' initialisers often lack unwind information, and take a little of the heap.
-			if kind != trace.KindHost || site.Acquired.Bytes >= growth.SmallestHeapLeak {
-				m.warnings.addFor(entry, "some stacks are cut short: "+cut)
-			}
-		}
-		entry.Sites = append(entry.Sites, Site{
-			Kind:     kind,
-			Device:   node.Devices[site.Device].Name,
-			Stack:    site.Stack.Info,
-			StackEnd: site.Stack.End,
-			Sampled:  site.IsHeap(),
-			Acquired: figures.acquired,
-			InUse:    figures.inUse,
-			Leaked:   figures.leaked,
+		at.entry.Sites = append(at.entry.Sites, Site{
+			Kind:        kind,
+			Device:      at.node.Devices[site.Device].Name,
+			Stack:       site.Stack.Info,
+			StackEnd:    site.Stack.End,
+			Sampled:     site.IsHeap() || at.isOfLibrary(),
+			Unconfirmed: figures.isUnconfirmed,
+			Acquired:    figures.acquired,
+			InUse:       figures.inUse,
+			Leaked:      figures.leaked,
 		})
 	}
 }
@@ -233,16 +217,12 @@ func (m *Merger) Report() *Report {
 	r.Suppressions = m.filter.Suppressions
 	r.Jobs = m.jobs.list(r.Processes)
 
-	if r.LostEvents > 0 {
-		r.Warnings = []string{fmt.Sprintf("lost %s, so the counts are not exact; "+
-			"a larger --ring-size absorbs longer bursts", units.Count(r.LostEvents, "event"))}
-	}
 	// Too little was seen for an all-clear if there are any of these. More traces can end the one of no process.
 	shortfalls := m.shortTimes.texts()
 	if len(r.Processes) == 0 {
 		shortfalls = []string{"no process was seen; without probes, one that ends between two samples is missed"}
 	}
-	r.Warnings = slices.Concat(r.Warnings, m.warnings.texts(), shortfalls)
+	r.Warnings = slices.Concat(lossWarnings(&r), m.warnings.texts(), shortfalls)
 
 	if len(shortfalls) > 0 || m.jobs.lackRanks(r.Jobs) {
 		r.Verdict = verdict.Undecided

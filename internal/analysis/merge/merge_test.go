@@ -15,7 +15,7 @@ import (
 
 func reportOn(t *testing.T, jobs ...*synthetic.Job) *merge.Report {
 	t.Helper()
-	m := merge.New(filter.Filter{}, true)
+	m := merge.New(filter.Filter{}, merge.Options{Curves: true})
 	for _, j := range jobs {
 		m.Add("test.mrt", rules.Apply(j.Collect(t)))
 	}

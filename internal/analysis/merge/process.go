@@ -66,20 +66,28 @@ func (p *Process) usage(kind trace.Kind) *Usage {
 	return nil
 }
 
-// setUsage adds that of a kind. A finer view of another kind comes after that, and is the better account of it.
-func (p *Process) setUsage(kind trace.Kind, u Usage) {
+// setUsage adds that of a kind. The heap's blocks come after the
+// account of host memory, which is host, and are the better account of it.
+func (p *Process) setUsage(kind trace.Kind, u Usage, host *rules.Account) {
 	coarser := p.usage(kind)
 	if coarser == nil {
 		p.Kinds = append(p.Kinds, u)
 		return
 	}
 	u.Status = graver(withinTrace, u.Status, coarser.Status)
+	u.HeapMethod = coarser.HeapMethod
+	if u.HeapMethod == rules.MethodPreload {
+		u.addMappings(coarser, host.Sites)
+	}
 	*coarser = u
 }
 
 // heapCallsOf counts the calls of malloc and its family that were probed, in samples or in the window of --heap.
 func heapCallsOf(p *rules.Process) (calls int64) {
 	window := p.Account(trace.KindHeap)
+	if heapMethodOf(p) == rules.MethodPreload {
+		window = nil // its blocks cost no probe
+	}
 	if window != nil {
 		calls = window.Acquired + window.Released
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// ranked puts the gravest verdict first, and within that what runs out soonest.
+// ranked puts the gravest verdict first, and within that what runs out soonest, but suspects last.
 // A finding is followed by those that are linked to it.
 func (fs *findings) ranked() []Finding {
 	finished := map[*joined]*Finding{}
@@ -41,9 +41,17 @@ func (fs *findings) ranked() []Finding {
 func compareHarm(a, b *Finding) int {
 	return cmp.Or(
 		cmp.Compare(a.Verdict.Gravity(), b.Verdict.Gravity()),
+		cmp.Compare(certainty(a), certainty(b)),
 		cmp.Compare(harm(a), harm(b)),
 		sites.CompareAmounts(a.Amount, b.Amount),
 	)
+}
+
+func certainty(f *Finding) int {
+	if f.Unconfirmed {
+		return 0
+	}
+	return 1
 }
 
 // harm is the part of its room that growth uses up in a second.
@@ -57,9 +65,11 @@ func harm(f *Finding) float64 {
 	return max(1/max(f.SecondsToLimit, 0.1), ofUsualRoom)
 }
 
-// withPeers returns the finding and those that are linked to it and as grave, in the order of a report.
+// withPeers returns the finding and those that are linked to it, as grave and as certain, in the order of a report.
 func (f *joined) withPeers() []*joined {
-	peers := slices.DeleteFunc(f.linked(), func(other *joined) bool { return other.Verdict != f.Verdict })
+	peers := slices.DeleteFunc(f.linked(), func(other *joined) bool {
+		return other.Verdict != f.Verdict || other.Unconfirmed != f.Unconfirmed
+	})
 	// Pinned pages can't be swapped out, so registrations come before their buffers.
 	if f.Kind == trace.KindHost.String() {
 		return append(peers, f)

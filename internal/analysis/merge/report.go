@@ -19,6 +19,7 @@ type Report struct {
 	Verdict      verdict.Verdict
 	LostEvents   int64
 	LostSyscalls int64
+	LostSamples  int64
 	CutStacks    int64
 	HeapCalls    int64
 	Triage       map[string]rules.Status
@@ -89,10 +90,11 @@ type Process struct {
 
 // Usage is what a process did with one kind of memory.
 type Usage struct {
-	Kind      string
-	Watched   string
-	Status    rules.Status
-	Libraries []string
+	Kind       string
+	Watched    string
+	HeapMethod rules.Method
+	Status     rules.Status
+	Libraries  []string
 
 	Acquired           int64
 	Released           int64
@@ -140,14 +142,15 @@ type Curve struct {
 
 // Site is what one stack acquired on one device.
 type Site struct {
-	Stack    *stacks.Info
-	Device   string
-	Acquired trace.Amount
-	InUse    trace.Amount
-	Leaked   trace.Amount
-	Kind     trace.Kind
-	StackEnd trace.StackEnd
-	Sampled  bool
+	Stack       *stacks.Info
+	Device      string
+	Acquired    trace.Amount
+	InUse       trace.Amount
+	Leaked      trace.Amount
+	Kind        trace.Kind
+	StackEnd    trace.StackEnd
+	Sampled     bool
+	Unconfirmed bool
 }
 
 // Finding is what one rule has to say about one site, across a job's processes.
@@ -156,9 +159,12 @@ type Finding struct {
 	Verdict        verdict.Verdict
 	Kind           string
 	Amount         trace.Amount
+	BytesMargin    int64
 	BytesPerSecond int64
 	Sampled        bool
+	HeapMethod     rules.Method
 	Unconfirmed    bool
+	ConfirmWith    string
 	Unexplained    string
 
 	Limit          string

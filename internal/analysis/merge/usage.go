@@ -23,10 +23,12 @@ const (
 // OwnerOf names the library, or else the user's module, that a stack's memory is charged to.
 func OwnerOf(stack *stacks.Info) string { return cmp.Or(stack.Owner, "unknown") }
 
-func usageOf(a *rules.Account, p *sites.Process, node *sites.Node, drawsCurve bool) Usage {
+func usageOf(a *rules.Account, at location) Usage {
+	p := at.process
 	u := Usage{
 		Kind:               a.Kind.String(),
-		Watched:            howWatched(a.Account, p),
+		Watched:            howWatched(a.Account, p, at.isOfLibrary()),
+		HeapMethod:         a.HeapMethod,
 		Status:             a.Status,
 		Libraries:          a.Coverage.Libraries,
 		Acquired:           a.Acquired,
@@ -47,23 +49,23 @@ func usageOf(a *rules.Account, p *sites.Process, node *sites.Node, drawsCurve bo
 	if a.Kind == trace.KindMR {
 		u.Unexplained = rules.UnexplainedRegions(p)
 	}
-	u.OnGPU, u.OnGPUByDevice = gpuCoverageOf(a.Account, node)
-	if drawsCurve {
-		u.Curve = curveOfKind(a.Account, p, node)
+	u.OnGPU, u.OnGPUByDevice = gpuCoverageOf(a.Account, at.node)
+	if at.drawsCurves {
+		u.Curve = curveOfKind(a.Account, p, at.node)
 	}
 	return u
 }
 
-func howWatched(a *sites.Account, p *sites.Process) string {
+func howWatched(a *sites.Account, p *sites.Process, isOfLibrary bool) string {
 	endedEarly := a.End < p.End // as the window of --heap can
 	switch {
 	case !a.Coverage.Watched:
 		return watchedNo
-	case p.Recording.Sampled:
+	case p.Recording.Sampled && !isOfLibrary:
 		return watchedSampled
 	case a.Coverage.HasGaps || a.Coverage.Lost > 0 || endedEarly:
 		return watchedPartial
-	case a.Kind == trace.KindHost:
+	case a.Kind == trace.KindHost, isOfLibrary:
 		return watchedSampled
 	}
 	return watchedProbes

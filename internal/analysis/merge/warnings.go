@@ -10,9 +10,12 @@ import (
 
 // warnings says each thing once, however many processes it is true of.
 type warnings struct {
-	order  []*warning
-	byText map[string]*warning
+	order []*warning
+	byKey map[warningKey]*warning
 }
+
+// warningKey has a command only if the text is said once for each program.
+type warningKey struct{ text, command string }
 
 type warning struct {
 	text        string
@@ -21,15 +24,18 @@ type warning struct {
 	longest     time.Duration
 }
 
-func (ws *warnings) add(text string) *warning {
-	if w := ws.byText[text]; w != nil {
+func (ws *warnings) add(text string) *warning { return ws.find(warningKey{text: text}) }
+
+// find adds the warning if it is new.
+func (ws *warnings) find(key warningKey) *warning {
+	if w := ws.byKey[key]; w != nil {
 		return w
 	}
-	if ws.byText == nil {
-		ws.byText = map[string]*warning{}
+	if ws.byKey == nil {
+		ws.byKey = map[warningKey]*warning{}
 	}
-	w := &warning{text: text}
-	ws.byText[text] = w
+	w := &warning{text: key.text}
+	ws.byKey[key] = w
 	ws.order = append(ws.order, w)
 	return w
 }
@@ -37,13 +43,22 @@ func (ws *warnings) add(text string) *warning {
 // addFor must get all warnings of one process before those of the next.
 func (ws *warnings) addFor(p *Process, text string) *warning {
 	w := ws.add(text)
+	w.addProcess(p)
+	return w
+}
+
+// addForProgram is like addFor, but names each program that the text is true of.
+func (ws *warnings) addForProgram(p *Process, text string) {
+	ws.find(warningKey{text: text, command: p.Command}).addProcess(p)
+}
+
+func (w *warning) addProcess(p *Process) {
 	if w.first == nil {
 		w.first = p
 	} else if p != w.last {
 		w.others++
 	}
 	w.last = p
-	return w
 }
 
 func (ws *warnings) addGap(p *Process, gap trace.Gap) {

@@ -1,0 +1,108 @@
+package report
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/mrtrace/mrtrace/analyzer"
+)
+
+// heapLeak is a report of a leak in keep, which has two callers.
+func heapLeak(method string) *analyzer.Report {
+	stackFrom := func(caller string) []analyzer.Frame {
+		return []analyzer.Frame{
+			{Function: "malloc", Module: "libc.so.6", Library: "libc"},
+			{Function: "keep", File: "app.c", Line: 3},
+			{Function: caller, File: "app.c", Line: 9},
+		}
+	}
+	r := levelReport()
+	r.Verdict = analyzer.Leak
+	r.Triage[analyzer.KindHost] = analyzer.Grows
+	r.Processes[0].Kinds[analyzer.KindHost] = analyzer.Usage{
+		HeapMethod: method, Acquired: 50, PeakBytes: 6 * mib, PeakBytesByLibrary: map[string]int64{"app": 6 * mib},
+	}
+	r.Findings = []analyzer.Finding{{
+		Rule: analyzer.RuleGrowth, Verdict: analyzer.Leak, Kind: analyzer.KindHost, Processes: []int{0},
+		Count: 50, Bytes: 6 * mib, Sampled: true, HeapMethod: method,
+		Stack: stackFrom("north"), OwnFrame: 1, SiteFrame: 1, Advice: "Some advice.",
+		Callers: []analyzer.Caller{
+			{Share: 0.75, Stack: stackFrom("north"), OwnFrame: 1, SiteFrame: 1},
+			{Share: 0.25, Stack: stackFrom("south"), OwnFrame: 1, SiteFrame: 1},
+		},
+	}}
+	r.Sites = []analyzer.Site{{
+		Kind: analyzer.KindHost, Sampled: true, Stack: stackFrom("north"), SiteFrame: 1,
+		InUse: analyzer.Amount{Count: 50, Bytes: 6 * mib},
+	}}
+	return r
+}
+
+// viewsOf leaves out the HTML page's head, whose style has percentages.
+func viewsOf(t *testing.T, r *analyzer.Report) map[string]string {
+	t.Helper()
+	_, body, _ := strings.Cut(render(t, HTML, r), "<body>")
+	return map[string]string{
+		"text":  render(t, Text, r),
+		"HTML":  body,
+		"top":   strings.Join(new(Live).View(r, 0, 24), "\n"),
+		"brief": Brief(r),
+	}
+}
+
+func TestASuspectLooksLikeOneInEveryView(t *testing.T) {
+	const command = "mrtrace run -- ..."
+	r := heapLeak(analyzer.HeapMethodSteps)
+	r.Findings[0].Unconfirmed = true
+	r.Findings[0].ConfirmWith = command
+	r.Sites[0].Unconfirmed = true
+	views := viewsOf(t, r)
+	for name, view := range views {
+		wantWords(t, view, "perhaps in keep (app.c:3), an unconfirmed suspect", command)
+		for _, blame := range []string{"your code", "grows here", "%", "What to change"} {
+			if strings.Contains(view, blame) {
+				t.Errorf("%s has %q:\n%s", name, blame, view)
+			}
+		}
+	}
+	wantWords(t, views["text"], "6 MiB in 50 steps (sampled)", "keep app.c:3 <- suspect", "; the suspect is unconfirmed",
+		"The heap was seen only by the steps in which it grew. Who makes it grow is unconfirmed.")
+	wantWords(t, views["top"], "host ~6 MiB - 50 unconfirmed: keep (app.c:3)")
+}
+
+func TestSampledBlocksHaveTheirMarginAndNoDoubt(t *testing.T) {
+	r := heapLeak(analyzer.HeapMethodPreload)
+	r.Findings[0].BytesMargin = 6 * mib * 72 / 1000
+	views := viewsOf(t, r)
+	for name, view := range views {
+		wantWords(t, view, "grows without bound in keep (app.c:3)")
+		if name != "brief" {
+			wantWords(t, view, "6 MiB ± 8% in about 50 blocks")
+		}
+		for _, doubt := range []string{"confirmed", "settle", "step"} {
+			if strings.Contains(view, doubt) {
+				t.Errorf("%s has %q:\n%s", name, doubt, view)
+			}
+		}
+	}
+	wantWords(t, views["text"], "<- your code", "75% north:9", "(app 100%).")
+}
+
+func TestTheMethodsAreSaidOnceAndNotOfHelpers(t *testing.T) {
+	r := &analyzer.Report{}
+	for _, step := range []struct {
+		method  string
+		seconds float64
+		want    string
+	}{
+		{"", 60, ""},
+		{analyzer.HeapMethodPreload, 60, " The heap was seen in the preloaded library's samples."},
+		{analyzer.HeapMethodSteps, 0.1, " The heap was seen in the preloaded library's samples."},
+		{analyzer.HeapMethodSample, 60, " The heap was seen in the preloaded library's samples (1 process), " +
+			"and in the probes' short samples of malloc (1 process)."},
+	} {
+		kinds := map[string]analyzer.Usage{analyzer.KindHost: {HeapMethod: step.method}}
+		r.Processes = append(r.Processes, analyzer.Process{Seconds: step.seconds, Kinds: kinds})
+		wantSame(t, "after a process by "+step.method, describeHeapMethods(r), step.want)
+	}
+}
