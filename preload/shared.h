@@ -42,6 +42,8 @@
 #define CHUNK_COUNT 8192
 #define FRAMES_PER_CHUNK 31
 #define MAX_FRAMES 1023
+#define NOTE_COUNT 1024
+#define FINGERPRINTED_BYTES 1024
 
 struct greeting {
 	uint64_t magic;
@@ -102,9 +104,7 @@ struct sample {
 	uint32_t weight; // the block was taken with a probability of exactly 1/weight
 	uint32_t birth_thread; // as gettid gives it, so in the job's pid namespace
 	uint32_t death_thread; // 0 if unknown, as for a block that was freed unseen and whose address came up again
-	// Rises when a stack first passes through a file, also one that was loaded where another had been. The process's
-	// mappings, if read after a sample with this version was seen, cover the stacks of all samples up to that version.
-	uint32_t code_version;
+	uint32_t code_version; // the notes up to this version cover the stack's files
 	uint32_t first_chunk; // every sample has at least one
 	uint16_t frame_count; // from 1 to MAX_FRAMES
 	uint8_t function; // an enum function
@@ -122,6 +122,15 @@ struct chunk {
 	uint64_t frames[FRAMES_PER_CHUNK];
 };
 
+// Written when a stack first passes through a file, also if that was loaded before, or by the parent. It replaces the
+// notes that it overlaps. The process's mappings may have changed again by the time that the tracer reads them.
+struct file_note {
+	uint64_t version; // counts from 1, and is written last. The note is at version % NOTE_COUNT
+	uint64_t start, end; // a range of the file's own addresses in the process, with the code that the stack is in
+	uint64_t bias; // what the loader has added to the file's addresses
+	uint64_t fingerprint; // the 64-bit FNV-1a of the file's first FINGERPRINTED_BYTES, or 0 if they weren't found
+};
+
 // Bit i of a bitmap is bit i % 64 of its word i / 64.
 struct shared {
 	struct header header; // at 0
@@ -131,8 +140,9 @@ struct shared {
 	uint64_t changed[SAMPLE_COUNT / 64]; // at 8192. A slot's bit is set after each store to `born` or `died`
 	struct sample samples[SAMPLE_COUNT]; // at 12288
 	struct chunk chunks[CHUNK_COUNT]; // at 2109440
+	struct file_note notes[NOTE_COUNT]; // at 4206592
 };
 
 _Static_assert(sizeof(struct header) == 256, "the tracer relies on this layout");
 _Static_assert(sizeof(struct sample) == 64, "the tracer relies on this layout");
-_Static_assert(sizeof(struct shared) == 4206592, "the tracer relies on this layout");
+_Static_assert(sizeof(struct shared) == 4247552, "the tracer relies on this layout");

@@ -69,4 +69,5 @@ type shared struct {
 	changed     [sampleCount / wordBits]uint64
 	samples     [sampleCount]sample
 	chunks      [chunkCount]chunk
+	_           [1024][5]uint64
 }

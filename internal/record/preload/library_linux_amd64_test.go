@@ -13,6 +13,13 @@ import (
 var exports = []string{
 	"execl", "execle", "execlp", "execv", "execve", "execvp", "execvpe", "fexecve",
 	"posix_spawn", "posix_spawnp", "system", "popen",
+	"malloc", "calloc", "realloc", "free", "posix_memalign", "aligned_alloc", "memalign", "valloc", "pvalloc",
+	"free_sized", "free_aligned_sized", "reallocarray", "strdup", "strndup",
+	"_Znwm", "_ZnwmRKSt9nothrow_t", "_Znam", "_ZnamRKSt9nothrow_t", "_ZdlPv", "_ZdlPvRKSt9nothrow_t", "_ZdlPvm",
+	"_ZdaPv", "_ZdaPvRKSt9nothrow_t", "_ZdaPvm", "_ZnwmSt11align_val_t", "_ZnwmSt11align_val_tRKSt9nothrow_t",
+	"_ZnamSt11align_val_t", "_ZnamSt11align_val_tRKSt9nothrow_t", "_ZdlPvSt11align_val_t",
+	"_ZdlPvSt11align_val_tRKSt9nothrow_t", "_ZdlPvmSt11align_val_t", "_ZdaPvSt11align_val_t",
+	"_ZdaPvSt11align_val_tRKSt9nothrow_t", "_ZdaPvmSt11align_val_t", "prctl",
 }
 
 func openLibrary(t *testing.T) *elf.File {

@@ -1,0 +1,152 @@
+#include "allocator.h"
+
+#include <errno.h>
+#include <malloc.h>
+
+#include "symbols.h"
+
+void *next_functions[WRAPPED_COUNT];
+uint8_t routes[WRAPPED_COUNT];
+
+static bool is_found;
+static bool is_first;
+
+static void *aligned_new(size_t size, size_t alignment)
+{
+	return memalign(alignment, size);
+}
+
+static void *realloc_array(void *block, size_t count, size_t size)
+{
+	size_t total;
+	if (!__builtin_mul_overflow(count, size, &total))
+		return realloc(block, total);
+	errno = ENOMEM;
+	return NULL;
+}
+
+// A function that the job lacks is withdrawn. Its stand-in serves the weak references that were bound before that.
+static const struct {
+	const char *name;
+	void *stand_in;
+} functions[WRAPPED_COUNT] = {
+	[MALLOC] = { "malloc", NULL },
+	[CALLOC] = { "calloc", NULL },
+	[REALLOC] = { "realloc", NULL },
+	[FREE] = { "free", NULL },
+	[POSIX_MEMALIGN] = { "posix_memalign", NULL },
+	[ALIGNED_ALLOC] = { "aligned_alloc", NULL },
+	[MEMALIGN] = { "memalign", NULL },
+	[VALLOC] = { "valloc", NULL },
+	[PVALLOC] = { "pvalloc", NULL },
+	[FREE_SIZED] = { "free_sized", free },
+	[FREE_ALIGNED_SIZED] = { "free_aligned_sized", free },
+	[REALLOCARRAY] = { "reallocarray", realloc_array },
+	[STRDUP] = { "strdup", NULL },
+	[STRNDUP] = { "strndup", NULL },
+	[NEW] = { "_Znwm", malloc },
+	[NEW_NOTHROW] = { "_ZnwmRKSt9nothrow_t", malloc },
+	[NEW_ARRAY] = { "_Znam", malloc },
+	[NEW_ARRAY_NOTHROW] = { "_ZnamRKSt9nothrow_t", malloc },
+	[DELETE] = { "_ZdlPv", free },
+	[DELETE_NOTHROW] = { "_ZdlPvRKSt9nothrow_t", free },
+	[DELETE_SIZED] = { "_ZdlPvm", free },
+	[DELETE_ARRAY] = { "_ZdaPv", free },
+	[DELETE_ARRAY_NOTHROW] = { "_ZdaPvRKSt9nothrow_t", free },
+	[DELETE_ARRAY_SIZED] = { "_ZdaPvm", free },
+	[NEW_ALIGNED] = { "_ZnwmSt11align_val_t", aligned_new },
+	[NEW_ALIGNED_NOTHROW] = { "_ZnwmSt11align_val_tRKSt9nothrow_t", aligned_new },
+	[NEW_ARRAY_ALIGNED] = { "_ZnamSt11align_val_t", aligned_new },
+	[NEW_ARRAY_ALIGNED_NOTHROW] = { "_ZnamSt11align_val_tRKSt9nothrow_t", aligned_new },
+	[DELETE_ALIGNED] = { "_ZdlPvSt11align_val_t", free },
+	[DELETE_ALIGNED_NOTHROW] = { "_ZdlPvSt11align_val_tRKSt9nothrow_t", free },
+	[DELETE_ALIGNED_SIZED] = { "_ZdlPvmSt11align_val_t", free },
+	[DELETE_ARRAY_ALIGNED] = { "_ZdaPvSt11align_val_t", free },
+	[DELETE_ARRAY_ALIGNED_NOTHROW] = { "_ZdaPvSt11align_val_tRKSt9nothrow_t", free },
+	[DELETE_ARRAY_ALIGNED_SIZED] = { "_ZdaPvmSt11align_val_t", free },
+};
+
+static struct definition next_definition(enum wrapped function)
+{
+	return find_definition(own_file()->l_next, functions[function].name);
+}
+
+static bool comes_here_first(enum wrapped function)
+{
+	return find_definition(first_file(), functions[function].name).file == own_file();
+}
+
+static bool is_named(const struct link_map *file, const char *prefix)
+{
+	const char *name = file->l_name;
+	for (const char *letter = name; *letter; letter++)
+		if (*letter == '/')
+			name = letter + 1;
+	while (*prefix && *prefix == *name) {
+		prefix++;
+		name++;
+	}
+	return !*prefix;
+}
+
+// Tells whether new and delete are known to be malloc and free. The runtime's forms call each other, so that holds
+// only if the job has replaced none. A runtime that was linked into another library may be anything.
+static bool has_standard_operators(void)
+{
+	const struct link_map *runtime = next_definition(NEW).file;
+	if (!runtime || !(is_named(runtime, "libstdc++.so") || is_named(runtime, "libc++")))
+		return false;
+	for (enum wrapped form = NEW; form < WRAPPED_COUNT; form++) {
+		const struct link_map *file = next_definition(form).file;
+		if (!comes_here_first(form) || (file && file != runtime))
+			return false;
+	}
+	return true;
+}
+
+static void choose_routes(void)
+{
+	const struct link_map *allocator = next_definition(MALLOC).file;
+	const struct link_map *libc = find_definition(own_file()->l_next, "gnu_get_libc_version").file;
+	bool has_shortcuts = has_standard_operators();
+	for (enum wrapped function = FREE_SIZED; function < WRAPPED_COUNT; function++) {
+		bool is_plain_operator = function >= NEW && function < NEW_ALIGNED;
+		bool calls_malloc = allocator == libc && function >= REALLOCARRAY;
+		if (has_shortcuts && is_plain_operator)
+			routes[function] = ROUTE_SHORTCUT;
+		else if (!calls_malloc && next_definition(function).file == allocator)
+			routes[function] = ROUTE_SAMPLE;
+	}
+}
+
+// A program in C has no operator new. If the library kept its own, a plugin would get that one, and neither the one in
+// its runtime nor one that it defines.
+void find_allocator(void)
+{
+	if (is_found)
+		return;
+	is_found = true;
+
+	const char *missing[WRAPPED_COUNT];
+	int missing_count = 0;
+	for (enum wrapped function = 0; function < WRAPPED_COUNT; function++) {
+		next_functions[function] = next_definition(function).address;
+		if (!next_functions[function])
+			missing[missing_count++] = functions[function].name;
+	}
+	is_first = comes_here_first(MALLOC) && comes_here_first(REALLOC) && comes_here_first(FREE);
+	if (is_first)
+		choose_routes();
+	withdraw_exports(missing, missing_count);
+}
+
+bool is_first_allocator(void)
+{
+	return is_first;
+}
+
+void *find_next_function(enum wrapped function)
+{
+	find_allocator();
+	return next_functions[function] ? next_functions[function] : functions[function].stand_in;
+}

@@ -1,0 +1,15 @@
+// The handshake in shared.h.
+#pragma once
+
+#include <stdbool.h>
+
+#include "shared.h"
+
+struct greeting_result {
+	struct shared *shared; // NULL on failure
+	int tracer_pid; // 0 if it is in another namespace
+	bool may_retry;
+};
+
+// Makes the shared memory, and hands it to the tracer that listens in a folder. It never waits, and keeps no descriptor.
+struct greeting_result greet_tracer(const char *folder, const void *allocator);

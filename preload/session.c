@@ -1,0 +1,179 @@
+#include "session.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
+#include "allocator.h"
+#include "carry.h"
+#include "files.h"
+#include "greeting.h"
+#include "symbols.h"
+#include "system.h"
+
+#ifndef MADV_WIPEONFORK
+#define MADV_WIPEONFORK 18
+#endif
+
+// A forked child greets once it has passed one of these. One that only execs seldom does.
+#define CHILD_CALLS 200
+#define CHILD_BYTES (256 << 10)
+#define CHILD_TIME (100 * MILLISECOND)
+
+#define RETRY_TIME (500 * MILLISECOND)
+
+// What is behind pthread_atfork, which would need libpthread.
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *owner);
+
+// A forked child inherits these.
+static _Atomic bool has_started;
+static _Atomic bool has_ended;
+static _Atomic bool has_filter;
+static bool kernel_wipes; // the state, in a forked child; since Linux 4.14
+static int first_pid;
+static struct shared *mapped; // by this process or by an ancestor
+static int (*next_prctl)(int, ...);
+
+static void start(void)
+{
+	find_allocator();
+	find_clock();
+	prepare_files();
+	next_prctl = find_definition(own_file()->l_next, "prctl").address;
+	first_pid = (int)SYSTEM_CALL(SYS_getpid);
+	kernel_wipes = !SYSTEM_CALL(SYS_madvise, &process, sizeof process, MADV_WIPEONFORK);
+	has_ended = !is_first_allocator();
+	has_started = true;
+}
+
+bool is_sampling(void)
+{
+	if (!has_started)
+		start();
+	return !has_ended && !has_filter;
+}
+
+bool is_confined(void)
+{
+	return has_filter;
+}
+
+// Where the kernel does not wipe the state, a child of a raw clone still has its parent's.
+struct shared *own_memory(void)
+{
+	bool is_own = kernel_wipes || (!has_filter && SYSTEM_CALL(SYS_getpid) == process.session.pid);
+	return is_own ? process.session.shared : NULL;
+}
+
+static bool is_greeting_due(uint64_t now, size_t size)
+{
+	struct session *session = &process.session;
+	if (!session->pid) {
+		session->pid = (int)SYSTEM_CALL(SYS_getpid);
+		session->greeting_due = session->pid == first_pid ? now : now + CHILD_TIME;
+	}
+	uint64_t calls = ++session->early_calls;
+	uint64_t bytes = atomic_fetch_add(&session->early_bytes, size);
+	bool has_just_passed = calls == CHILD_CALLS || (bytes < CHILD_BYTES && bytes + size >= CHILD_BYTES);
+	return has_just_passed || now >= session->greeting_due;
+}
+
+static void greet(uint64_t now)
+{
+	struct session *session = &process.session;
+	session->greeting_due = now + RETRY_TIME;
+	// A child of vfork shares this state, and must not greet in its parent's place. It may have been first here, too.
+	int pid = (int)SYSTEM_CALL(SYS_getpid);
+	if (atomic_exchange(&session->pid, pid) != pid)
+		return;
+
+	if (mapped)
+		SYSTEM_CALL(SYS_munmap, mapped, sizeof *mapped);
+	mapped = NULL;
+	struct greeting_result result = greet_tracer(library_folder(), next_functions[MALLOC]);
+	mapped = result.shared;
+	session->tracer_pid = result.tracer_pid;
+	session->shared = result.shared;
+	if (!result.shared && !result.may_retry)
+		has_ended = true;
+}
+
+struct shared *greet_if_due(uint64_t now, size_t size)
+{
+	struct session *session = &process.session;
+	if (!is_greeting_due(now, size))
+		return NULL;
+	// A handler that forks or jumps away would leave the descriptors open.
+	uint64_t all_signals = UINT64_MAX;
+	uint64_t blocked = 0;
+	SYSTEM_CALL(SYS_rt_sigprocmask, SIG_BLOCK, &all_signals, &blocked, KERNEL_SIGSET_SIZE);
+	if (!atomic_exchange(&session->is_greeting, true)) {
+		if (!session->shared)
+			greet(now);
+		session->is_greeting = false;
+	}
+	SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, NULL, KERNEL_SIGSET_SIZE);
+	return session->shared;
+}
+
+void check_tracer(void)
+{
+	struct shared *shared = own_memory();
+	if (!shared)
+		return;
+	bool is_closed = __atomic_load_n(&shared->header.closed, __ATOMIC_RELAXED);
+	bool is_unread = __atomic_load_n(&shared->header.lost_births, __ATOMIC_RELAXED);
+	int tracer = process.session.tracer_pid;
+	if (is_closed || (is_unread && tracer && SYSTEM_CALL(SYS_kill, tracer, 0) == -ESRCH))
+		has_ended = true;
+}
+
+static void confine(void)
+{
+	if (!is_sampling())
+		return;
+	int owner = process.session.pid;
+	bool is_vfork_child = owner && owner != SYSTEM_CALL(SYS_getpid) && kernel_wipes;
+	if (is_vfork_child)
+		return;
+	struct shared *shared = own_memory();
+	if (shared)
+		__atomic_store_n(&shared->header.confined, 1, __ATOMIC_RELEASE);
+	has_filter = true;
+}
+
+// A filter is installed by this call, or by a raw system call after this one has given up new privileges.
+__attribute__((visibility("default"))) int prctl(int option, ...)
+{
+	unsigned long arguments[4];
+	va_list list;
+	va_start(list, option);
+	for (int i = 0; i < 4; i++)
+		arguments[i] = va_arg(list, unsigned long);
+	va_end(list);
+
+	if (!has_started)
+		start();
+	if (option == PR_SET_SECCOMP || option == PR_SET_NO_NEW_PRIVS)
+		confine();
+	return next_prctl(option, arguments[0], arguments[1], arguments[2], arguments[3]);
+}
+
+// Dropping the pages zeroes them without touching each.
+static void wipe_state(void)
+{
+	if (!has_filter)
+		SYSTEM_CALL(SYS_madvise, &process, sizeof process, MADV_DONTNEED);
+}
+
+// The constructors of the job's libraries run before this one, so nothing about sampling waits for it.
+static __attribute__((constructor)) void construct(int count, char **arguments, char **environment)
+{
+	(void)count;
+	(void)arguments;
+	if (is_sampling() && !kernel_wipes)
+		__register_atfork(NULL, NULL, wipe_state, NULL);
+	carry_start(environment);
+}

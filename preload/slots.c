@@ -1,0 +1,90 @@
+#include "slots.h"
+
+// Sets the lowest clear bit, so that few pages are ever touched. Returns its number, or NO_SLOT.
+static int claim_bit(uint64_t *bitmap, int count)
+{
+	for (int word = 0; word < count / 64; word++) {
+		uint64_t used = __atomic_load_n(&bitmap[word], __ATOMIC_RELAXED);
+		while (~used) {
+			int bit = __builtin_ctzll(~used);
+			used = __atomic_fetch_or(&bitmap[word], 1ULL << bit, __ATOMIC_ACQUIRE);
+			if (!(used >> bit & 1))
+				return word * 64 + bit;
+		}
+	}
+	return NO_SLOT;
+}
+
+static void clear_bit(uint64_t *bitmap, uint32_t bit)
+{
+	__atomic_fetch_and(&bitmap[bit / 64], ~(1ULL << bit % 64), __ATOMIC_RELEASE);
+}
+
+int claim_slot(struct shared *shared)
+{
+	int chunk = claim_bit(shared->used_chunks, CHUNK_COUNT);
+	if (chunk == NO_SLOT)
+		return NO_SLOT;
+	int slot = claim_bit(shared->used_samples, SAMPLE_COUNT);
+	if (slot == NO_SLOT)
+		clear_bit(shared->used_chunks, chunk);
+	else
+		shared->samples[slot].first_chunk = chunk;
+	return slot;
+}
+
+void abandon_slot(struct shared *shared, int slot)
+{
+	clear_bit(shared->used_chunks, shared->samples[slot].first_chunk % CHUNK_COUNT);
+	clear_bit(shared->used_samples, slot);
+}
+
+void write_stack(struct shared *shared, struct sample *sample, struct walk *walk)
+{
+	struct chunk *chunk = &shared->chunks[sample->first_chunk % CHUNK_COUNT];
+	chunk->frames[0] = frame_of(walk);
+	int count = 1;
+	while (step_out(walk)) {
+		if (is_own_code(frame_of(walk)))
+			continue;
+		if (count == MAX_FRAMES) {
+			walk->end = STACK_TOO_DEEP;
+			break;
+		}
+		if (count % FRAMES_PER_CHUNK == 0) {
+			int next = claim_bit(shared->used_chunks, CHUNK_COUNT);
+			if (next == NO_SLOT) {
+				walk->end = STACK_NO_ROOM;
+				break;
+			}
+			chunk->next = next;
+			chunk = &shared->chunks[next];
+		}
+		chunk->frames[count % FRAMES_PER_CHUNK] = frame_of(walk);
+		count++;
+	}
+	sample->frame_count = count;
+	sample->stack_end = walk->end;
+}
+
+static void publish(struct shared *shared, int slot, uint64_t *field, uint64_t now)
+{
+	uint64_t *latest = &shared->header.latest;
+	uint64_t last = __atomic_load_n(latest, __ATOMIC_RELAXED);
+	uint64_t time;
+	do {
+		time = now > last ? now : last + 1;
+	} while (!__atomic_compare_exchange_n(latest, &last, time, true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED));
+	__atomic_store_n(field, time, __ATOMIC_RELEASE);
+	__atomic_fetch_or(&shared->changed[slot / 64], 1ULL << slot % 64, __ATOMIC_SEQ_CST);
+}
+
+void publish_birth(struct shared *shared, int slot, uint64_t now)
+{
+	publish(shared, slot, &shared->samples[slot].born, now);
+}
+
+void publish_death(struct shared *shared, int slot, uint64_t now)
+{
+	publish(shared, slot, &shared->samples[slot].died, now);
+}

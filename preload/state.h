@@ -1,0 +1,118 @@
+// The sampler's private memory. Threads and signal handlers share it without a lock.
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "shared.h"
+#include "x86_64_cpu.h"
+
+#define GATE_BITS 12
+#define SIZE_CLASSES 64
+#define GATE_COUNT ((1 << GATE_BITS) + SIZE_CLASSES)
+#define SITE_BITS 13
+#define FILTER_BITS 17
+#define ROW_BITS 12
+#define ROW_LENGTH 16
+#define RULE_BITS 14
+#define FILE_COUNT 256
+
+// An odd number whose products spread a value over their highest bits.
+#define HASH_FACTOR 0x9e3779b97f4a7c15ULL
+
+// See session.c.
+struct session {
+	struct shared *_Atomic shared; // NULL until the tracer has been greeted
+	_Atomic bool is_greeting;
+	_Atomic int pid;
+	_Atomic int tracer_pid; // 0 if it is in another namespace
+	_Atomic uint64_t greeting_due;
+	_Atomic uint64_t early_calls, early_bytes; // of a forked child, before it has greeted
+};
+
+struct site {
+	_Atomic uint64_t live_bytes;
+	_Atomic uint64_t freed_bytes; // recently
+};
+
+// See rates.c.
+struct rates {
+	_Atomic uint64_t epoch;
+	_Atomic uint64_t candidates, births; // recently
+	_Atomic int64_t growth; // recent births less deaths
+	_Atomic int64_t live;
+	_Atomic uint64_t backlog; // chunks that the tracer has not read
+	_Atomic uint64_t gate_bytes[GATE_COUNT]; // recently
+	struct site sites[1 << SITE_BITS];
+};
+
+// Two words and their checksum. One that is half written, or is for another key, fails the check.
+struct cached {
+	_Atomic uint64_t check, first, second;
+};
+
+// See files.c and walk.c.
+struct code {
+	_Atomic uint64_t unloads;
+	_Atomic uint32_t version;
+	_Atomic uint32_t files_found;
+	struct {
+		_Atomic uintptr_t start;
+		struct cached end_and_index;
+	} files[FILE_COUNT];
+	struct cached rules[1 << RULE_BITS];
+};
+
+// A forked child finds all of this zeroed.
+struct process {
+	_Atomic uint8_t gates[GATE_COUNT]; // see sampler.h
+	_Atomic uint8_t filter[1 << FILTER_BITS]; // see live.h
+	_Alignas(64) _Atomic uint32_t rows[1 << ROW_BITS][ROW_LENGTH];
+	struct session session;
+	_Alignas(64) struct code code;
+	struct rates rates;
+} __attribute__((aligned(PAGE_BYTES)));
+
+struct thread {
+	uint64_t random; // 0 until the thread's first allocation
+	uintptr_t stack_low, stack_high; // this much of the thread's own stack is known to be readable
+};
+
+#pragma GCC visibility push(hidden)
+extern struct process process;
+extern __thread struct thread thread;
+#pragma GCC visibility pop
+
+// Spreads every bit of a value over all bits of the result.
+static inline uint64_t mix(uint64_t value)
+{
+	value = (value ^ value >> 32) * HASH_FACTOR;
+	return value ^ value >> 29;
+}
+
+// Returns the number of a size's highest bit. Sizes under 16 are one class.
+static inline uint32_t size_class(size_t size)
+{
+	return 63 ^ __builtin_clzll(size | 15);
+}
+
+// What is cached about code lapses when a file is unloaded.
+static inline uint64_t checksum(uint64_t key, uint64_t first, uint64_t second)
+{
+	return key ^ mix(first + (process.code.unloads << 48)) ^ second * HASH_FACTOR;
+}
+
+static inline void write_cached(struct cached *entry, uint64_t key, const uint64_t words[2])
+{
+	entry->first = words[0];
+	entry->second = words[1];
+	entry->check = checksum(key, words[0], words[1]);
+}
+
+static inline bool read_cached(struct cached *entry, uint64_t key, uint64_t words[2])
+{
+	words[0] = entry->first;
+	words[1] = entry->second;
+	return entry->check == checksum(key, words[0], words[1]);
+}

@@ -1,0 +1,33 @@
+// What the sampler asks of the kernel. None of it changes errno, blocks or allocates.
+#pragma once
+
+#include <stdbool.h>
+#include <sys/syscall.h>
+#include <time.h>
+
+#include "x86_64_cpu.h"
+
+// Makes a system call with up to six arguments, as in SYSTEM_CALL(SYS_close, descriptor).
+#define SYSTEM_CALL(...) PADDED_CALL(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+#define PADDED_CALL(number, a, b, c, d, e, f, ...) \
+	system_call6(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+
+#define KERNEL_SIGSET_SIZE 8
+#define MILLISECOND 1000000ULL
+
+// Finds the kernel's own clock function, since the job may have replaced libc's.
+void find_clock(void);
+
+// Returns a clock's time in nanoseconds.
+uint64_t read_clock(clockid_t clock);
+
+// Tells whether the page of an address can be read.
+bool is_page_readable(uintptr_t address);
+
+// Tells whether a range can be read. *known is the last page that was found to be, which is not asked about again.
+bool is_readable(uintptr_t address, size_t size, uintptr_t *known);
+
+static inline uintptr_t page_of(uintptr_t address)
+{
+	return address & ~(PAGE_BYTES - 1);
+}

@@ -1,0 +1,69 @@
+// Everything that the sampler knows about x86-64.
+#pragma once
+
+#include <stdint.h>
+
+#define PAGE_BYTES 4096UL
+#define VDSO_CLOCK "__vdso_clock_gettime"
+
+// The headers of Linux 3.10 lack it.
+#ifndef SYS_memfd_create
+#define SYS_memfd_create 319
+#endif
+
+// The registers that an unwinder follows: those that a callee saves, the return address and the stack pointer.
+enum column { RBX, RBP, R12, R13, R14, R15, PC, SP, COLUMN_COUNT };
+
+// Returns the column of a register that has this number in DWARF, or COLUMN_COUNT.
+static inline enum column column_of(uint64_t number)
+{
+	switch (number) {
+	case 3:
+		return RBX;
+	case 6:
+		return RBP;
+	case 7:
+		return SP;
+	case 12 ... 16:
+		return R12 + (number - 12);
+	default:
+		return COLUMN_COUNT;
+	}
+}
+
+// Notes the registers as they are at this point of the calling function.
+static inline __attribute__((always_inline)) void save_registers(uint64_t saved[COLUMN_COUNT])
+{
+	__asm__ volatile("mov %%rbx, 0(%0)\n"
+			 "mov %%rbp, 8(%0)\n"
+			 "mov %%r12, 16(%0)\n"
+			 "mov %%r13, 24(%0)\n"
+			 "mov %%r14, 32(%0)\n"
+			 "mov %%r15, 40(%0)\n"
+			 "lea 0(%%rip), %%rax\n"
+			 "mov %%rax, 48(%0)\n"
+			 "mov %%rsp, 56(%0)\n"
+			 :
+			 : "r"(saved)
+			 : "rax", "memory");
+}
+
+static inline uintptr_t thread_pointer(void)
+{
+	return (uintptr_t)__builtin_thread_pointer();
+}
+
+// Returns the result, or minus the error's number. Unlike libc's functions, it leaves errno alone, is no point of
+// cancellation, and can't have been hooked by a library that calls malloc.
+static inline long system_call6(long number, long first, long second, long third, long fourth, long fifth, long sixth)
+{
+	register long r10 __asm__("r10") = fourth;
+	register long r8 __asm__("r8") = fifth;
+	register long r9 __asm__("r9") = sixth;
+	long result;
+	__asm__ volatile("syscall"
+			 : "=a"(result)
+			 : "a"(number), "D"(first), "S"(second), "d"(third), "r"(r10), "r"(r8), "r"(r9)
+			 : "rcx", "r11", "memory");
+	return result;
+}
