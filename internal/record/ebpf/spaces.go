@@ -67,14 +67,15 @@ func (s *spaces) addMapping(p *process, r *bpf.CodeMapped) {
 		isKnown = false
 	}
 	end := r.Address + r.Length
+	mapped := proc.Mapping{Start: r.Address, End: end}
+	if p.Space.Overlaps(mapped) || p.code.missed.Overlaps(mapped) {
+		s.processes.shared.AnnounceCodeGoes(&p.Process, s.recorder.Since(r.Time))
+	}
 	p.code.missed.Unmap(r.Address, end)
 	if !isKnown {
 		p.code.missed = append(p.code.missed, code.Segment{Start: r.Address, End: end})
 		const reason = "it loaded code that was gone before mrtrace could look, so any calls into that went unseen"
 		s.recorder.NoteGap(p.ID, trace.Gap{Reason: reason})
-	}
-	if p.Space.Overlaps(proc.Mapping{Start: r.Address, End: end}) {
-		s.processes.shared.AnnounceCodeGoes(&p.Process, s.recorder.Since(r.Time))
 	}
 	p.Space.Map(m, r.Address, end, r.Offset)
 	p.code.unmapped = slices.DeleteFunc(p.code.unmapped, func(in code.Segment) bool { return in.Module == m })

@@ -54,6 +54,19 @@ func (r *stackReader) idOf(p *process, call *bpf.Call, syscall string) trace.ID 
 	return id
 }
 
+// isOwnCall reports whether the preloaded library has made a system call. It makes its own without libc.
+func isOwnCall(p *process, call *bpf.Call) bool {
+	const wordSize = 8
+	var caller uint64
+	if call.Copied != nil {
+		caller = call.Copied.Registers[unwind.PCRegister]
+	} else if len(call.Walked) >= wordSize {
+		caller = binary.NativeEndian.Uint64(call.Walked)
+	}
+	m, _ := p.Space.Find(caller)
+	return m.IsOwn()
+}
+
 func walkedFrames(returnAddresses []byte) ([]unwind.Frame, trace.StackEnd) {
 	if len(returnAddresses) == 0 {
 		return nil, trace.StackNotTaken

@@ -50,6 +50,9 @@ func (w *syscallWriter) write(p *process, call *bpf.Syscall) {
 	if isEvent := w.decode(p, call, e); !isEvent {
 		return
 	}
+	if isOwnCall(p, &call.Call) {
+		return
+	}
 	if call.Walked != nil || call.Copied != nil {
 		e.Stack = w.stacks.idOf(p, &call.Call, syscallNames[call.Row])
 	}

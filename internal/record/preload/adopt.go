@@ -104,10 +104,6 @@ func (s *Source) adopt(p *record.Process, o offer) {
 		o.memory.close()
 		return
 	}
-	var finder *codeFinder
-	if s.poller != nil {
-		finder = &codeFinder{modules: s.session.Modules, owner: s.owner}
-	}
-	s.streams[p] = newStream(s.session, p, o, finder)
+	s.streams[p] = newStream(s.session, p, o, s.files)
 	p.TracerMemory = o.memory.resident
 }

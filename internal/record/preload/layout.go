@@ -8,10 +8,12 @@ const (
 	sharedMagic   = 0x706165682d74726d
 	sharedVersion = 1
 
-	sampleCount    = 32768
-	chunkCount     = 8192
-	framesPerChunk = 31
-	maxFrames      = 1023
+	sampleCount        = 32768
+	chunkCount         = 8192
+	framesPerChunk     = 31
+	noteCount          = 1024
+	fingerprintedBytes = 1024
+	maxFrames          = 1023
 )
 
 // functionNames has the name of each value of enum function.
@@ -61,6 +63,13 @@ type chunk struct {
 	frames [framesPerChunk]uint64
 }
 
+type fileNote struct {
+	version     uint64
+	start, end  uint64
+	bias        uint64
+	fingerprint uint64
+}
+
 type shared struct {
 	header      header
 	usedChunks  [chunkCount / wordBits]uint64
@@ -69,5 +78,5 @@ type shared struct {
 	changed     [sampleCount / wordBits]uint64
 	samples     [sampleCount]sample
 	chunks      [chunkCount]chunk
-	_           [1024][5]uint64
+	notes       [noteCount]fileNote
 }

@@ -15,6 +15,8 @@ import (
 
 var capital = regexp.MustCompile("[A-Z]")
 
+func nameInC(name string) string { return strings.ToLower(capital.ReplaceAllString(name, "_$0")) }
+
 // The compiler checks each of this package's claims about shared.h.
 func TestTheLayoutIsThatOfTheLibrary(t *testing.T) {
 	testenv.Need(t, "gcc")
@@ -23,22 +25,23 @@ func TestTheLayoutIsThatOfTheLibrary(t *testing.T) {
 	claim := func(expression string, value any) {
 		fmt.Fprintf(&source, "_Static_assert((%s) == %d, %[1]q);\n", expression, value)
 	}
-	for _, value := range []any{header{}, sample{}, chunk{}, (*shared)(nil)} {
+	for _, value := range []any{header{}, sample{}, chunk{}, fileNote{}, (*shared)(nil)} {
 		layout := reflect.TypeOf(value)
 		if layout.Kind() == reflect.Pointer {
 			layout = layout.Elem()
 		}
-		claim("sizeof(struct "+layout.Name()+")", layout.Size())
+		claim("sizeof(struct "+nameInC(layout.Name())+")", layout.Size())
 		for field := range layout.Fields() {
-			name := strings.ToLower(capital.ReplaceAllString(field.Name, "_$0"))
+			name := nameInC(field.Name)
 			if name != "_" {
-				claim(fmt.Sprintf("offsetof(struct %s, %s)", layout.Name(), name), field.Offset)
-				claim(fmt.Sprintf("sizeof(((struct %s *)0)->%s)", layout.Name(), name), field.Type.Size())
+				claim(fmt.Sprintf("offsetof(struct %s, %s)", nameInC(layout.Name()), name), field.Offset)
+				claim(fmt.Sprintf("sizeof(((struct %s *)0)->%s)", nameInC(layout.Name()), name), field.Type.Size())
 			}
 		}
 	}
 	claim("SHARED_MAGIC", uint64(sharedMagic))
 	claim("SHARED_VERSION", sharedVersion)
+	claim("FINGERPRINTED_BYTES", fingerprintedBytes)
 	claim("MAX_FRAMES", maxFrames)
 	inC := strings.NewReplacer("operator ", "", "[]", "_array")
 	for i, name := range functionNames {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/job/launch"
 	"github.com/mrtrace/mrtrace/internal/record"
+	"github.com/mrtrace/mrtrace/internal/record/code"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -24,6 +25,7 @@ type Source struct {
 	owner    *launch.User
 	session  *record.Session // nil until Open
 	poller   record.Poller   // the tracker, or nil if that follows the processes' code itself
+	files    *files          // nil unless there is a poller
 
 	offers  []offer // whose processes the tracker may not know yet
 	streams map[*record.Process]*stream
@@ -53,6 +55,9 @@ func (s *Source) Describe(header *trace.Header) { header.Preload = true }
 func (s *Source) Open(session *record.Session) {
 	s.session = session
 	s.poller = session.Poller()
+	if s.poller != nil {
+		s.files = &files{session: session, owner: s.owner, byFingerprint: map[uint64]*code.Module{}}
+	}
 	s.timer = time.AfterFunc(longestInterval, session.Wake)
 	session.Processes.BeforeEnd(s.beforeEnd)
 	session.Processes.BeforeCodeGoes(s.beforeCodeGoes)
@@ -129,8 +134,8 @@ func (s *Source) flush() {
 	for _, stream := range s.streams {
 		stream.flush()
 	}
-	if s.poller != nil && (s.hasIdle || s.session.Modules.HasManyNew()) {
-		closeIdleModules(s.session)
+	if s.files != nil && (s.hasIdle || s.session.Modules.HasManyNew()) {
+		s.files.closeIdle()
 	}
 	s.hasIdle = false
 }

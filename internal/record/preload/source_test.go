@@ -148,12 +148,13 @@ func TestTheIntervalFollowsTheRateOfStacks(t *testing.T) {
 
 // The input is a script of four bytes a step, in which a process behaves, writes anywhere, and is read.
 func FuzzSharedMemory(f *testing.F) {
-	const allocate, free, read, inHeader, inBitmap, inSample, inChunk, opCount = 0, 1, 2, 3, 4, 5, 6, 7
+	const allocate, free, read, inHeader, inBitmap, inSample, inChunk, inNote, opCount = 0, 1, 2, 3, 4, 5, 6, 7, 8
 	f.Add([]byte{allocate, 1, 40, 0, allocate, 2, 1, 0, read, 0, 0, 0, free, 0, 0, 0, allocate, 2, 200, 0})
 	f.Add([]byte{allocate, 1, 40, 0, inChunk, 0, 3, 255, inSample, 0, 52, 255})
 	f.Add([]byte{allocate, 1, 1, 0, read, 0, 0, 0, inSample, 0, 16, 9, free, 0, 0, 0, inBitmap, 0, 0, 255})
 	f.Add([]byte{inHeader, 0, 23, 128, inHeader, 0, 47, 255, inHeader, 0, 55, 255, allocate, 1, 1, 0})
 	f.Add([]byte{allocate, 1, 1, 0, inSample, 0, 7, 255, inSample, 0, 15, 127, inSample, 0, 47, 255})
+	f.Add([]byte{allocate, 1, 1, 0, inSample, 0, 44, 2, inNote, 1, 0, 1, inNote, 1, 23, 127})
 	f.Fuzz(func(t *testing.T, script []byte) {
 		tracker := totals.New()
 		r := newRecordingWith(t, tracker)
@@ -176,6 +177,8 @@ func FuzzSharedMemory(f *testing.F) {
 				poke(unsafe.Pointer(&w.changed), offset, step[3])
 			case inSample:
 				poke(unsafe.Pointer(&w.samples[index]), offset, step[3])
+			case inNote:
+				poke(unsafe.Pointer(&w.notes[index]), offset, step[3])
 			case inChunk:
 				poke(unsafe.Pointer(&w.chunks[index]), offset, step[3])
 			}

@@ -25,9 +25,8 @@ type stream struct {
 	// Each change is given a time between these, whatever the process says.
 	earliest, latest time.Duration
 
-	codeVersion uint32
-	hasNewCode  bool // in the latest pass
-	lostBirths  uint64
+	hasNewCode bool // the latest pass had a file to find, and so the next may have more
+	lostBirths uint64
 }
 
 // clock is a process's CLOCK_MONOTONIC, as the reading that it had at the start of the trace.
@@ -40,20 +39,26 @@ func (c clock) toTrace(reading uint64) time.Duration {
 func (c clock) fromTrace(at time.Duration) uint64 { return uint64(max(at+time.Duration(c), 0)) }
 
 // newStream takes over an offer's memory, and says in the trace that the process is sampled.
-func newStream(session *record.Session, p *record.Process, o offer, finder *codeFinder) *stream {
+// Files is nil if the tracker follows the process's code.
+func newStream(session *record.Session, p *record.Process, o offer, files *files) *stream {
 	recorder := session.Recorder
 	intern := func(stack code.Stack) trace.ID { return session.Stacks.Intern(stack, p.Space, p.Thread) }
 	random := rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
 	s := &stream{
-		recorder: recorder, process: p, memory: o.memory, clock: o.clock, code: finder,
+		recorder: recorder, process: p, memory: o.memory, clock: o.clock,
 		reader: reader{shared: o.memory.shared},
 		batch:  newBatch(p.ID, recorder.Write, newStackTable(intern), random),
 		// A tracker that polls has the process only from when it was met.
 		earliest: max(o.started, recorder.Ledger.Processes[p.ID].Time),
 	}
-	finder.catchUp(s, 0)
+	allocatorAddress := o.memory.header.allocator
+	if files != nil {
+		s.code = &codeFinder{files: files, process: p, notes: &o.memory.notes, beforeChange: s.beforeCodeGoes}
+		s.code.startPass()
+		s.code.enterAt(allocatorAddress)
+	}
 	preloaded := &trace.Preloaded{Time: s.earliest, Process: p.ID}
-	if allocator, _ := p.Space.Find(o.memory.header.allocator); allocator != nil {
+	if allocator, _ := p.Space.Find(allocatorAddress); allocator != nil {
 		preloaded.Allocator = allocator.Name
 	}
 	recorder.Write(preloaded)
@@ -69,7 +74,9 @@ func (s *stream) readAll(end time.Duration) error { return s.readAsOf(math.MaxUi
 func (s *stream) readAsOf(limit uint64, now time.Duration) error {
 	s.latest = max(now, s.earliest)
 	s.hasNewCode = false
-	s.code.forgetMappings()
+	if s.code != nil {
+		s.code.startPass()
+	}
 	s.noteIfConfined()
 	return s.reader.read(limit, s)
 }
@@ -80,9 +87,8 @@ func (s *stream) timeOf(reading uint64) time.Duration {
 }
 
 func (s *stream) born(slot int32, born *sample, frames []uint64) error {
-	if born.codeVersion > s.codeVersion {
-		s.code.catchUp(s, born.codeVersion)
-		s.codeVersion = born.codeVersion
+	if s.code != nil && born.codeVersion > s.code.version {
+		s.code.catchUp(born.codeVersion)
 		s.hasNewCode = true
 	}
 	return s.batch.addBirth(s.timeOf(born.born), slot, born, frames)

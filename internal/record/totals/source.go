@@ -70,7 +70,9 @@ func (s *Source) Join(_ context.Context, selected *selector.Selector, ready func
 }
 
 // Meet enters a process that another source has heard from, without waiting for the next search.
-func (s *Source) Meet(pid int, hasExecuted bool) *record.Process { return s.finder.meet(pid, hasExecuted) }
+func (s *Source) Meet(pid int, hasExecuted bool) *record.Process {
+	return s.finder.meet(pid, hasExecuted)
+}
 
 // Wait sleeps until the next poll, at most.
 func (s *Source) Wait(deadline time.Time) {
