@@ -22,6 +22,8 @@ type Account struct {
 	sortedSites []*Site      // nil when it is out of date
 	peaks       uint64       // how often a new peak was reached
 
+	liveVariance uint64 // of the live sampled blocks, less varianceShift bits
+
 	lateEnds       []lateEnd
 	copies         copyCounts
 	onGPU          map[trace.ID]*coverage // by adapter, and allAdapters
@@ -77,6 +79,7 @@ func (a *Account) insert(e *trace.Event) *Object {
 	if o.isContextBound() {
 		a.contextBound++
 	}
+	a.liveVariance += o.variance() >> varianceShift
 	a.move(o.site, e.Time, o.amount())
 	a.countInDomain(o, 1)
 	a.countSize(o, 1)
@@ -97,6 +100,10 @@ func (o *Object) remove(by *trace.Event) {
 	a.countInDomain(o, -1)
 	a.countSize(o, -1)
 	a.rememberRelease(o, by)
+	if a.IsSampled() {
+		a.liveVariance -= o.variance() >> varianceShift
+		a.retire(o, by.Time)
+	}
 	a.move(o.site, by.Time, o.signedAmount(-1))
 }
 

@@ -24,9 +24,9 @@ func (a *Account) acquire(e *trace.Event) {
 		a.process.assumeContext()
 	}
 
-	a.Acquired++
 	a.noteAcquire(e.Time)
 	o := a.insert(e)
+	a.Acquired += o.weight()
 	o.site.Acquired = o.site.Acquired.Plus(o.amount())
 	o.link(owner, e)
 }
@@ -41,6 +41,9 @@ func (a *Account) supersede(old *Object, by *trace.Event) {
 		if a.objects.get(by.Handle) == old { // its descriptor was never seen
 			old.remove(by)
 		}
+	case a.IsSampled(): // no release will follow
+		a.Released += old.weight()
+		old.remove(by)
 	default:
 		old.remove(by)
 		a.Superseded++
@@ -72,7 +75,7 @@ func (a *Account) addView(e *trace.Event) {
 // reallocate takes a realloc as a release of the old handle, which is in Offset, and an acquire.
 func (a *Account) reallocate(e *trace.Event) {
 	if old := a.find(&trace.Event{Handle: e.Offset, Time: e.Time, Duration: e.Duration}); old != nil {
-		a.Released++
+		a.Released += old.weight()
 		old.remove(e)
 	}
 	acquire := *e

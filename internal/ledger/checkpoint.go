@@ -23,7 +23,13 @@ func (l *Ledger) Checkpoint(write func(trace.Record)) {
 		}
 	}
 	writeCallsInForce(peers, write)
-	l.writeEnd(write, func(_ *Process, site *Site) *trace.SiteTotals { return &site.SiteTotals })
+	l.writeEnd(write, (*Account).writeSites)
+}
+
+func (a *Account) writeSites(write func(trace.Record)) {
+	for _, site := range a.allSites() {
+		write(&site.SiteTotals)
+	}
 }
 
 // Brief is a Checkpoint that gives the same report and can't be continued.
@@ -38,13 +44,20 @@ func (l *Ledger) Brief(write func(trace.Record)) {
 			}
 		}
 	}
-	l.writeEnd(write, func(p *Process, site *Site) *trace.SiteTotals {
+	l.writeEnd(write, (*Account).writeSitesWithSums)
+}
+
+func (a *Account) writeSitesWithSums(write func(trace.Record)) {
+	end := a.process.ledger.End(a.process)
+	living := a.LivingCohorts()
+	for _, site := range a.allSites() {
 		totals := site.SiteTotals
+		totals.Living = living[site]
 		if site.onsets != nil {
-			totals.Lasting, totals.LastingSince = site.LastingBy(l.End(p))
+			totals.Lasting, totals.LastingSince = site.LastingBy(end)
 		}
-		return &totals
-	})
+		write(&totals)
+	}
 }
 
 func (p *Process) mayShareMemory() bool {
@@ -106,7 +119,7 @@ func (p *Process) writeLifecycle(write func(trace.Record)) {
 }
 
 // writeEnd writes the exits, the Checkpoint record, and the totals that follow it.
-func (l *Ledger) writeEnd(write func(trace.Record), totalsOf func(*Process, *Site) *trace.SiteTotals) {
+func (l *Ledger) writeEnd(write func(trace.Record), writeSites func(*Account, func(trace.Record))) {
 	write(new(l.UnplacedLoss()))
 	if l.GPU != nil {
 		write(l.GPU)
@@ -120,9 +133,7 @@ func (l *Ledger) writeEnd(write func(trace.Record), totalsOf func(*Process, *Sit
 	for _, p := range l.Processes[1:] {
 		for a := range p.accounts {
 			write(&a.Totals)
-			for _, site := range a.allSites() {
-				write(totalsOf(p, site))
-			}
+			writeSites(a, write)
 		}
 		p.Samples.write(trace.SampleHistory{Process: p.ID}, write)
 	}

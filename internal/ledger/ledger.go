@@ -113,7 +113,7 @@ func (l *Ledger) Apply(record trace.Record) error {
 	case *trace.HeapWindow:
 		return l.addHeapWindow(r)
 	case *trace.Preloaded:
-		return l.update(r.Process, r.Time, func(p *Process) { p.Preloaded = r })
+		return l.update(r.Process, r.Time, func(p *Process) { p.startSampling(r) })
 	case *trace.MallocSample:
 		return l.addMallocSample(r)
 

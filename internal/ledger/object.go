@@ -36,6 +36,7 @@ type attributes struct {
 	Domain, Context uint64
 	Stack, Device   trace.ID
 	Access          uint32
+	Weight          uint32
 	Kind            trace.Kind
 }
 
@@ -58,10 +59,14 @@ func (a *Account) newObject(e *trace.Event) *Object {
 		o = &Object{}
 	}
 	site := a.site(siteKey{stack: e.Stack, device: e.Device})
+	common := attributes{
+		Domain: e.Domain, Context: e.Context, Stack: e.Stack, Device: e.Device, Access: e.Access, Kind: e.Kind,
+	}
+	if a.IsSampled() && e.Bytes() < trace.ImpossibleLength/int64(max(e.Weight, 1)) {
+		common.Weight = e.Weight
+	}
 	*o = Object{
-		group: a.groupOf(site, attributes{
-			Domain: e.Domain, Context: e.Context, Stack: e.Stack, Device: e.Device, Access: e.Access, Kind: e.Kind,
-		}),
+		group:     a.groupOf(site, common),
 		Time:      e.Time,
 		Handle:    e.Handle,
 		Address:   e.Address,
@@ -98,6 +103,7 @@ func (o *Object) event() trace.Event {
 		Stack:      o.Stack,
 		Device:     o.Device,
 		Access:     o.Access,
+		Weight:     o.Weight,
 		LKey:       o.LKey,
 		RKey:       o.LKey,
 		Flags:      o.Flags,
@@ -129,7 +135,8 @@ func (o *Object) amount() trace.Amount { return o.signedAmount(1) }
 
 // signedAmount is what adding the object changes with 1, and taking it out with -1.
 func (o *Object) signedAmount(sign int64) trace.Amount {
-	return trace.Amount{Count: sign, Bytes: sign * o.Bytes()}
+	count := sign * o.weight()
+	return trace.Amount{Count: count, Bytes: count * o.Bytes()}
 }
 
 func (o *Object) span() span { return spanOf(o.Address, uint64(o.Bytes())) }

@@ -79,6 +79,9 @@ func (p *Process) end(exit *trace.Exit) {
 	p.earlyCloses = nil
 	for a := range p.accounts {
 		a.leavePeers(exit)
+		if a.IsSampled() {
+			a.foldLiving()
+		}
 		a.dropIndexes()
 		a.HeapHistory = p.trimmed(a.HeapHistory)
 		for _, site := range a.sites {

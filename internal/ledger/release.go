@@ -17,7 +17,7 @@ func (a *Account) release(e *trace.Event) {
 	case o.Kind.Has(trace.SharedByHandle):
 		o.dropReference(e)
 	default:
-		a.Released++
+		a.Released += o.weight()
 		o.remove(e)
 		if o.links == nil { // so nothing refers to it
 			a.spare = o

@@ -27,7 +27,7 @@ func (l *Ledger) restoreSite(r *trace.SiteTotals) error {
 	if !l.hasStacks(r.Stack, r.Other, r.Backing) || !defined(l.Devices, r.Device) {
 		return errReference
 	}
-	if !l.isInOrder(r.History) || !l.isInOrder(r.Resident) {
+	if !l.isInOrder(r.History) || !l.isInOrder(r.Resident) || !l.areInTime(r.Released) || !l.areInTime(r.Living) {
 		return errTime
 	}
 	key := siteKey{stack: r.Stack, device: r.Device, other: r.Other, flags: r.Flags, condition: uint32(r.Condition)}

@@ -105,6 +105,10 @@ func (a *Account) updateAtPeak(site *Site) {
 
 // move changes the level of a site and, if the site is sound, that of the account.
 func (a *Account) move(site *Site, at time.Duration, by trace.Amount) {
+	if a.IsSampled() {
+		a.moveSampled(site, at, by)
+		return
+	}
 	acquired := max(by.Count, 0)
 	released := max(-by.Count, 0)
 	a.updateAtPeak(site)

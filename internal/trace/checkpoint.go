@@ -1,6 +1,9 @@
 package trace
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // Checkpoint stands for the events before Time, which were discarded. The
 // events before it only rebuild what was live. Totals, SiteTotals and
@@ -47,6 +50,7 @@ type Totals struct {
 	EarlierAcquire     time.Duration `field:"22"` // the last one that was not just before LastAcquire
 	HeapHistory        []Bucket      `field:"23"` // of the sites with FlagHeap together
 	Sizes              []SizeCount   `field:"24"` // of the regions that have no stack
+	PeakMargin         int64         `field:"25"` // of sampled blocks: the 95% margin of error of Peak.Bytes
 }
 
 // SizeCount counts the objects of one size.
@@ -126,6 +130,29 @@ type SiteTotals struct {
 	// Backing is the host site that most of a site's registrations lie in, with its lead in a running vote.
 	Backing     ID    `field:"17"`
 	BackingLead int64 `field:"18"`
+
+	// These are of the preloaded library's blocks. Living has only those that no event stands for.
+	Released []Cohort `field:"19"`
+	Living   []Cohort `field:"20"`
+}
+
+// Cohort sums up the sampled blocks of a site that were born at about one time, and died at about one time or not
+// at all. Blocks that lived only briefly share one by their lifetime alone.
+type Cohort struct {
+	BornFrom time.Duration `field:"1"`
+	BornTo   time.Duration `field:"2"`
+	DiedFrom time.Duration `field:"3"` // 0 for the living, as are DiedTo and Longest
+	DiedTo   time.Duration `field:"4"`
+	Longest  time.Duration `field:"5"` // of their lifetimes
+	Samples  int64         `field:"6"`
+	Amount   Amount        `field:"7"` // that the samples stand for
+	Variance uint64        `field:"8"` // of Amount.Bytes
+}
+
+// Margin returns the 95% margin of error of an estimate with some variance.
+func Margin(variance float64) int64 {
+	const deviations = 1.96
+	return int64(deviations * math.Sqrt(variance))
 }
 
 // Bucket sums up the changes of a level from its first one to its last.

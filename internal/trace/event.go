@@ -116,13 +116,13 @@ func (e *Event) Has(flags Flags) bool { return e.Flags&flags != 0 }
 // Bytes is the memory that the object holds, as requested.
 func (e *Event) Bytes() int64 { return BytesHeld(e.Length, e.Flags) }
 
-// impossibleLength is beyond any real object's. The bound keeps sums from overflowing.
-const impossibleLength = 1 << 52
+// ImpossibleLength is beyond any real object's. The bound keeps sums from overflowing.
+const ImpossibleLength = 1 << 52
 
 // BytesHeld is the memory that an object with a length and flags holds:
 // none if it is paged on demand, or if its length can't be true.
 func BytesHeld(length uint64, flags Flags) int64 {
-	if flags&FlagOnDemand != 0 || length >= impossibleLength {
+	if flags&FlagOnDemand != 0 || length >= ImpossibleLength {
 		return 0
 	}
 	return int64(length)
