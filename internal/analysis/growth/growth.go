@@ -43,6 +43,9 @@ type Judge interface {
 
 // NewJudge returns the judge of an account.
 func NewJudge(p *sites.Process, a *sites.Account) Judge {
+	if a.Preloaded {
+		return newLifetimes(p, a)
+	}
 	return &shapeJudge{process: p, account: a, finder: newFinder(p, a)}
 }
 
@@ -58,6 +61,8 @@ type Result struct {
 	Rate  Rate
 	// Touched is the share of the growth that is resident, from 0 to 1. Only host memory has it.
 	Touched float64
+	// Margin is the 95% margin of error of the objects' bytes, if they are estimated from samples.
+	Margin int64
 }
 
 // Rate is how fast something grows, in a second.

@@ -12,7 +12,7 @@ const Growth = "growth"
 
 func checkGrowth(in input, found []Observation) []Observation {
 	for _, r := range in.growth.Sites() {
-		found = append(found, observeSites(r, in.growth, in.account.Kind, in.process.Environment))
+		found = append(found, observeSites(r, in.growth, in.account, in.process.Environment))
 	}
 	if r, grows := in.growth.Heap(); grows {
 		found = append(found, observeHeap(r, in.process, in.heaps)...)
@@ -30,13 +30,20 @@ func observeGrowth(r growth.Result) Observation {
 		Trend:    r.Trend,
 		Rate:     r.Rate,
 		Touched:  r.Touched,
+		Margin:   r.Margin,
 	}
 }
 
-func observeSites(r growth.Result, judge growth.Judge, kind trace.Kind, environment []string) Observation {
+func observeSites(r growth.Result, judge growth.Judge, a *sites.Account, environment []string) Observation {
 	o := observeGrowth(r)
+	switch {
+	case a.Preloaded:
+		o.Method = MethodPreload
+	case a.Kind == trace.KindHeap:
+		o.Method = MethodWindow
+	}
 	if o.Verdict == verdict.Leak {
-		adviseOnLeak(&o, kind, environment)
+		adviseOnLeak(&o, a.Kind, environment)
 	}
 	if o.Trend != nil {
 		o.rejudge = func(part sites.Group) (Observation, bool) {
@@ -44,7 +51,7 @@ func observeSites(r growth.Result, judge growth.Judge, kind trace.Kind, environm
 			if !isNotable {
 				return Observation{}, false
 			}
-			return observeSites(again, judge, kind, environment), true
+			return observeSites(again, judge, a, environment), true
 		}
 	}
 	return o

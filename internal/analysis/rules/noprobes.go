@@ -14,8 +14,10 @@ import (
 )
 
 // Without probes there are only totals and RDMA netlink's list, so a finding has a kind and a rank and no stack.
-const adviceWithoutProbes = "Without probes there is no call site. " +
-	"Trace again as root or with file capabilities; `mrtrace doctor` says how."
+const (
+	adviceWithoutProbes = "Without probes there is no call site. " + adviceOnPrivilege
+	adviceOnPrivilege   = "Trace again as root or with file capabilities; `mrtrace doctor` says how."
+)
 
 // CommonSizes returns the commonest sizes of the regions that only netlink knows of.
 func CommonSizes(a *sites.Account) []trace.SizeCount {
@@ -59,6 +61,9 @@ func judgeWithoutProbes(o *Observation, p *sites.Process, rise residentRise) {
 	o.Unexplained = nil
 	o.Evidence = rise.words + ", and the process mapped more all the while."
 	o.Advice = adviceWithoutProbes
+	if !p.Recording.Attached && !p.Recording.Preload {
+		o.Advice += " With its preloaded library, `mrtrace run` names the heap's lines without privilege."
+	}
 	if rise.couldBeLeak(p, leastSteps) {
 		o.Verdict = verdict.Leak
 	} else {

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"math"
 	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/growth"
@@ -172,6 +173,8 @@ func (o *Observation) part(keeps func(*sites.Site) bool) *Observation {
 	}
 	if whole := o.Amount().Bytes; whole > 0 {
 		p.Rate.Bytes = shareOf(o.Rate.Bytes, p.Amount().Bytes, whole)
+		// The variance is about in proportion to the bytes.
+		p.Margin = int64(float64(o.Margin) * math.Sqrt(float64(p.Amount().Bytes)/float64(whole)))
 	}
 	return &p
 }

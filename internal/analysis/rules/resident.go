@@ -13,28 +13,45 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// explainedRate is how fast the observations so far fill host memory, in bytes a second.
-func explainedRate(accounts []*Account) float64 {
-	var ofHost, ofOthers float64
-	for _, a := range accounts {
-		for _, o := range a.Found {
-			switch {
-			case !o.IsSuspect():
-			case a.Kind.IsHost():
-				ofHost += o.Touched * float64(o.Rate.Bytes)
-			case a.Kind != trace.KindMR || o.Rule == Growth: // pinning touches the pages
-				ofOthers += float64(o.Rate.Bytes)
-			}
+// touchedRate is how fast an account's observations fill host memory, in bytes a second.
+func touchedRate(a *Account) (rate float64) {
+	for _, o := range suspectsIn(a) {
+		switch {
+		case a.Kind.IsHost():
+			rate += o.Touched * float64(o.Rate.Bytes)
+		case a.Kind != trace.KindMR || o.Rule == Growth: // pinning touches the pages
+			rate += float64(o.Rate.Bytes)
 		}
 	}
-	return max(ofHost, ofOthers)
+	return rate
 }
 
-// judgeResident sets the resident size, which is the truth about host memory, against the rate that
-// the observations so far explain. What it gains beyond that came with no call at all, or with too few to judge by.
-func judgeResident(p *sites.Process, host *Account, explained float64) {
+// explainedBytes is how much of a rise in resident size the observations so far account for.
+func explainedBytes(p *Process, t *growth.Trend) float64 {
+	var ofHost, ofOthers float64
+	for _, a := range p.Judged {
+		switch {
+		case p.Recording.Sampled && !a.Preloaded: // nothing says whose the pages are
+		case a.Kind.IsHost():
+			ofHost += touchedRate(a)
+		default:
+			ofOthers += touchedRate(a)
+		}
+	}
+	return max(ofHost, ofOthers) * t.Span().Seconds()
+}
+
+// judgeResident sets the resident size, which is the truth about host memory, against what the observations so far
+// explain. What it gains beyond that came with no call at all, or with too few to judge by. Heap can be nil.
+func judgeResident(judged *Process, heap *preloadedHeap) {
+	p := judged.Process
+	host := judged.Account(trace.KindHost)
 	if growth.IsPassingHelper(p, p.Period) {
 		return
+	}
+	if heap != nil {
+		p = new(*p)
+		p.Resident = p.Resident.Since(heap.judge.Work.Start)
 	}
 	t := growth.TotalTrend(p.Resident, growth.SmallestResidentRise, p.End)
 	isSteady := t != nil
@@ -49,21 +66,43 @@ func judgeResident(p *sites.Process, host *Account, explained float64) {
 		return
 	}
 
-	explainedBytes := explained * t.Span().Seconds()
+	explained := explainedBytes(judged, t)
 	rise := residentRise{
 		Trend:    t,
 		isSteady: isSteady,
-		beyond:   t.Rise - int64(explainedBytes) - touchedInTransports(host.Exact, t),
+		beyond:   t.Rise - int64(explained) - touchedInTransports(host.Exact, t),
 	}
-	if rise.beyond < max(t.Rise/2, growth.SmallestResidentRise) || !isSteady && explained > 0 {
-		host.growsWithOthers = isSteady && t.Span() >= growth.ShortestLeak && explainedBytes >= float64(t.Rise/2)
+	least := t.Rise / 2
+	if heap != nil {
+		rise.beyond -= heap.gainBeyondFindings(t)
+		if heap.leaks() { // blocks that stay keep the room between them from being used
+			least = t.Rise * 3 / 4
+		}
+	}
+	if rise.beyond < max(least, growth.SmallestResidentRise) || !isSteady && explained > 0 {
+		host.growsWithOthers = isSteady && t.Span() >= growth.ShortestLeak && explained >= float64(t.Rise/2)
+		if heap != nil && explained < float64(t.Rise/2) {
+			heap.noteUnjudged(p, rise)
+		}
 		return
 	}
 	rise.words = rise.describe(explained > 0)
-	touched := mostTouched(unjudgedSites(host), t, rise.beyond/2)
-	if !growth.IsFilledCache(touched.History(), p.Resident, t) {
-		host.Found = append(host.Found, observeResident(p, rise, touched))
+	if o, isNotable := observeRise(p, host, heap, rise); isNotable {
+		host.Found = append(host.Found, o)
 	}
+}
+
+// observeRise looks for the memory in which an unexplained rise took place. Heap can be nil.
+func observeRise(p *sites.Process, host *Account, heap *preloadedHeap, rise residentRise) (Observation, bool) {
+	touched := mostTouched(unjudgedSites(host), rise.Trend, rise.beyond/2)
+	if growth.IsFilledCache(touched.History(), p.Resident, rise.Trend) {
+		return Observation{}, false
+	}
+	o := observeResident(p, rise, touched)
+	if heap != nil {
+		o = heap.amend(o, p, rise)
+	}
+	return o, true
 }
 
 // residentRise is a rise of the resident size.

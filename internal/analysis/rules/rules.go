@@ -71,20 +71,25 @@ func Apply(t *sites.Trace) *Trace {
 
 func judgeProcess(p *sites.Process, node *sites.Node, heaps []*sites.SampledHeap) *Process {
 	result := &Process{Process: p, Totals: growth.Summarize(p.Samples, growth.SmallestResidentRise, p.End)}
+	var preloaded *preloadedHeap
 	for _, a := range p.Accounts {
 		in := input{account: a, process: p, node: node, heaps: heaps, growth: growth.NewJudge(p, a)}
 		judged := &Account{Account: a, Found: judgeAccount(in), IsTooShort: isTooShort(p, a)}
 		result.Judged = append(result.Judged, judged)
+		if lifetimes, isPreloaded := in.growth.(*growth.Lifetimes); isPreloaded {
+			preloaded = &preloadedHeap{Account: judged, judge: lifetimes}
+		}
 	}
 
 	// One cause can show in several kinds of memory, since they overlap.
 	host := result.Account(trace.KindHost)
-	var explained float64
-	if !p.Recording.Sampled { // or nothing says whose the pages are
-		explained = explainedRate(result.Judged)
+	host.HeapMethod = heapMethodOf(p)
+	if preloaded != nil {
+		preloaded.takeSteps(host)
+		preloaded.findMappings(host)
 	}
-	judgeResident(p, host, explained)
-	if heap := result.Account(trace.KindHeap); heap != nil {
+	judgeResident(result, preloaded)
+	if heap := result.Account(trace.KindHeap); heap != nil && preloaded == nil {
 		preferExact(host, heap)
 	}
 	link(result.Judged)

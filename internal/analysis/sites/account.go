@@ -18,6 +18,8 @@ type Account struct {
 	// Period is the time in which the kind was traced.
 	Period
 	Coverage Coverage
+	// Preloaded says that its objects are the preloaded library's samples, with weights and cohorts.
+	Preloaded bool
 
 	// Sites have every object once.
 	Sites Group
@@ -99,6 +101,10 @@ func accountOf(t *replay.Trace, p *ledger.Process, kind trace.Kind, unplaced tra
 	}
 	a.Totals = &source.Totals
 	a.Sites = resolveSites(t, kind, source.Sites())
+	if source.IsSampled() {
+		a.takeSamples(p, source, unplaced)
+		return a
+	}
 	a.Troubled = resolveSites(t, kind, source.ConditionSites())
 	a.Exact = a.Sites.Where(func(site *Site) bool {
 		// Without probes no site has a stack.
@@ -113,6 +119,24 @@ func accountOf(t *replay.Trace, p *ledger.Process, kind trace.Kind, unplaced tra
 		a.OnGPU[peak.Device] = source.OnGPU(peak.Device)
 	}
 	return a
+}
+
+// takeSamples completes an account of the preloaded library's blocks. Those don't depend on the probes.
+func (a *Account) takeSamples(p *ledger.Process, source *ledger.Account, unplaced trace.Loss) {
+	a.Preloaded = true
+	a.Start = min(max(a.Start, p.Preloaded.Time), a.End)
+	a.Exact = a.Sites.Where(func(site *Site) bool { return site.Stack.ID != 0 })
+	living := source.LivingCohorts()
+	for _, site := range a.Sites {
+		site.Living = living[site.Site]
+	}
+	a.Coverage = Coverage{Watched: true, Lost: p.Lost.Samples + unplaced.Samples}
+	for _, gap := range p.Gaps {
+		if gap.Kind == trace.KindHeap {
+			a.Coverage.HasGaps = true
+			a.Coverage.ReleasesHidden = a.Coverage.ReleasesHidden || gap.HidesReleases
+		}
+	}
 }
 
 func coverageOf(l *ledger.Ledger, p *ledger.Process, kind trace.Kind, unplaced trace.Loss) Coverage {

@@ -43,8 +43,20 @@ type Recording struct {
 	Attached bool
 	// Sampled says that there were no probes.
 	Sampled bool
+	// Preload says that the preloaded library was asked for.
+	Preload bool
 	// LongestLife is the longest time for which any of them was traced.
 	LongestLife time.Duration
+}
+
+// Account returns the process's account of a kind. It is nil only for a kind that is not among trace.Kinds.
+func (p *Process) Account(kind trace.Kind) *Account {
+	for _, a := range p.Accounts {
+		if a.Kind == kind {
+			return a
+		}
+	}
+	return nil
 }
 
 // signalBits is the part of a wait status that holds the signal that ended a process.
@@ -62,7 +74,7 @@ func (p *Process) WasKilled() bool {
 }
 
 func recordingOf(l *ledger.Ledger) Recording {
-	r := Recording{Attached: l.Header.Attached || l.Start > 0, Sampled: l.Header.Sampled}
+	r := Recording{Attached: l.Header.Attached || l.Start > 0, Sampled: l.Header.Sampled, Preload: l.Header.Preload}
 	for _, p := range l.Processes[1:] {
 		r.LongestLife = max(r.LongestLife, periodOf(p, l).Length())
 	}

@@ -3,19 +3,22 @@ package sites
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
 	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// Site is what one stack acquired on one device. Stack, Other and History
+// Site is what one stack acquired on one device. Stack, Other, History and Living
 // are the resolved forms of the ledger's fields of the same names.
 type Site struct {
 	*ledger.Site
 	// Stack acquired the objects. Other is the second party of a troubled site. Neither is nil.
 	Stack, Other *stacks.Stack
 	History      ledger.History
+	// Living has all live blocks of a site of the preloaded library, oldest first.
+	Living []trace.Cohort
 	// InUse is what it held at the time that the options chose.
 	InUse trace.Amount
 }
@@ -28,6 +31,19 @@ func HeapSite(stack *stacks.Stack) *Site {
 
 // IsHeap reports whether the site's objects are steps by which a heap grew. Its stack only found the heap full.
 func (s *Site) IsHeap() bool { return s.Flags&trace.FlagHeap != 0 }
+
+// IsAllocators reports whether a site's mappings are those in which malloc keeps its blocks.
+func (s *Site) IsAllocators() bool {
+	return (s.IsHeap() || s.Stack.ViaAllocator) && !s.IsInterpreters()
+}
+
+// IsInterpreters reports whether a site's mappings are the arenas of an interpreter's own allocator.
+func (s *Site) IsInterpreters() bool {
+	const deepestArena = 8
+	return slices.ContainsFunc(s.Stack.Frames[:min(len(s.Stack.Frames), deepestArena)], func(f stacks.Frame) bool {
+		return strings.HasPrefix(f.Function, "_PyObject_Arena") || strings.HasPrefix(f.Function, "_PyMem_Arena")
+	})
+}
 
 // Group is some sites that are judged as one.
 type Group []*Site

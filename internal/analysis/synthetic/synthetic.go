@@ -31,7 +31,9 @@ type Job struct {
 	// Attached says that the process is older than the trace, and outlives it.
 	Attached bool
 	// Sampled says that there were no probes, so that only regions and host memory were watched.
-	Sampled     bool
+	Sampled bool
+	// Preloaded says that the preloaded library was there. Each stack then begins with malloc.
+	Preloaded   bool
 	Environment []string
 	// Stacks are numbered from 1. Each is its functions, innermost first. "f@lib=1.2" is
 	// in a library of that version, and "..." ends a stack that was dropped under load.
@@ -132,9 +134,15 @@ func (j *Job) Trace() []byte {
 		header.Sampled = true
 		header.Probed = []trace.Kind{trace.KindMR, trace.KindHost}
 	}
+	header.Preload = j.Preloaded
 	w.Write(header)
 	w.Write(&trace.Process{PID: 42, Command: "solver", Environment: j.Environment})
-	j.writeStacks(w)
+	probed := "ibv_reg_mr@libibverbs.so.1"
+	if j.Preloaded {
+		probed = "malloc@libc.so.6"
+		w.Write(&trace.Preloaded{Process: 1, Allocator: "libc.so.6"})
+	}
+	j.writeStacks(w, probed)
 	slices.SortStableFunc(j.Events, func(a, b trace.Event) int { return cmp.Compare(a.Time, b.Time) })
 	for _, e := range j.Events {
 		w.Write(&e)
@@ -151,11 +159,11 @@ func (j *Job) Trace() []byte {
 	return out.Bytes()
 }
 
-func (j *Job) writeStacks(w *trace.Writer) {
+func (j *Job) writeStacks(w *trace.Writer, probed string) {
 	var id trace.ID // of each frame's module and location
 	for _, names := range j.Stacks {
 		var stack trace.Stack
-		for name := range strings.FieldsSeq("ibv_reg_mr@libibverbs.so.1 " + names) {
+		for name := range strings.FieldsSeq(probed + " " + names) {
 			if name == "..." {
 				stack.End = trace.StackDropped
 				break

@@ -1,0 +1,179 @@
+package growth
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/analysis/sites"
+	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
+
+// cohort is some blocks of one site.
+type cohort struct {
+	*trace.Cohort
+	site *sites.Site
+}
+
+// census divides the blocks of some sites into those that were released in the course of the work, and those
+// that were kept to its end. A release in the final teardown says nothing of a lifetime, so such a block was kept.
+type census struct {
+	group sites.Group
+	// kept are the oldest first, and released the longest-lived first.
+	kept, released []cohort
+	// workEnd is when the teardown had released most of what was kept, or else the end.
+	workEnd time.Duration
+	// cell is the resolution of all these times.
+	cell time.Duration
+}
+
+func takeCensus(group sites.Group, traced sites.Period, hasEnded bool) *census {
+	c := &census{group: group, workEnd: traced.End, cell: ledger.CellWidth(traced.Length())}
+	teardown := traced.End + 1
+	if hasEnded {
+		earliest := traced.End - max(LongestShutdown, scale(traced.Length(), limits.StopShare))
+		teardown = max(earliest, c.lastLastingBirth())
+	}
+	for _, site := range group {
+		for i := range site.Living {
+			c.kept = append(c.kept, cohort{&site.Living[i], site})
+		}
+		for i := range site.Released {
+			blocks := cohort{&site.Released[i], site}
+			if blocks.DiedFrom < teardown {
+				c.released = append(c.released, blocks)
+			} else {
+				c.kept = append(c.kept, blocks)
+			}
+		}
+	}
+	c.findWorkEnd()
+	slices.SortStableFunc(c.kept, func(a, b cohort) int { return cmp.Compare(a.BornFrom, b.BornFrom) })
+	slices.SortStableFunc(c.released, func(a, b cohort) int { return cmp.Compare(b.Longest, a.Longest) })
+	return c
+}
+
+// findWorkEnd goes by bytes, since the release that follows an array's last move is not yet the teardown.
+func (c *census) findWorkEnd() {
+	lasting := slices.DeleteFunc(slices.Clone(c.kept), func(blocks cohort) bool { return c.isBrief(blocks.Cohort) })
+	slices.SortFunc(lasting, func(a, b cohort) int { return cmp.Compare(a.DiedFrom, b.DiedFrom) })
+	left := sumOf(lasting).Bytes / 2
+	for _, blocks := range lasting {
+		if blocks.DiedTo == 0 {
+			continue
+		}
+		left -= blocks.Amount.Bytes
+		if left < 0 {
+			c.workEnd = blocks.DiedFrom
+			return
+		}
+	}
+}
+
+// isBrief reports whether some blocks were released too soon for their cohort to say when they were born.
+func (c *census) isBrief(blocks *trace.Cohort) bool {
+	return blocks.DiedTo > 0 && blocks.Longest < c.cell
+}
+
+// lastLastingBirth is when the sites last did work that lasted. A teardown has temporaries too.
+func (c *census) lastLastingBirth() (last time.Duration) {
+	for _, site := range c.group {
+		for _, cohorts := range [][]trace.Cohort{site.Living, site.Released} {
+			for i := range cohorts {
+				if !c.isBrief(&cohorts[i]) {
+					last = max(last, cohorts[i].BornTo)
+				}
+			}
+		}
+	}
+	return last
+}
+
+// lifetime is the longest of the released blocks, but for a few strays. It is 0 if there are none.
+func (c *census) lifetime(work sites.Period) time.Duration {
+	// The first half can hold a large set-up, which must not make strays of a small cache's evictions.
+	lateSamples := sumOf(bornSince(c.kept, work.Start+work.Length()/2)).Samples
+	strays := int64(float64(lateSamples) * limits.StrayShare)
+	for _, blocks := range c.released {
+		strays -= blocks.Samples
+		if strays < 0 {
+			return blocks.Longest
+		}
+	}
+	return 0
+}
+
+// overdue returns the kept blocks that were born in a period, and were not merely the last temporaries.
+func (c *census) overdue(born sites.Period) (found []cohort) {
+	for _, blocks := range c.kept {
+		if blocks.BornTo > born.Start && blocks.BornTo <= born.End && !c.isBrief(blocks.Cohort) {
+			found = append(found, blocks)
+		}
+	}
+	return found
+}
+
+// gainIn is what the blocks that lasted gained in a period. Those that came and went in it add no variance.
+func (c *census) gainIn(period sites.Period) (gain sum) {
+	shareIn := func(from, to time.Duration) float64 {
+		return shareBefore(period.End, from, to) - shareBefore(period.Start, from, to)
+	}
+	for _, blocks := range c.kept {
+		if !c.isBrief(blocks.Cohort) {
+			gain.add(blocks.Cohort, shareIn(blocks.BornFrom, blocks.BornTo))
+		}
+	}
+	for _, blocks := range c.released {
+		if !c.isBrief(blocks.Cohort) {
+			gain.add(blocks.Cohort, shareIn(blocks.BornFrom, blocks.BornTo)-shareIn(blocks.DiedFrom, blocks.DiedTo))
+		}
+	}
+	return gain
+}
+
+// shareBefore is how much of something that is spread evenly over a stretch has come by some time.
+func shareBefore(at, from, to time.Duration) float64 {
+	switch {
+	case at >= to:
+		return 1
+	case at <= from:
+		return 0
+	}
+	return float64(at-from) / float64(to-from)
+}
+
+// bornSince takes cohorts that are the oldest first.
+func bornSince(cohorts []cohort, at time.Duration) []cohort {
+	first, _ := slices.BinarySearchFunc(cohorts, at, func(blocks cohort, at time.Duration) int {
+		return cmp.Compare(blocks.BornFrom, at)
+	})
+	return cohorts[first:]
+}
+
+// sum is an estimate from some samples.
+type sum struct {
+	trace.Amount
+	Samples  int64
+	Variance float64
+}
+
+func sumOf(cohorts []cohort) (total sum) {
+	for _, blocks := range cohorts {
+		total.add(blocks.Cohort, 1)
+	}
+	return total
+}
+
+// add counts a share of some blocks.
+func (s *sum) add(blocks *trace.Cohort, share float64) {
+	s.Amount = s.Plus(scaleAmount(blocks.Amount, share))
+	s.Samples += blocks.Samples
+	s.Variance += share * share * float64(blocks.Variance)
+}
+
+func scaleAmount(a trace.Amount, factor float64) trace.Amount {
+	scaled := func(n int64) int64 { return int64(math.Round(float64(n) * factor)) }
+	return trace.Amount{Count: scaled(a.Count), Bytes: scaled(a.Bytes)}
+}

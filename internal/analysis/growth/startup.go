@@ -1,0 +1,73 @@
+package growth
+
+import (
+	"slices"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/analysis/sites"
+	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
+	"github.com/mrtrace/mrtrace/internal/ledger"
+)
+
+// loaders are the functions under which a program's code is loaded and set up.
+var loaders = map[string]bool{
+	"_dl_init":                         true,
+	"_dl_start_user":                   true,
+	"dlopen":                           true,
+	"Py_InitializeFromConfig":          true,
+	"PyImport_ImportModuleLevelObject": true,
+	"import_find_and_load":             true,
+}
+
+func isStartUpSite(site *sites.Site) bool {
+	isLoader := func(f stacks.Frame) bool { return loaders[f.Function] }
+	return site.Stack.IsStartUp || slices.ContainsFunc(site.Stack.Frames, isLoader)
+}
+
+// withoutStartUp returns the sites that are to be judged, and the time after the start-up. That lasts
+// while, most of the time, most of what stays comes from imports and their like. A late import does not prolong it.
+func withoutStartUp(all sites.Group, traced sites.Period) (rest sites.Group, work sites.Period) {
+	type tally struct {
+		lead      int64 // the start-up's bytes, less the others'
+		lastBirth time.Duration
+	}
+	excused := sites.Period{Start: traced.Start, End: min(traced.End, traced.Start+limits.LongestStartUp)}
+	cell := ledger.CellWidth(traced.Length())
+	tallies := make([]tally, max(excused.Length(), 0)/cell+1)
+	for _, site := range all {
+		isStartUp := isStartUpSite(site)
+		var lastBirth time.Duration
+		for _, blocks := range slices.Concat(site.Living, site.Released) {
+			lastBirth = max(lastBirth, blocks.BornTo)
+			isBrief := blocks.DiedTo > 0 && blocks.Longest < cell
+			if isBrief || blocks.BornTo < excused.Start || blocks.BornTo > excused.End {
+				continue
+			}
+			t := &tallies[(blocks.BornTo-excused.Start)/cell]
+			if isStartUp {
+				t.lead += blocks.Amount.Bytes
+				t.lastBirth = max(t.lastBirth, blocks.BornTo)
+			} else {
+				t.lead -= blocks.Amount.Bytes
+			}
+		}
+		if !isStartUp || lastBirth > excused.End {
+			rest = append(rest, site)
+		}
+	}
+
+	work = traced
+	var majority, best int
+	for _, t := range tallies {
+		if t.lead <= 0 {
+			majority--
+			continue
+		}
+		majority++
+		if majority >= best {
+			best = majority
+			work.Start = t.lastBirth
+		}
+	}
+	return rest, work
+}
