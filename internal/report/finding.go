@@ -47,7 +47,7 @@ func describeAmount(f *analyzer.Finding) string {
 	hasSizes := kindNamed(f.Kind).hasSizes()
 	count := units.Count(f.Count, countedNoun(f))
 	if f.BytesMargin > 0 {
-		count = "about " + count
+		count = "about " + units.Count(twoFigures(f.Count), countedNoun(f))
 	}
 	size := units.Estimate(f.Bytes, f.BytesMargin)
 	var text string

@@ -66,6 +66,15 @@ func percent(part, whole int64) string {
 	return fmt.Sprintf("%.0f%%", 100*float64(part)/float64(max(whole, 1)))
 }
 
+// twoFigures rounds a count that is an estimate, such as 301,526 to 300,000.
+func twoFigures(n int64) int64 {
+	unit := int64(1)
+	for n/unit >= 100 {
+		unit *= 10
+	}
+	return (n + unit/2) / unit * unit
+}
+
 func duration(seconds float64) string {
 	const maxSeconds = 1e9 // well below what overflows a time.Duration
 	return units.Duration(time.Duration(min(seconds, maxSeconds) * float64(time.Second)))

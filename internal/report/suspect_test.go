@@ -73,11 +73,12 @@ func TestASuspectLooksLikeOneInEveryView(t *testing.T) {
 func TestSampledBlocksHaveTheirMarginAndNoDoubt(t *testing.T) {
 	r := heapLeak(analyzer.HeapMethodPreload)
 	r.Findings[0].BytesMargin = 6 * mib * 72 / 1000
+	r.Findings[0].Count = 3_072
 	views := viewsOf(t, r)
 	for name, view := range views {
 		wantWords(t, view, "grows without bound in keep (app.c:3)")
 		if name != "brief" {
-			wantWords(t, view, "6 MiB ± 8% in about 50 blocks")
+			wantWords(t, view, "6 MiB ± 8% in about 3,100 blocks")
 		}
 		for _, doubt := range []string{"confirmed", "settle", "step"} {
 			if strings.Contains(view, doubt) {

@@ -13,11 +13,6 @@ import (
 // A heap shows twice: as the steps by which the allocator maps it, in the account of trace.KindHost,
 // and as the blocks in those, in the account of trace.KindHeap. This file keeps the two apart.
 
-// isAllocators reports whether a site of host memory holds what malloc hands out in blocks.
-func isAllocators(site *sites.Site) bool {
-	return (site.IsHeap() || site.Stack.ViaAllocator) && !isPythonArena(site.Stack.Info)
-}
-
 // hasBlocks reports whether a method follows a heap's blocks one by one.
 func hasBlocks(m rules.Method) bool { return m == rules.MethodPreload || m == rules.MethodWindow }
 
@@ -59,7 +54,7 @@ func (u *Usage) addMappings(mappings *Usage, all sites.Group) {
 		u.PeakBytesByLibrary = map[string]int64{}
 	}
 	for _, site := range all {
-		if isAllocators(site) {
+		if site.IsAllocators() {
 			continue
 		}
 		u.Acquired += site.Acquired.Count

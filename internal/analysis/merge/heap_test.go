@@ -22,6 +22,7 @@ const (
 	blockSize = 1 << 10
 	stepSize  = 128 << 10
 	viaMalloc = "malloc@libc.so.6 "
+	arena     = "_PyObject_ArenaMmap@libpython3.11.so new_arena@libpython3.11.so _PyObject_Malloc@libpython3.11.so"
 )
 
 // take adds objects of host memory that are never released.
@@ -127,7 +128,6 @@ func TestTheCommandThatSettlesASuspect(t *testing.T) {
 	const (
 		usual  = viaMalloc + "keep"
 		static = "malloc keep"
-		arena  = "_PyObject_ArenaMmap@libpython3.11.so new_arena@libpython3.11.so _PyObject_Malloc@libpython3.11.so"
 		window = "mrtrace run --heap=30s --heap-after=2s -- ..."
 	)
 	for _, c := range []struct {
@@ -165,7 +165,7 @@ func TestASuppressedSuspectIsNoSilentAllClear(t *testing.T) {
 func TestNoByteCountsAsABlockAndAsAStep(t *testing.T) {
 	j := withBlocks(synthetic.Lasting(6), "keep", 256)
 	withSteps(j, viaMalloc+"bystander", 2)
-	withSteps(j, "new_arena@libpython3.11.so _PyObject_Malloc@libpython3.11.so", 1)
+	withSteps(j, arena, 1)
 	take(j, "map_table", 1, trace.KindHost, 64<<10, 0)
 	p := merged(filter.Filter{}, leaking(t, j, rules.MethodPreload, 0)).Processes[0]
 
@@ -175,7 +175,7 @@ func TestNoByteCountsAsABlockAndAsAStep(t *testing.T) {
 			s.Stack.Frames[1].Function, s.InUse.Bytes>>10, s.Sampled, s.Unconfirmed))
 	}
 	want := []string{
-		"new_arena: 128 KiB, sampled true, unconfirmed true",
+		"_PyObject_ArenaMmap: 128 KiB, sampled true, unconfirmed true",
 		"map_table: 64 KiB, sampled false, unconfirmed false",
 		"keep: 256 KiB, sampled true, unconfirmed false",
 	}

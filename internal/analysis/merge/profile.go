@@ -52,7 +52,7 @@ func profileOf(a *rules.Account, reported []*rules.Observation, withoutAllocator
 			leaked:        leaked[keyOf(site)],
 			isUnconfirmed: !isConfirmed && (isJudged || site.IsHeap()),
 		}
-		if withoutAllocator && isAllocators(site) {
+		if withoutAllocator && site.IsAllocators() {
 			if figures.leaked == (trace.Amount{}) {
 				continue
 			}

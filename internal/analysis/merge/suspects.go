@@ -22,10 +22,10 @@ type confirmation struct {
 
 // confirmationOf chooses the cheapest way of tracing that sees what this trace did not.
 func confirmationOf(at location, o *rules.Observation) confirmation {
-	stack := o.Stack().Info
-	isArena := isPythonArena(stack)
+	site := o.Heaviest()
+	isArena := site != nil && site.IsInterpreters()
 	// The library that did reach Python can't have seen inside its arenas.
-	isLibraryOfNoUse := hasOwnAllocator(stack) ||
+	isLibraryOfNoUse := hasOwnAllocator(o.Stack().Info) ||
 		at.header.Preload && (at.heapMethod != rules.MethodPreload || !isArena)
 
 	const (
@@ -90,18 +90,6 @@ func hasOwnAllocator(stack *stacks.Info) bool {
 		isInExecutable := f.Module != "" && !strings.Contains(f.Module, ".so")
 		return isMalloc(f) && isInExecutable && !f.Inlined
 	})
-}
-
-// arenaFunctions are those by which the versions of CPython map an arena for small objects.
-var arenaFunctions = []string{
-	"_PyObject_ArenaMmap", "_PyMem_ArenaAlloc", "new_arena", "allocate_from_new_pool", "pymalloc_alloc",
-}
-
-// isPythonArena reports whether a stack maps one of pymalloc's arenas, which are no blocks of malloc.
-func isPythonArena(stack *stacks.Info) bool {
-	const deepestArena = 8
-	frames := stack.Frames[:min(len(stack.Frames), deepestArena)]
-	return slices.ContainsFunc(frames, func(f stacks.Frame) bool { return slices.Contains(arenaFunctions, f.Function) })
 }
 
 // hiddenSuspect returns a suspect that was found and is not among those that are reported, or nil.
