@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
+	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
@@ -26,7 +27,8 @@ type Lifetimes struct {
 
 func newLifetimes(p *sites.Process, a *sites.Account) *Lifetimes {
 	j := &Lifetimes{process: p, account: a}
-	j.judged, j.Work = withoutStartUp(a.Exact, a.Period)
+	excused := excusedIn(a.Period, p.Samples[trace.MetricCodeFiles])
+	j.judged, j.Work = withoutStartUp(a.Exact, a.Period, excused)
 	return j
 }
 

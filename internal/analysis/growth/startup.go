@@ -24,14 +24,24 @@ func isStartUpSite(site *sites.Site) bool {
 	return site.Stack.IsStartUp || slices.ContainsFunc(site.Stack.Frames, isLoader)
 }
 
+// excusedIn returns the time in which a start-up can be going on, given when libraries were loaded.
+func excusedIn(traced sites.Period, loads ledger.History) sites.Period {
+	end := traced.Start + limits.StartUpAfterLoad
+	for _, load := range loads {
+		if load.From <= end {
+			end = max(end, load.To+limits.StartUpAfterLoad)
+		}
+	}
+	return sites.Period{Start: traced.Start, End: min(end, traced.End, traced.Start+limits.LongestStartUp)}
+}
+
 // withoutStartUp returns the sites that are to be judged, and the time after the start-up. That lasts
 // while, most of the time, most of what stays comes from imports and their like. A late import does not prolong it.
-func withoutStartUp(all sites.Group, traced sites.Period) (rest sites.Group, work sites.Period) {
+func withoutStartUp(all sites.Group, traced, excused sites.Period) (rest sites.Group, work sites.Period) {
 	type tally struct {
 		lead      int64 // the start-up's bytes, less the others'
 		lastBirth time.Duration
 	}
-	excused := sites.Period{Start: traced.Start, End: min(traced.End, traced.Start+limits.LongestStartUp)}
 	cell := ledger.CellWidth(traced.Length())
 	tallies := make([]tally, max(excused.Length(), 0)/cell+1)
 	for _, site := range all {

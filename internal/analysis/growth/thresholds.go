@@ -45,8 +45,9 @@ var limits = struct {
 	// LeastKernelShare of a leak of EnoughBytes must show in the kernel's totals.
 	LeastKernelShare float64
 
-	// LongestStartUp is the time for which imports and their like are excused. A script can run inside its import.
-	LongestStartUp time.Duration
+	// A script can run inside its own import. So imports and their like are excused only
+	// until StartUpAfterLoad has passed with no library loaded, and for LongestStartUp in all.
+	StartUpAfterLoad, LongestStartUp time.Duration
 }{
 	OverdueAge: 1.5,
 	StrayShare: 1.0 / 32,
@@ -72,7 +73,8 @@ var limits = struct {
 	WeakFactor:          4,
 	LeastKernelShare:    1.0 / 8,
 
-	LongestStartUp: time.Minute,
+	StartUpAfterLoad: time.Minute,
+	LongestStartUp:   10 * time.Minute,
 }
 
 // leastLeak is the floor, in bytes, of a leak that took some time in a process of some resident size.

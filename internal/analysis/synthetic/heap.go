@@ -72,7 +72,10 @@ type stackSampler struct {
 // Job returns the process as it would be traced. A quiet stack is seen exactly, and
 // one that is busy or holds much ever more sparsely. How sparsely differs from seed to seed.
 func (h *Heap) Job() *Job {
-	j := &Job{End: h.End, Sampled: true, Preloaded: true, Stacks: h.stacks}
+	j := &Job{End: h.End, Sampled: true, Preloaded: true}
+	for _, stack := range h.stacks {
+		j.Stacks = append(j.Stacks, "malloc@libc.so.6 "+stack)
+	}
 	samplesPerSecond := float64(int(16) << h.IntN(4))
 	mostHeld := float64(int(128) << h.IntN(4))
 	samplers := make([]stackSampler, len(h.stacks)+1)

@@ -32,7 +32,7 @@ type Job struct {
 	Attached bool
 	// Sampled says that there were no probes, so that only regions and host memory were watched.
 	Sampled bool
-	// Preloaded says that the preloaded library was there. Each stack then begins with malloc.
+	// Preloaded says that the preloaded library was there. Stacks then name the probed function too.
 	Preloaded   bool
 	Environment []string
 	// Stacks are numbered from 1. Each is its functions, innermost first. "f@lib=1.2" is
@@ -139,7 +139,7 @@ func (j *Job) Trace() []byte {
 	w.Write(&trace.Process{PID: 42, Command: "solver", Environment: j.Environment})
 	probed := "ibv_reg_mr@libibverbs.so.1"
 	if j.Preloaded {
-		probed = "malloc@libc.so.6"
+		probed = ""
 		w.Write(&trace.Preloaded{Process: 1, Allocator: "libc.so.6"})
 	}
 	j.writeStacks(w, probed)
