@@ -23,18 +23,23 @@ type census struct {
 	group sites.Group
 	// kept are the oldest first, and released the longest-lived first.
 	kept, released []cohort
-	// workEnd is when the teardown had released most of what was kept, or else the end.
+	// workEnd is when a finalizer began, or most of what was kept had been released, or else the end.
 	workEnd time.Duration
 	// cell is the resolution of all these times.
 	cell time.Duration
 }
 
-func takeCensus(group sites.Group, traced sites.Period, hasEnded bool) *census {
+// takeCensus needs to know when the process entered a finalizer, or else the end of the traced time.
+func takeCensus(group sites.Group, traced sites.Period, finalized time.Duration, hasEnded bool) *census {
 	c := &census{group: group, workEnd: traced.End, cell: ledger.CellWidth(traced.Length())}
+	lastBirth := c.lastLastingBirth()
+	if lastBirth <= finalized { // or the sites work on, as they can after MPI_Finalize
+		c.workEnd = finalized
+	}
 	teardown := traced.End + 1
-	if hasEnded {
-		earliest := traced.End - max(LongestShutdown, scale(traced.Length(), limits.StopShare))
-		teardown = max(earliest, c.lastLastingBirth())
+	if hasEnded || c.workEnd < traced.End {
+		earliest := c.workEnd - max(LongestShutdown, scale(traced.Length(), limits.StopShare))
+		teardown = max(earliest, lastBirth)
 	}
 	for _, site := range group {
 		for i := range site.Living {
@@ -66,7 +71,7 @@ func (c *census) findWorkEnd() {
 		}
 		left -= blocks.Amount.Bytes
 		if left < 0 {
-			c.workEnd = blocks.DiedFrom
+			c.workEnd = min(c.workEnd, blocks.DiedFrom)
 			return
 		}
 	}

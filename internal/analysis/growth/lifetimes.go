@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -20,15 +21,17 @@ type Lifetimes struct {
 	// Work is the time in which the heap was sampled, less the start-up.
 	Work sites.Period
 
-	process *sites.Process
-	account *sites.Account
-	judged  sites.Group // all sites but the start-up's
+	process   *sites.Process
+	account   *sites.Account
+	judged    sites.Group   // all sites but those of the start-up and the teardown
+	finalized time.Duration // when the process entered a finalizer, or else the end
 }
 
 func newLifetimes(p *sites.Process, a *sites.Account) *Lifetimes {
 	j := &Lifetimes{process: p, account: a}
 	excused := excusedIn(a.Period, p.Samples[trace.MetricCodeFiles])
 	j.judged, j.Work = withoutStartUp(a.Exact, a.Period, excused)
+	j.judged, j.finalized = withoutTeardown(j.judged, a.End)
 	return j
 }
 
@@ -168,7 +171,7 @@ func (j *Lifetimes) thinPile(rest sites.Group, found []*pile) *pile {
 }
 
 func (j *Lifetimes) censusOf(group sites.Group) *census {
-	return takeCensus(group, j.account.Period, j.process.Exit != nil)
+	return takeCensus(group, j.account.Period, j.finalized, j.process.Exit != nil)
 }
 
 func (j *Lifetimes) overdueIn(group sites.Group) *pile { return overduePile(j.censusOf(group), j.Work) }

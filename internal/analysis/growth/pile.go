@@ -60,7 +60,7 @@ func overduePile(c *census, work sites.Period) *pile {
 	if !s.hasStoppedBy(old.End) {
 		p.addYoung(c, s)
 	}
-	p.fates = fatesOf(c, lifetime, work.End)
+	p.fates = fatesOf(c, lifetime)
 	return p
 }
 
@@ -148,7 +148,7 @@ func (p *pile) join(other *pile) {
 }
 
 // fatesOf needs some blocks to have been kept.
-func fatesOf(c *census, lifetime, end time.Duration) fates {
+func fatesOf(c *census, lifetime time.Duration) fates {
 	var living int64
 	for _, site := range c.group {
 		living += site.Live.Count
@@ -159,7 +159,7 @@ func fatesOf(c *census, lifetime, end time.Duration) fates {
 		lifetime:     lifetime,
 		oldest:       c.workEnd - c.kept[0].BornFrom,
 		hasStrays:    len(c.released) > 0 && c.released[0].Longest > lifetime,
-		wereTornDown: living == 0 && c.workEnd < end,
+		wereTornDown: living == 0,
 	}
 }
 

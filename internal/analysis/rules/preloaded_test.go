@@ -132,6 +132,10 @@ var leakingShapes = map[string]struct {
 		temporaries(h, "pack main")
 		return keep(h, leaking, 40_000, 0, 7, 0.02, 7.5)
 	}},
+	"of a rank that waits long in MPI_Finalize": {30, func(h *heap) int64 {
+		h.Block("barrier@libmpi.so.40 MPI_Finalize@libmpi.so.40 main", 64, 8, 29)
+		return keep(h, leaking, 40_000, 0, 8, 0.02, []float64{never, 20}[h.IntN(2)])
+	}},
 	"of one block in 5 s": {40, func(h *heap) int64 {
 		temporaries(h, "pack main")
 		return keep(h, leaking, 8*mib, 2, h.End, 5, never)

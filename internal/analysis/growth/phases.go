@@ -19,9 +19,36 @@ var loaders = map[string]bool{
 	"import_find_and_load":             true,
 }
 
-func isStartUpSite(site *sites.Site) bool {
-	isLoader := func(f stacks.Frame) bool { return loaders[f.Function] }
-	return site.Stack.IsStartUp || slices.ContainsFunc(site.Stack.Frames, isLoader)
+// finalizers are those under which it is torn down, however long that takes.
+var finalizers = map[string]bool{
+	"__run_exit_handlers": true,
+	"exit":                true,
+	"MPI_Finalize":        true,
+	"PMPI_Finalize":       true,
+	"ompi_mpi_finalize":   true,
+	"Py_FinalizeEx":       true,
+}
+
+func isUnder(site *sites.Site, functions map[string]bool) bool {
+	return slices.ContainsFunc(site.Stack.Frames, func(f stacks.Frame) bool { return functions[f.Function] })
+}
+
+func isStartUpSite(site *sites.Site) bool { return site.Stack.IsStartUp || isUnder(site, loaders) }
+
+// withoutTeardown returns the sites that are not under a finalizer, and when
+// the first of the others made a block. That is the given end if there are none.
+func withoutTeardown(all sites.Group, end time.Duration) (rest sites.Group, teardown time.Duration) {
+	teardown = end
+	for _, site := range all {
+		if !isUnder(site, finalizers) {
+			rest = append(rest, site)
+			continue
+		}
+		for _, blocks := range slices.Concat(site.Living, site.Released) {
+			teardown = min(teardown, blocks.BornFrom)
+		}
+	}
+	return rest, teardown
 }
 
 // excusedIn returns the time in which a start-up can be going on, given when libraries were loaded.
