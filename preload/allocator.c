@@ -5,11 +5,18 @@
 
 #include "symbols.h"
 
-void *next_functions[WRAPPED_COUNT];
-uint8_t routes[WRAPPED_COUNT];
+static void first_free(void *block)
+{
+	find_allocator();
+	NEXT(FREE, free)(block);
+}
+
+void *next_functions[WRAPPED_COUNT] = { [FREE] = first_free };
+bool is_sampled[WRAPPED_COUNT];
 
 static bool is_found;
 static bool is_first;
+static allocating *runtime_new[WRAPPED_COUNT];
 
 static void *aligned_new(size_t size, size_t alignment)
 {
@@ -104,19 +111,42 @@ static bool has_standard_operators(void)
 	return true;
 }
 
-static void choose_routes(void)
+// When malloc finds no memory, the runtime tries again, and calls the new-handler or throws.
+#define DEFINE_SHORTCUT(name, form)                                          \
+	static void *name(size_t size, uintptr_t tag)                        \
+	{                                                                    \
+		void *(*next_malloc)(size_t) = next_functions[MALLOC];       \
+		void *block = next_malloc(size);                             \
+		return block ? block : runtime_new[form](size, tag, 0);      \
+	}
+
+DEFINE_SHORTCUT(plain_new, NEW)
+DEFINE_SHORTCUT(nothrow_new, NEW_NOTHROW)
+DEFINE_SHORTCUT(array_new, NEW_ARRAY)
+DEFINE_SHORTCUT(nothrow_array_new, NEW_ARRAY_NOTHROW)
+
+// Passes the runtime by. If its call of malloc were sampled, all of a program's calls of new would share a few gates.
+static void take_shortcuts(void)
+{
+	void *const shortcuts[] = { plain_new, nothrow_new, array_new, nothrow_array_new };
+	for (enum wrapped form = NEW; form < NEW_ALIGNED; form++) {
+		runtime_new[form] = next_functions[form];
+		next_functions[form] = form < DELETE ? shortcuts[form - NEW] : next_functions[FREE];
+		is_sampled[form] = true;
+	}
+}
+
+static void choose_sampled(void)
 {
 	const struct link_map *allocator = next_definition(MALLOC).file;
 	const struct link_map *libc = find_definition(own_file()->l_next, "gnu_get_libc_version").file;
-	bool has_shortcuts = has_standard_operators();
-	for (enum wrapped function = FREE_SIZED; function < WRAPPED_COUNT; function++) {
-		bool is_plain_operator = function >= NEW && function < NEW_ALIGNED;
+	for (enum wrapped function = 0; function < WRAPPED_COUNT; function++) {
 		bool calls_malloc = allocator == libc && function >= REALLOCARRAY;
-		if (has_shortcuts && is_plain_operator)
-			routes[function] = ROUTE_SHORTCUT;
-		else if (!calls_malloc && next_definition(function).file == allocator)
-			routes[function] = ROUTE_SAMPLE;
+		bool is_allocators = !calls_malloc && next_definition(function).file == allocator;
+		is_sampled[function] = function < FREE_SIZED || is_allocators;
 	}
+	if (has_standard_operators())
+		take_shortcuts();
 }
 
 // A program in C has no operator new. If the library kept its own, a plugin would get that one, and neither the one in
@@ -130,23 +160,18 @@ void find_allocator(void)
 	const char *missing[WRAPPED_COUNT];
 	int missing_count = 0;
 	for (enum wrapped function = 0; function < WRAPPED_COUNT; function++) {
-		next_functions[function] = next_definition(function).address;
-		if (!next_functions[function])
+		void *next = next_definition(function).address;
+		next_functions[function] = next ? next : functions[function].stand_in;
+		if (!next)
 			missing[missing_count++] = functions[function].name;
 	}
 	is_first = comes_here_first(MALLOC) && comes_here_first(REALLOC) && comes_here_first(FREE);
 	if (is_first)
-		choose_routes();
+		choose_sampled();
 	withdraw_exports(missing, missing_count);
 }
 
 bool is_first_allocator(void)
 {
 	return is_first;
-}
-
-void *find_next_function(enum wrapped function)
-{
-	find_allocator();
-	return next_functions[function] ? next_functions[function] : functions[function].stand_in;
 }

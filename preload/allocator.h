@@ -15,7 +15,7 @@ enum wrapped {
 	MEMALIGN,
 	VALLOC,
 	PVALLOC,
-	// These have a route.
+	// These are sampled if they are the allocator's own.
 	FREE_SIZED,
 	FREE_ALIGNED_SIZED,
 	REALLOCARRAY,
@@ -44,31 +44,29 @@ enum wrapped {
 	WRAPPED_COUNT,
 };
 
-// What a wrapper does about a function that may or may not be built on malloc and free.
-enum route {
-	ROUTE_FORWARD, // nothing: if the function calls malloc, that is sampled
-	ROUTE_SAMPLE, // it is the allocator's own, so its blocks are sampled
-	ROUTE_SHORTCUT, // it is the C++ runtime's, so malloc or free is called in its place, and the caller is not lost
-};
+// All wrapped functions can be called as one of these. They ignore the arguments that they don't have.
+typedef void *allocating(uintptr_t first, uintptr_t second, uintptr_t third);
+typedef void freeing(void *block, uintptr_t second, uintptr_t third);
 
 #pragma GCC visibility push(hidden)
+// What each wrapper forwards to. Only the entry for FREE can be called before find_allocator.
 extern void *next_functions[WRAPPED_COUNT];
-extern uint8_t routes[WRAPPED_COUNT];
+
+// Is false for a function that is built on malloc and free, or might be. Then those are sampled in its place.
+extern bool is_sampled[WRAPPED_COUNT];
 #pragma GCC visibility pop
 
-// Fills both tables, once. The first call comes before there is a second thread, since making one allocates.
+// Fills the tables, once. The first call comes before there is a second thread, since making one allocates.
 void find_allocator(void);
 
 // Tells whether the job's calls of malloc and free come to the library first.
 bool is_first_allocator(void);
 
-// Returns what a wrapper forwards to while its entry in next_functions is empty.
-__attribute__((cold)) void *find_next_function(enum wrapped function);
-
 static inline void *next_function(enum wrapped function)
 {
-	void *next = next_functions[function];
-	return next ? next : find_next_function(function);
+	if (__builtin_expect(!next_functions[function], false))
+		find_allocator();
+	return next_functions[function];
 }
 
 // The function that a wrapper forwards to, with the wrapper's type.

@@ -11,17 +11,17 @@ _Static_assert(ROW_BITS + VALUE_BITS >= FILTER_BITS, "entries with one tag must 
 
 struct place {
 	_Atomic uint32_t *row;
-	_Atomic uint8_t *counter;
+	volatile uint8_t *counter;
 	uint32_t tag;
 };
 
 static struct place place_of(const void *block)
 {
-	uint64_t hash = hash_address(block);
+	uint32_t hash = hash_address(block);
 	return (struct place){
-		.row = process.rows[hash >> (64 - ROW_BITS)],
-		.counter = &process.filter[hash >> (64 - FILTER_BITS)],
-		.tag = (uint32_t)(hash >> (32 - ROW_BITS)) & ~VALUE_MASK,
+		.row = process.rows[hash >> (32 - ROW_BITS)],
+		.counter = &process.filter[hash >> (32 - FILTER_BITS)],
+		.tag = hash << ROW_BITS & ~VALUE_MASK,
 	};
 }
 
@@ -30,7 +30,7 @@ static bool insert(struct place place, uint32_t value)
 	for (int i = 0; i < ROW_LENGTH; i++) {
 		uint32_t empty = 0;
 		if (!place.row[i] && atomic_compare_exchange_strong(&place.row[i], &empty, place.tag | value)) {
-			++*place.counter;
+			__atomic_fetch_add(place.counter, 1, __ATOMIC_RELEASE);
 			return true;
 		}
 	}
@@ -65,7 +65,7 @@ int unfollow(const struct shared *shared, const void *block)
 		bool matches = value == FILE_RECORD || shared->samples[value - 1].address == (uintptr_t)block;
 		if (!matches || !atomic_compare_exchange_strong(&place.row[i], &entry, 0))
 			continue;
-		--*place.counter;
+		__atomic_fetch_sub(place.counter, 1, __ATOMIC_RELEASE);
 		if (value == FILE_RECORD)
 			process.code.unloads++;
 		else

@@ -5,15 +5,15 @@
 
 #define NO_SLOT (-1)
 
-static inline uint64_t hash_address(const void *block)
+static inline uint32_t hash_address(const void *block)
 {
-	return (uintptr_t)block * HASH_FACTOR;
+	return (uint32_t)(uintptr_t)block * SHORT_HASH_FACTOR;
 }
 
 // Is false for nearly all blocks that are not followed, at the cost of one load.
 static inline bool may_be_followed(const void *block)
 {
-	return process.filter[hash_address(block) >> (64 - FILTER_BITS)];
+	return process.filter[hash_address(block) >> (32 - FILTER_BITS)];
 }
 
 // Notes a sampled block's slot, unless there is no room.

@@ -3,18 +3,63 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "allocator.h"
 #include "sampler.h"
+
+static enum function reported_as(enum wrapped function)
+{
+	switch (function) {
+	case CALLOC:
+		return FUNCTION_CALLOC;
+	case ALIGNED_ALLOC:
+		return FUNCTION_ALIGNED_ALLOC;
+	case MEMALIGN:
+		return FUNCTION_MEMALIGN;
+	case VALLOC:
+		return FUNCTION_VALLOC;
+	case PVALLOC:
+		return FUNCTION_PVALLOC;
+	case NEW ... NEW_NOTHROW:
+	case NEW_ALIGNED ... NEW_ALIGNED_NOTHROW:
+		return FUNCTION_NEW;
+	case NEW_ARRAY ... NEW_ARRAY_NOTHROW:
+	case NEW_ARRAY_ALIGNED ... NEW_ARRAY_ALIGNED_NOTHROW:
+		return FUNCTION_NEW_ARRAY;
+	default:
+		return FUNCTION_MALLOC;
+	}
+}
+
+IN_WRAPPERS __attribute__((noinline)) void *allocate_slowly(uintptr_t first, uintptr_t second, uintptr_t third,
+							    size_t size, uint32_t gate, enum wrapped function)
+{
+	allocating *next = next_function(function);
+	if (!is_sampled[function])
+		return next(first, second, third);
+	// The allocator may come back through a wrapper, which draws a number of its own.
+	uint64_t random = thread.random;
+	void *block = next(first, second, third);
+	return consider(block, size, gate, random, (uintptr_t)__builtin_dwarf_cfa(), reported_as(function));
+}
+
+// The block is forgotten first, since another thread may be given its address at once.
+__attribute__((noinline)) void release_slowly(void *block, uintptr_t second, uintptr_t third, enum wrapped function)
+{
+	freeing *next = next_function(function);
+	if (is_sampled[function])
+		report_death(detach_block(block));
+	next(block, second, third);
+}
 
 WRAPPER void *malloc(size_t size)
 {
-	return allocated(NEXT(MALLOC, malloc)(size), size, FUNCTION_MALLOC);
+	ALLOCATE(MALLOC, malloc, size, size);
 }
 
 // The call fails if the product overflows.
 WRAPPER void *calloc(size_t count, size_t size)
 {
-	return allocated(NEXT(CALLOC, calloc)(count, size), count * size, FUNCTION_CALLOC);
+	size_t total = count * size;
+	ALLOCATE(CALLOC, calloc, total, count, size);
 }
 
 WRAPPER int posix_memalign(void **block, size_t alignment, size_t size)
@@ -27,22 +72,22 @@ WRAPPER int posix_memalign(void **block, size_t alignment, size_t size)
 
 WRAPPER void *aligned_alloc(size_t alignment, size_t size)
 {
-	return allocated(NEXT(ALIGNED_ALLOC, aligned_alloc)(alignment, size), size, FUNCTION_ALIGNED_ALLOC);
+	ALLOCATE(ALIGNED_ALLOC, aligned_alloc, size, alignment, size);
 }
 
 WRAPPER void *memalign(size_t alignment, size_t size)
 {
-	return allocated(NEXT(MEMALIGN, memalign)(alignment, size), size, FUNCTION_MEMALIGN);
+	ALLOCATE(MEMALIGN, memalign, size, alignment, size);
 }
 
 WRAPPER void *valloc(size_t size)
 {
-	return allocated(NEXT(VALLOC, valloc)(size), size, FUNCTION_VALLOC);
+	ALLOCATE(VALLOC, valloc, size, size);
 }
 
 WRAPPER void *pvalloc(size_t size)
 {
-	return allocated(NEXT(PVALLOC, pvalloc)(size), size, FUNCTION_PVALLOC);
+	ALLOCATE(PVALLOC, pvalloc, size, size);
 }
 
 INLINE int before_resizing(const void *block)
@@ -71,7 +116,7 @@ WRAPPER void *realloc(void *block, size_t size)
 
 WRAPPER void *reallocarray(void *block, size_t count, size_t size)
 {
-	if (routes[REALLOCARRAY] == ROUTE_FORWARD)
+	if (!is_sampled[REALLOCARRAY])
 		__attribute__((musttail)) return NEXT(REALLOCARRAY, reallocarray)(block, count, size);
 	int slot = before_resizing(block);
 	void *result = NEXT(REALLOCARRAY, reallocarray)(block, count, size);
@@ -82,7 +127,7 @@ WRAPPER void *reallocarray(void *block, size_t count, size_t size)
 // mimalloc has its own strdup and strndup.
 WRAPPER char *strdup(const char *text)
 {
-	if (routes[STRDUP] == ROUTE_FORWARD)
+	if (!is_sampled[STRDUP])
 		__attribute__((musttail)) return NEXT(STRDUP, strdup)(text);
 	char *copy = NEXT(STRDUP, strdup)(text);
 	return allocated(copy, copy ? strlen(copy) + 1 : 0, FUNCTION_STRDUP);
@@ -90,37 +135,23 @@ WRAPPER char *strdup(const char *text)
 
 WRAPPER char *strndup(const char *text, size_t most)
 {
-	if (routes[STRNDUP] == ROUTE_FORWARD)
+	if (!is_sampled[STRNDUP])
 		__attribute__((musttail)) return NEXT(STRNDUP, strndup)(text, most);
 	char *copy = NEXT(STRNDUP, strndup)(text, most);
 	return allocated(copy, copy ? strlen(copy) + 1 : 0, FUNCTION_STRNDUP);
 }
 
-static __attribute__((noinline)) void free_slowly(void *block)
-{
-	releasing(block);
-	NEXT(FREE, free)(block);
-}
-
-// Both ways end in a jump, so that the usual one saves no register.
 WRAPPER void free(void *block)
 {
-	void (*next)(void *) = next_functions[FREE];
-	if (__builtin_expect(!next || may_be_followed(block), false))
-		__attribute__((musttail)) return free_slowly(block);
-	next(block);
+	RELEASE(FREE, free, block);
 }
 
 WRAPPER void free_sized(void *block, size_t size)
 {
-	if (routes[FREE_SIZED] != ROUTE_FORWARD)
-		releasing(block);
-	NEXT(FREE_SIZED, free_sized)(block, size);
+	RELEASE(FREE_SIZED, free_sized, block, size);
 }
 
 WRAPPER void free_aligned_sized(void *block, size_t alignment, size_t size)
 {
-	if (routes[FREE_ALIGNED_SIZED] != ROUTE_FORWARD)
-		releasing(block);
-	NEXT(FREE_ALIGNED_SIZED, free_aligned_sized)(block, alignment, size);
+	RELEASE(FREE_ALIGNED_SIZED, free_aligned_sized, block, alignment, size);
 }

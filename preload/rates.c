@@ -3,21 +3,21 @@
 // stay exact, and a burst is forgotten within seconds.
 #include "rates.h"
 
-// "Recent" amounts lose a quarter in each epoch of 134 ms, so they cover about half a second. Growth covers 8 s.
+// "Recent" amounts lose a quarter in each epoch of 134 ms, so they cover about half a second. Growth covers 2 s.
 #define EPOCH_BITS 27
 #define WHOLE 256
 #define RECENT_KEPT 192
-#define GROWTH_KEPT 252
+#define GROWTH_KEPT 240
 
-// One busy gate gets about 10,000 candidates a second, and any number of them at most 60,000.
-#define GATE_QUOTA_BITS 14
-#define CANDIDATES_STEP 2048
-#define MAX_LEVEL 30 // so that a weight has 32 bits
+// One busy gate gets about 6,000 candidates a second, and thousands of them about 40,000.
+#define GATE_QUOTA_BITS 13
+#define CANDIDATES_STEP 1536
+#define MAX_INTERVAL_BITS 31 // so that a weight has 32 bits
 
 // One site of temporaries gets about 300 samples a second, and hundreds of them about 3,000.
 #define FREED_QUOTA_BITS 8
 #define BIRTHS_STEP 160
-#define MAX_BIRTH_STEPS 9
+#define MAX_BIRTH_STEPS 11
 
 // Blocks of this size are all taken, however many are freed, while there have been fewer recent births than this.
 #define BIG_BLOCK (64 << 10)
@@ -63,10 +63,10 @@ static void set_gate(uint32_t gate, uint64_t bytes)
 {
 	uint64_t steps = least(process.rates.candidates / CANDIDATES_STEP, GATE_QUOTA_BITS);
 	uint64_t interval = bytes >> (GATE_QUOTA_BITS - steps);
-	uint8_t level = least(62 - __builtin_clzll(interval | 2), MAX_LEVEL);
+	uint32_t mask = (1U << least(63 - __builtin_clzll(interval | 1), MAX_INTERVAL_BITS)) - 1;
 	// Every call of every thread reads the gates, so they are written only when they change.
-	if (process.gates[gate] != level)
-		process.gates[gate] = level;
+	if (process.gates[gate] != mask)
+		process.gates[gate] = mask;
 }
 
 // Returns how much of WHOLE is left after some epochs.
@@ -109,14 +109,13 @@ bool age_rates(uint64_t now)
 	return true;
 }
 
-uint64_t count_candidate(uint32_t gate, uint8_t level, size_t size)
+uint64_t count_candidate(uint32_t gate, uint64_t interval, size_t size)
 {
-	uint64_t interval = 2ULL << least(level, MAX_LEVEL);
 	uint64_t bytes = least(size, MAX_AMOUNT) + 1;
 	process.rates.candidates++;
 	process.rates.gate_bytes[gate] += most(interval, bytes);
 	set_gate(gate, process.rates.gate_bytes[gate]);
-	return (interval + bytes - 1) / bytes;
+	return least((interval + bytes - 1) / bytes, UINT32_MAX);
 }
 
 // A site is counted in two entries, and the lower count holds. It is rare for both to be shared with a busier site.
@@ -145,7 +144,7 @@ static uint64_t interval_for_live(uint64_t site)
 static uint64_t interval_for_growth(void)
 {
 	uint64_t room = most(excess(MAX_LIVE, process.rates.live), 1);
-	uint64_t pressure = excess(process.rates.growth, 0) * MAX_LIVE / room;
+	uint64_t pressure = excess(process.rates.growth, 0) * MAX_LIVE * MAX_LIVE / (room * room);
 	if (pressure <= FREE_GROWTH)
 		return 0;
 	return FIRST_GROWTH_INTERVAL << least((pressure - FREE_GROWTH) / GROWTH_STEP, MAX_GROWTH_STEPS);

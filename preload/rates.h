@@ -4,14 +4,14 @@
 
 #include "state.h"
 
-// The level of a gate that lets nothing through.
-#define GATE_SHUT 63
+// A gate that lets next to nothing through.
+#define GATE_SHUT UINT32_MAX
 
 // Forgets a part of the recent past, if it is time. Returns whether it was.
 bool age_rates(uint64_t now);
 
 // Counts a candidate, and adjusts its gate. Returns the least weight that a sample of it can have.
-uint64_t count_candidate(uint32_t gate, uint8_t level, size_t size);
+uint64_t count_candidate(uint32_t gate, uint64_t interval, size_t size);
 
 // Returns the weight that a site, given as a hash, asks for.
 uint64_t site_weight(uint64_t site, size_t size);

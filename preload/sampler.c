@@ -12,6 +12,11 @@
 struct process process;
 __thread struct thread thread;
 
+// A wrapper jumps to the allocator for a call that is no candidate, and so never sees the result. That would miss an
+// address that comes up again, and count twice what the allocator gets through another wrapper. Once a candidate has
+// shown either, every call goes the slow way.
+static _Atomic bool is_careful;
+
 // The linker defines these.
 extern const char __start_wrappers[] __attribute__((visibility("hidden")));
 extern const char __stop_wrappers[] __attribute__((visibility("hidden")));
@@ -47,11 +52,6 @@ void reattach_block(const void *block, int slot)
 {
 	if (!follow_block(block, slot))
 		report_death(slot);
-}
-
-void forget_block(const void *block)
-{
-	report_death(detach_block(block));
 }
 
 // Returns a hash of the innermost frames, or 0 if the allocator made this call for one that is sampled by itself.
@@ -104,8 +104,10 @@ static __attribute__((noinline)) void draw(struct shared *shared, struct sample 
 	if (!start_walk(&walk, caller_sp))
 		return;
 	birth->site = site_of(&walk, birth->length);
-	if (!birth->site)
+	if (!birth->site) {
+		is_careful = true;
 		return;
+	}
 	uint64_t weight = site_weight(birth->site, birth->length);
 	if (weight > birth->weight)
 		birth->weight = weight;
@@ -119,41 +121,66 @@ static __attribute__((noinline)) void draw(struct shared *shared, struct sample 
 	}
 }
 
-// A thread may get the memory of one that has ended, so its address alone would repeat that one's numbers.
-static void seed_thread(uint64_t salt)
+// Returns the call's random number, given what the wrapper has drawn, and has the next calls go the right way.
+static uint64_t random_for_call(uint64_t drawn)
 {
 	static _Atomic uint64_t seeds;
-	thread.random = mix(mix(thread_pointer() + salt) + ++seeds) | 1;
+	// A forked child would repeat its parent's numbers, and a thread may have the address of one that has ended.
+	if (!thread.spare_random || !process.session.shared) {
+		thread.spare_random = mix(mix(thread_pointer() + read_clock(CLOCK_MONOTONIC)) + ++seeds) | 1;
+		thread.random = 0;
+	}
+	thread.spare_random *= RANDOM_FACTOR;
+	if (is_careful)
+		thread.random = 0;
+	else if (!thread.random)
+		thread.random = mix(thread.spare_random) | 1;
+	return drawn ? drawn : thread.spare_random;
 }
 
-void *consider(void *block, size_t size, uint32_t gate, uintptr_t caller_sp, enum function function)
+// The address has come up again, so its last block was freed by a way that is not wrapped. More such will follow.
+static void replace_block(const void *block)
+{
+	int slot = detach_block(block);
+	if (slot == NO_SLOT)
+		return;
+	end_life(slot, false);
+	is_careful = true;
+}
+
+// Returns a number of 64 bits that starts with the random byte of an interval.
+static uint64_t widen(uint64_t random, uint32_t mask)
+{
+	if (!mask)
+		return mix(random);
+	int bits = __builtin_popcount(mask);
+	return (uint64_t)random_byte(random, mask) << (64 - bits) | mix(random) >> bits;
+}
+
+void *consider(void *block, size_t size, uint32_t gate, uint64_t random, uintptr_t caller_sp, enum function function)
 {
 	if (!block)
 		return NULL;
-	// The address has come up again, so its last block was freed by a way that is not wrapped.
 	if (may_be_followed(block))
-		end_life(detach_block(block), false);
+		replace_block(block);
 	if (!is_sampling()) {
 		thread.random |= HASH_FACTOR;
 		if (process.gates[gate] != GATE_SHUT)
 			process.gates[gate] = GATE_SHUT;
 		return block;
 	}
-	// A forked child would repeat the numbers of its parent and its siblings.
-	if (!thread.random || !process.session.shared)
-		seed_thread(read_clock(CLOCK_MONOTONIC));
-	uint64_t random = thread.random;
-	uint8_t level = process.gates[gate];
-	if (!passes(level, random, size))
+	random = random_for_call(random);
+	uint32_t mask = process.gates[gate];
+	if (random_byte(random, mask) > size)
 		return block;
 
 	struct sample birth = { .address = (uintptr_t)block, .length = size, .function = function };
-	birth.weight = count_candidate(gate, level, size);
+	birth.weight = count_candidate(gate, mask + 1ULL, size);
 	uint64_t now = read_clock(CLOCK_MONOTONIC_COARSE);
 	if (age_rates(now))
 		check_tracer();
 	struct shared *shared = process.session.shared ? own_memory() : greet_if_due(now, size);
 	if (shared)
-		draw(shared, &birth, random, caller_sp);
+		draw(shared, &birth, widen(random, mask), caller_sp);
 	return block;
 }

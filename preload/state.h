@@ -8,18 +8,19 @@
 #include "shared.h"
 #include "x86_64_cpu.h"
 
-#define GATE_BITS 12
+#define GATE_BITS 13
 #define SIZE_CLASSES 64
 #define GATE_COUNT ((1 << GATE_BITS) + SIZE_CLASSES)
-#define SITE_BITS 13
+#define SITE_BITS 14
 #define FILTER_BITS 17
 #define ROW_BITS 12
 #define ROW_LENGTH 16
 #define RULE_BITS 14
 #define FILE_COUNT 256
 
-// An odd number whose products spread a value over their highest bits.
+// Odd numbers whose products spread a value over their highest bits. The short one saves an instruction.
 #define HASH_FACTOR 0x9e3779b97f4a7c15ULL
+#define SHORT_HASH_FACTOR 0x9e3779b1U
 
 // See session.c.
 struct session {
@@ -66,8 +67,9 @@ struct code {
 
 // A forked child finds all of this zeroed.
 struct process {
-	_Atomic uint8_t gates[GATE_COUNT]; // see sampler.h
-	_Atomic uint8_t filter[1 << FILTER_BITS]; // see live.h
+	// Volatile is atomic enough for these two, and lets the compiler fold the load into the next instruction.
+	volatile uint8_t filter[1 << FILTER_BITS]; // see live.h
+	volatile uint32_t gates[GATE_COUNT]; // see sampler.h
 	_Alignas(64) _Atomic uint32_t rows[1 << ROW_BITS][ROW_LENGTH];
 	struct session session;
 	_Alignas(64) struct code code;
@@ -75,7 +77,8 @@ struct process {
 } __attribute__((aligned(PAGE_BYTES)));
 
 struct thread {
-	uint64_t random; // 0 until the thread's first allocation
+	uint64_t random; // 0 sends every allocation the slow way, as it does a thread's first
+	uint64_t spare_random; // is used while that is 0
 	uintptr_t stack_low, stack_high; // this much of the thread's own stack is known to be readable
 };
 
@@ -91,10 +94,10 @@ static inline uint64_t mix(uint64_t value)
 	return value ^ value >> 29;
 }
 
-// Returns the number of a size's highest bit. Sizes under 16 are one class.
-static inline uint32_t size_class(size_t size)
+// Sizes of one class differ by a factor of less than two.
+static inline uint64_t size_class(size_t size)
 {
-	return 63 ^ __builtin_clzll(size | 15);
+	return 63 ^ __builtin_clzll(size | 1);
 }
 
 // What is cached about code lapses when a file is unloaded.

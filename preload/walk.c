@@ -1,5 +1,6 @@
 #include "walk.h"
 
+#include <link.h>
 #include <sys/auxv.h>
 
 #include "cfi.h"
@@ -8,6 +9,7 @@
 #include "system.h"
 
 #define WORD 8
+#define ENTRY_CODE_SIZE 128
 
 // Beyond this depth, the pages of a stack are asked about in each walk.
 #define MAX_KNOWN_STACK (1 << 20)
@@ -29,6 +31,7 @@ union step {
 		uint8_t cfa_column;
 		uint8_t kind;
 		uint8_t end; // with STEP_NONE
+		uint8_t deepest; // the greatest of saved
 		union {
 			uint8_t saved[SP]; // how many words below the CFA each register is, or 0 if it is unchanged
 			uintptr_t description; // with STEP_BY_ROW
@@ -45,10 +48,16 @@ bool is_own_code(uintptr_t frame)
 	return frame > (uintptr_t)__ehdr_start && frame <= (uintptr_t)_etext;
 }
 
+static bool can_read(struct walk *walk, uintptr_t address, size_t size)
+{
+	uintptr_t offset = address - walk->known_start;
+	bool is_known = offset < walk->known_size && size <= walk->known_size - offset;
+	return address % WORD == 0 && (is_known || is_readable(address, size, &walk->known_page));
+}
+
 bool read_stack(struct walk *walk, uintptr_t address, uint64_t *word)
 {
-	bool is_known = address - walk->known_start < walk->known_size;
-	if (address % WORD || (!is_known && !is_readable(address, WORD, &walk->known_page)))
+	if (!can_read(walk, address, WORD))
 		return false;
 	*word = *(const uint64_t *)address;
 	return true;
@@ -75,8 +84,18 @@ static bool simplify(const struct row *row, union step *step)
 			step->saved[column] = -rule.operand / WORD;
 		else if (rule.kind != RULE_SAME && rule.kind != RULE_UNDEFINED)
 			return false;
+		if (step->saved[column] > step->deepest)
+			step->deepest = step->saved[column];
 	}
 	return true;
+}
+
+// Start-up code often has no CFI. The loader's calls the constructors of libraries.
+static bool is_entry_code(uintptr_t code)
+{
+	const Elf64_Ehdr *loader = (const Elf64_Ehdr *)_r_debug.r_ldbase;
+	bool is_loaders = loader && code - ((uintptr_t)loader + loader->e_entry) < ENTRY_CODE_SIZE;
+	return is_loaders || code - getauxval(AT_ENTRY) < ENTRY_CODE_SIZE;
 }
 
 static __attribute__((noinline)) union step find_step(uintptr_t code)
@@ -87,7 +106,7 @@ static __attribute__((noinline)) union step find_step(uintptr_t code)
 	bool is_signal_frame = false;
 	if (!description.address || !find_row(description.address, code, &row, &is_signal_frame)) {
 		step.kind = STEP_NONE;
-		step.end = description.why_none;
+		step.end = is_entry_code(code) ? STACK_WHOLE : description.why_none;
 	} else if (row.rules[PC].kind == RULE_UNDEFINED) {
 		step.kind = STEP_NONE;
 		step.end = STACK_WHOLE;
@@ -101,10 +120,15 @@ static __attribute__((noinline)) union step find_step(uintptr_t code)
 static bool step_simply(struct walk *walk, const union step *step)
 {
 	uintptr_t cfa = walk->registers[step->cfa_column % COLUMN_COUNT] + step->cfa_offset;
+	size_t size = (size_t)step->deepest * WORD;
+	if (!can_read(walk, cfa - size, size))
+		return stop(walk, STACK_UNREADABLE);
+	// This is the sampler's innermost loop, and a branch on each register would often be mispredicted.
+#pragma unroll
 	for (enum column column = 0; column < SP; column++) {
 		uintptr_t below = step->saved[column];
-		if (below && !read_stack(walk, cfa - below * WORD, &walk->registers[column]))
-			return stop(walk, STACK_UNREADABLE);
+		const uint64_t *saved = (const uint64_t *)cfa - below;
+		walk->registers[column] = *(__builtin_unpredictable(below) ? saved : &walk->registers[column]);
 	}
 	walk->registers[SP] = cfa;
 	walk->is_interrupted = false;

@@ -48,6 +48,14 @@ static inline __attribute__((always_inline)) void save_registers(uint64_t saved[
 			 : "rax", "memory");
 }
 
+// Returns where in its page the stack pointer is, as the highest bits of a word.
+static inline __attribute__((always_inline)) uint32_t stack_offset(void)
+{
+	uint32_t offset;
+	__asm__("imul $1 << 20, %%esp, %0" : "=r"(offset) : : "cc");
+	return offset;
+}
+
 static inline uintptr_t thread_pointer(void)
 {
 	return (uintptr_t)__builtin_thread_pointer();
