@@ -40,7 +40,9 @@ type Stack struct {
 	Callee  Location
 	Callers []uint64 // an address in each one's call instruction, innermost first
 	End     trace.StackEnd
-	IsMinor bool
+	// MayWait is for one of very many stacks, few of which will matter. Where debug data is large, its
+	// frames get only their functions' names until it is interned without this, or given to WantLines.
+	MayWait bool
 }
 
 // NewStacks returns an empty table.
@@ -58,13 +60,16 @@ func NewStacks(t Trace) *Stacks {
 // library are left out, so that a stack is the same with and without it.
 func (s *Stacks) Intern(stack Stack, space Space, task proc.Task) trace.ID {
 	locations := make([]trace.ID, 0, 1+len(stack.Callers))
-	locations = append(locations, s.locationID(stack.Callee, task))
+	locations = append(locations, s.locationID(stack.Callee, task, stack.MayWait))
 	for _, caller := range stack.Callers {
 		m, address := space.Find(caller)
 		if m.IsOwn() {
 			continue
 		}
-		locations = append(locations, s.locationID(Location{Module: m, Address: address}, task))
+		locations = append(locations, s.locationID(Location{Module: m, Address: address}, task, stack.MayWait))
+	}
+	if !stack.MayWait {
+		s.WantLines(locations)
 	}
 	key := []byte{byte(stack.End)}
 	for _, location := range locations {
@@ -78,7 +83,10 @@ func (s *Stacks) Intern(stack Stack, space Space, task proc.Task) trace.ID {
 	return id
 }
 
-func (s *Stacks) locationID(at Location, task proc.Task) trace.ID {
+// WantLines says that the frames of a stack that could wait have come to matter.
+func (s *Stacks) WantLines(locations []trace.ID) { s.symbolizer.hasten(locations) }
+
+func (s *Stacks) locationID(at Location, task proc.Task, mayWait bool) trace.ID {
 	if id, known := s.locations[at]; known {
 		return id
 	}
@@ -87,6 +95,9 @@ func (s *Stacks) locationID(at Location, task proc.Task) trace.ID {
 	if at.Function != "" {
 		s.trace.Write(&trace.Symbol{Location: id, Lines: []trace.Line{{Function: at.Function}}})
 	} else if at.Module != nil {
+		if mayWait {
+			s.symbolizer.postpone(id)
+		}
 		s.symbolizer.request(id, at.Module, at.Address, task.Root())
 	}
 	return id

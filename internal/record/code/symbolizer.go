@@ -2,6 +2,7 @@ package code
 
 import (
 	"cmp"
+	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -18,17 +19,27 @@ const (
 	largeDebugData = 32 << 20
 	// longestWait is for all else, which takes milliseconds unless the machine is stuck.
 	longestWait = 30 * time.Second
+
+	// A batch of lines starts with empty caches, and a job can bring a few new locations at any time. So
+	// from this size of debug data, a worker rests for many times the cost of a batch, unless someone waits.
+	restingDebugData = 4 << 20
+	restFactor       = 30
+	longestRest      = 20 * time.Second
 )
 
 // symbolizer names locations in the background. Each module has its own workers, so that none waits for
 // another. A location first gets the symbol table's name, and then its lines, which can take seconds.
 type symbolizer struct {
 	workerEnded chan struct{}
+	isAwaited   chan struct{} // closed by wait
+	endRests    func()
 
-	mu       sync.Mutex // guards what follows, and all that can change in a moduleSymbols
-	modules  map[*Module]*moduleSymbols
-	results  map[trace.ID][]trace.Line
-	panicked error // the first since the results were last taken
+	mu      sync.Mutex // guards what follows, and all that can change in a moduleSymbols
+	modules map[*Module]*moduleSymbols
+	results map[trace.ID][]trace.Line
+	// postponed has the locations that get no lines from large debug data until they are hastened.
+	postponed map[trace.ID]postponedRequest
+	panicked  error // the first since the results were last taken
 }
 
 // moduleSymbols is the work on one module.
@@ -50,8 +61,18 @@ type symbolRequest struct {
 	address  uint64
 }
 
+// postponedRequest has no module until its location has been named.
+type postponedRequest struct {
+	module  *moduleSymbols
+	address uint64
+}
+
 func newSymbolizer() *symbolizer {
+	isAwaited := make(chan struct{})
 	return &symbolizer{
+		isAwaited:   isAwaited,
+		endRests:    sync.OnceFunc(func() { close(isAwaited) }),
+		postponed:   map[trace.ID]postponedRequest{},
 		workerEnded: make(chan struct{}, 1),
 		modules:     map[*Module]*moduleSymbols{},
 		results:     map[trace.ID][]trace.Line{},
@@ -79,10 +100,55 @@ func (sy *symbolizer) findNames(ms *moduleSymbols, root string, batch []symbolRe
 			sy.answer(r.location, []trace.Line{{Function: name}})
 		}
 	}
-	if table.DebugSize() > 0 {
-		sy.mu.Lock()
-		defer sy.mu.Unlock()
-		sy.enqueue(&ms.lines, batch, func(batch []symbolRequest) { sy.findLines(table, batch) })
+	sy.mu.Lock()
+	defer sy.mu.Unlock()
+	for _, r := range batch {
+		if _, isPostponed := sy.postponed[r.location]; isPostponed && table.DebugSize() >= largeDebugData {
+			sy.postponed[r.location] = postponedRequest{module: ms, address: r.address}
+			continue
+		}
+		delete(sy.postponed, r.location)
+		sy.requestLines(ms, r)
+	}
+}
+
+// requestLines is called with the lock held.
+func (sy *symbolizer) requestLines(ms *moduleSymbols, r symbolRequest) {
+	if ms.table.DebugSize() == 0 {
+		return
+	}
+	sy.enqueue(&ms.lines, []symbolRequest{r}, func(batch []symbolRequest) {
+		began := time.Now()
+		sy.findLines(ms.table, batch)
+		if ms.table.DebugSize() >= restingDebugData {
+			sy.restAfter(time.Since(began))
+		}
+	})
+}
+
+func (sy *symbolizer) restAfter(cost time.Duration) {
+	select {
+	case <-time.After(min(restFactor*cost, longestRest)):
+	case <-sy.isAwaited:
+	}
+}
+
+// postpone is called before the request for a location whose lines may never be needed.
+func (sy *symbolizer) postpone(location trace.ID) {
+	sy.mu.Lock()
+	defer sy.mu.Unlock()
+	sy.postponed[location] = postponedRequest{}
+}
+
+// hasten undoes postpone, for those of the locations that it was called for.
+func (sy *symbolizer) hasten(locations []trace.ID) {
+	sy.mu.Lock()
+	defer sy.mu.Unlock()
+	for _, location := range locations {
+		if r := sy.postponed[location]; r.module != nil {
+			sy.requestLines(r.module, symbolRequest{location, r.address})
+		}
+		delete(sy.postponed, location)
 	}
 }
 
@@ -175,6 +241,7 @@ func (sy *symbolizer) release(m *Module) bool {
 		ms.table.Close()
 	}
 	delete(sy.modules, m)
+	maps.DeleteFunc(sy.postponed, func(_ trace.ID, r postponedRequest) bool { return r.module == ms })
 	return true
 }
 
@@ -198,6 +265,7 @@ func (sy *symbolizer) unfinished(waitForLarge time.Duration) (paths []string, wa
 
 // wait returns the modules that it gave up on.
 func (sy *symbolizer) wait(waitForLarge time.Duration) []string {
+	sy.endRests()
 	began := time.Now()
 	for {
 		paths, deserved := sy.unfinished(waitForLarge)

@@ -74,3 +74,35 @@ func TestSlowDebugDataKeepsNoNameBack(t *testing.T) {
 	await(1, functions[0], 1)
 	await(2, functions[1], 1)
 }
+
+func TestLinesOfLargeDebugDataAreReadOnlyOnceTheyAreWanted(t *testing.T) {
+	path, contents := library(t)
+	for _, isLarge := range []bool{false, true} {
+		m := &Module{Path: path, Name: "libwork.so"}
+		m.ELF, _ = elffile.New(bytes.NewReader(contents))
+		if isLarge {
+			m.ELF.Section(".debug_info").Size = largeDebugData
+		}
+		written := fakeTrace{}
+		stacks := NewStacks(written)
+		latestLine := func() trace.Line {
+			stacks.WaitForSymbols(time.Minute)
+			if err := stacks.WriteSymbols(); err != nil {
+				t.Fatal(err)
+			}
+			symbols := recordsOf[*trace.Symbol](written)
+			return symbols[len(symbols)-1].Lines[0]
+		}
+		stack, space := callFromWork(t, m, 1<<30)
+		stack.MayWait = true
+		stacks.Intern(stack, space, self)
+		if line := latestLine(); line.Function != "work" || (line.Number == 0) != isLarge {
+			t.Errorf("with large data %t, the frame is first %+v", isLarge, line)
+		}
+		stack.MayWait = false
+		stacks.Intern(stack, space, self)
+		if line := latestLine(); line.Number != 1 {
+			t.Errorf("with large data %t, the frame is then %+v", isLarge, line)
+		}
+	}
+}

@@ -185,6 +185,9 @@ func (b *batch) choose(blocks []*block, from *allowance) {
 			continue
 		}
 		newFrames := b.stacks.define(block.stack, !block.hasDied)
+		if !block.hasDied {
+			b.stacks.noteLasting(block.stack, block.bytes()/block.chance)
+		}
 		from.spend(1 + float64(newFrames)/framesPerBlock)
 	}
 }

@@ -23,23 +23,27 @@ type bench struct {
 	slot   int32
 	events []trace.Event
 	stacks []code.Stack // by ID, less 1
+	ids    map[string]trace.ID
+	wanted []trace.ID // whose lines are
 }
 
 func newBench(t *testing.T) *bench {
-	b := &bench{t: t}
-	ids := map[string]trace.ID{}
-	intern := func(stack code.Stack) trace.ID {
-		key := fmt.Sprint(stack.Callers, stack.End)
-		if ids[key] == 0 {
-			b.stacks = append(b.stacks, stack)
-			ids[key] = trace.ID(len(b.stacks))
-		}
-		return ids[key]
-	}
+	b := &bench{t: t, ids: map[string]trace.ID{}}
 	write := func(record trace.Record) { b.events = append(b.events, *record.(*trace.Event)) }
-	b.batch = newBatch(1, write, newStackTable(intern), rand.New(rand.NewPCG(1, 2)))
+	b.batch = newBatch(1, write, newStackTable(b), rand.New(rand.NewPCG(1, 2)))
 	return b
 }
+
+func (b *bench) intern(stack code.Stack) trace.ID {
+	key := fmt.Sprint(stack.Callers, stack.End)
+	if b.ids[key] == 0 {
+		b.stacks = append(b.stacks, stack)
+		b.ids[key] = trace.ID(len(b.stacks))
+	}
+	return b.ids[key]
+}
+
+func (b *bench) wantLines(stack trace.ID) { b.wanted = append(b.wanted, stack) }
 
 // allocate returns the function that frees the block.
 func (b *bench) allocate(address, length uint64, weight uint32, frames ...uint64) (free func()) {
@@ -223,5 +227,24 @@ func TestAStackThatWasOnlyBriefGetsItsFramesOnceABlockLasts(t *testing.T) {
 	lasting := b.stacks[last[2].Stack-1]
 	if brief.End != trace.StackNotTaken || !slices.Equal(lasting.Callers, []uint64{99, 100}) {
 		t.Errorf("the brief block has %+v, and the lasting one %+v", brief, lasting)
+	}
+}
+
+func TestLinesAreWantedForStacksThatKeepOrHoldMuch(t *testing.T) {
+	const setUp, large, leak, temporary = 100, 200, 300, 400
+	b := newBench(t)
+	b.allocate(1, 64, 1, setUp)
+	b.allocate(2, 64, 1, setUp)
+	b.allocate(3, 1024, 1024, large)
+	b.run(5*time.Second, 10, func(i uint64) {
+		b.allocate(10+i, 13, 1, leak)
+		b.allocate(4, 1<<30, 1, temporary)()
+	})
+	var got []uint64
+	for _, id := range b.wanted {
+		got = append(got, b.siteOf(trace.Event{Stack: id}))
+	}
+	if !slices.Equal(got, []uint64{large, leak}) {
+		t.Errorf("got %v", got)
 	}
 }

@@ -23,6 +23,13 @@ const (
 	maxTableFrames = 2 << 20
 )
 
+// A stack may come to be a finding, and so needs its lines, once it has made lasting blocks in so many
+// batches, or of so many bytes. Most of those of a program's start never do.
+const (
+	batchesThatMatter = 3
+	bytesThatMatter   = 1 << 20
+)
+
 // stack is a distinct one of a process.
 type stack struct {
 	function uint8
@@ -34,22 +41,40 @@ type stack struct {
 	examples   int      // brief blocks that were kept for that reason
 }
 
+// definedStack is what the trace has got of one. Unlike a stack, it outlasts changes of the process's code.
+type definedStack struct {
+	// These are of lasting blocks.
+	bytes     float64
+	batches   int
+	lastBatch int
+
+	matters bool
+}
+
+// definer is the trace's table of stacks, as one process sees it.
+type definer interface {
+	intern(code.Stack) trace.ID
+	wantLines(stack trace.ID)
+}
+
 // stackTable knows a process's stacks by a hash of their frames. It defines one in the trace only when a block is kept.
 type stackTable struct {
-	intern func(code.Stack) trace.ID
-	seed   maphash.Seed
+	trace definer
+	batch int // counts from 1
+	seed  maphash.Seed
 
 	byHash        map[uint64]*stack
 	waiting       []uint64 // the hashes of those that have their frames
 	waitingFrames int
 
-	defined       map[trace.ID]bool
+	defined       map[trace.ID]*definedStack
 	definedFrames int
 }
 
-func newStackTable(intern func(code.Stack) trace.ID) *stackTable {
+func newStackTable(to definer) *stackTable {
 	return &stackTable{
-		intern: intern, seed: maphash.MakeSeed(), byHash: map[uint64]*stack{}, defined: map[trace.ID]bool{},
+		trace: to, batch: 1, seed: maphash.MakeSeed(),
+		byHash: map[uint64]*stack{}, defined: map[trace.ID]*definedStack{},
 	}
 }
 
@@ -78,7 +103,7 @@ func (t *stackTable) define(s *stack, isLasting bool) (newFrames int) {
 		return 0
 	}
 	s.hasLasting = isLasting
-	taken := code.Stack{Callee: code.Location{Function: functionNames[s.function]}, End: s.end, IsMinor: !isLasting}
+	taken := code.Stack{Callee: code.Location{Function: functionNames[s.function]}, End: s.end, MayWait: true}
 	frames := s.frames
 	count := len(t.defined)
 	isCrowded := count >= maxWholeStacks || t.definedFrames >= maxTableFrames
@@ -97,13 +122,27 @@ func (t *stackTable) define(s *stack, isLasting bool) (newFrames int) {
 	for i, returnAddress := range frames {
 		taken.Callers[i] = returnAddress - 1
 	}
-	s.id = t.intern(taken)
-	if t.defined[s.id] {
+	s.id = t.trace.intern(taken)
+	if t.defined[s.id] != nil {
 		return 0
 	}
-	t.defined[s.id] = true
+	t.defined[s.id] = &definedStack{}
 	t.definedFrames += len(frames)
 	return len(frames)
+}
+
+// noteLasting counts a lasting block to its stack, which has been defined.
+func (t *stackTable) noteLasting(s *stack, bytes float64) {
+	d := t.defined[s.id]
+	d.bytes += bytes
+	if d.lastBatch != t.batch {
+		d.lastBatch = t.batch
+		d.batches++
+	}
+	if !d.matters && (d.batches >= batchesThatMatter || d.bytes >= bytesThatMatter) {
+		d.matters = true
+		t.trace.wantLines(s.id)
+	}
 }
 
 // endBatch lets go of the frames, and of the stacks that had no block kept.
@@ -115,6 +154,7 @@ func (t *stackTable) endBatch() {
 			delete(t.byHash, hash)
 		}
 	}
+	t.batch++
 	t.waiting = nil
 	t.waitingFrames = 0
 	if len(t.byHash) > 2*maxStacks {

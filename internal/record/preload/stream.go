@@ -15,6 +15,7 @@ import (
 // stream records the heap of one process.
 type stream struct {
 	recorder *record.Recorder
+	stacks   *code.Stacks
 	process  *record.Process
 	memory   *memory
 	clock    clock
@@ -42,15 +43,14 @@ func (c clock) fromTrace(at time.Duration) uint64 { return uint64(max(at+time.Du
 // Files is nil if the tracker follows the process's code.
 func newStream(session *record.Session, p *record.Process, o offer, files *files) *stream {
 	recorder := session.Recorder
-	intern := func(stack code.Stack) trace.ID { return session.Stacks.Intern(stack, p.Space, p.Thread) }
 	random := rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
 	s := &stream{
-		recorder: recorder, process: p, memory: o.memory, clock: o.clock,
+		recorder: recorder, stacks: session.Stacks, process: p, memory: o.memory, clock: o.clock,
 		reader: reader{shared: o.memory.shared},
-		batch:  newBatch(p.ID, recorder.Write, newStackTable(intern), random),
 		// A tracker that polls has the process only from when it was met.
 		earliest: max(o.started, recorder.Ledger.Processes[p.ID].Time),
 	}
+	s.batch = newBatch(p.ID, recorder.Write, newStackTable(s), random)
 	allocatorAddress := o.memory.header.allocator
 	if files != nil {
 		s.code = &codeFinder{files: files, process: p, notes: &o.memory.notes, beforeChange: s.beforeCodeGoes}
@@ -95,6 +95,14 @@ func (s *stream) born(slot int32, born *sample, frames []uint64) error {
 }
 
 func (s *stream) died(slot int32, dead *sample) { s.batch.addDeath(s.timeOf(dead.died), slot, dead) }
+
+func (s *stream) intern(stack code.Stack) trace.ID {
+	return s.stacks.Intern(stack, s.process.Space, s.process.Thread)
+}
+
+func (s *stream) wantLines(stack trace.ID) {
+	s.stacks.WantLines(s.recorder.Ledger.Stacks[stack].Locations)
+}
 
 // beforeCodeGoes writes the stacks that are waiting, while their addresses still mean what they did.
 func (s *stream) beforeCodeGoes() {

@@ -31,7 +31,10 @@ type Data struct {
 	unitStarts []uint64 // as far as they are known; the last may be the end of .debug_info
 
 	units       map[uint64]*unit // a cache, by start
-	cachedItems int              // in those units
+	cachedItems int              // in those units, but for the body of current
+	// current is the unit of the latest lookup. It outlasts the others: after link-time
+	// optimisation it can have most of a program's code, and refer to all the rest for names.
+	current *unit
 
 	deadline time.Time // of the current lookup
 	gaveUp   bool      // a lookup has missed its deadline
@@ -77,6 +80,7 @@ func Open(file *elffile.File) (*Data, error) {
 
 // DropCaches gives back the memory that only makes the next lookup faster.
 func (d *Data) DropCaches() {
+	d.current = nil
 	d.dropUnits()
 	for _, section := range d.byName() {
 		(*section).DropCaches()
@@ -89,6 +93,21 @@ func (d *Data) DropCaches() {
 func (d *Data) dropUnits() {
 	d.units = map[uint64]*unit{}
 	d.cachedItems = 0
+	if d.current != nil {
+		d.units[d.current.start] = d.current
+	}
+}
+
+// turnTo makes a unit the current one, and reads its body.
+func (d *Data) turnTo(u *unit) {
+	if d.current != u {
+		d.cachedItems += d.current.bodyItems() - u.bodyItems()
+		d.current = u
+		if d.cachedItems > maxCachedItems {
+			d.dropUnits()
+		}
+	}
+	u.readBody()
 }
 
 // Lookup returns the lines at an address, innermost first: one for each inlined call, and one for the function.
@@ -107,6 +126,7 @@ func (d *Data) Lookup(address uint64, demangle func(string) string) ([]trace.Lin
 	var lines []trace.Line
 	err := try(func() {
 		if u := d.unitFor(address); u != nil {
+			d.turnTo(u)
 			lines = u.lookup(address, demangle)
 		}
 	})

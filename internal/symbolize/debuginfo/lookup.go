@@ -3,7 +3,6 @@ package debuginfo
 import (
 	"cmp"
 	"debug/dwarf"
-	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -11,16 +10,12 @@ import (
 // lookup goes outwards from the innermost scope. The line table says where
 // that one is, and each inlined call says where the scope around it is.
 func (u *unit) lookup(address uint64, demangle func(string) string) []trace.Line {
-	u.readBody()
 	var lines []trace.Line
 	var line trace.Line
 	if row := covering(u.lines.rows, address); row != nil {
 		line = trace.Line{File: u.fileName(uint64(row.file)), Number: row.line}
 	}
-	for _, scope := range slices.Backward(u.scopes) {
-		if !scope.contains(address) {
-			continue
-		}
+	for _, scope := range u.scopesAt(address) {
 		tag, entry := u.entryAt(scope.entry)
 		if tag == dwarf.TagSubprogram {
 			line.Function = u.functionName(entry, demangle)

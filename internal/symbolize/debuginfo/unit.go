@@ -1,6 +1,11 @@
 package debuginfo
 
-import "debug/dwarf"
+import (
+	"cmp"
+	"debug/dwarf"
+	"slices"
+	"sort"
+)
 
 // unit is a compilation unit.
 type unit struct {
@@ -13,13 +18,14 @@ type unit struct {
 	// The body is read at the first lookup in the unit's code.
 	bodyIsRead bool
 	lines      lineTable
-	scopes     []scope // a function comes before the calls inlined into it
+	scopes     []scope // by address
 }
 
 // scope is a range of a function or an inlined call.
 type scope struct {
 	span
-	entry uint64 // its offset
+	entry uint64 // its offset; that of a function is below those of the calls inlined into it
+	reach uint64 // the highest end among this scope and those before it
 }
 
 // unitAt returns the unit at an offset, with its header and its first entry read.
@@ -77,9 +83,34 @@ func (u *unit) readBody() {
 	u.bodyIsRead = true
 	lines := u.readLineTable()
 	scopes := u.readScopes()
+	slices.SortFunc(scopes, func(a, b scope) int { return cmp.Compare(a.low, b.low) })
+	var reach uint64
+	for i := range scopes {
+		reach = max(reach, scopes[i].high)
+		scopes[i].reach = reach
+	}
 	u.lines = lines
 	u.scopes = scopes
-	u.data.cachedItems += len(lines.rows) + len(lines.files) + len(lines.directories) + len(scopes)
+}
+
+// bodyItems is the size of the body, as far as it has been read. That of nil is 0.
+func (u *unit) bodyItems() int {
+	if u == nil {
+		return 0
+	}
+	return len(u.lines.rows) + len(u.lines.files) + len(u.lines.directories) + len(u.scopes)
+}
+
+// scopesAt returns those that contain an address, innermost first.
+func (u *unit) scopesAt(address uint64) (found []scope) {
+	after := sort.Search(len(u.scopes), func(i int) bool { return u.scopes[i].low > address })
+	for i := after - 1; i >= 0 && u.scopes[i].reach > address; i-- {
+		if u.scopes[i].contains(address) {
+			found = append(found, u.scopes[i])
+		}
+	}
+	slices.SortFunc(found, func(a, b scope) int { return cmp.Compare(b.entry, a.entry) })
+	return found
 }
 
 // readScopes goes through all the unit's entries, which is where a lookup spends its time.
@@ -101,7 +132,7 @@ func (u *unit) readScopes() []scope {
 		}
 		u.eachRange(&entry, func(code span) {
 			require(len(scopes) < maxItems, errLimit)
-			scopes = append(scopes, scope{code, offset})
+			scopes = append(scopes, scope{span: code, entry: offset})
 		})
 	}
 	return scopes
