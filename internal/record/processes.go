@@ -41,6 +41,7 @@ type Processes struct {
 
 	endHooks  []ProcessHook
 	codeHooks []ProcessHook
+	callHooks []func(*Process, *trace.Event)
 }
 
 // ProcessHook lets a source write what it has of a process before the tracker records a change, which
@@ -68,6 +69,18 @@ func (t *Processes) BeforeCodeGoes(hook ProcessHook) { t.codeHooks = append(t.co
 func (t *Processes) AnnounceCodeGoes(p *Process, at time.Duration) {
 	for _, hook := range t.codeHooks {
 		hook(p, at)
+	}
+}
+
+// AfterCall has hook called with the event of each probed function that has returned. It must be quick.
+func (t *Processes) AfterCall(hook func(*Process, *trace.Event)) {
+	t.callHooks = append(t.callHooks, hook)
+}
+
+// AnnounceCall is for a tracker that has written the event of a probed function.
+func (t *Processes) AnnounceCall(p *Process, e *trace.Event) {
+	for _, hook := range t.callHooks {
+		hook(p, e)
 	}
 }
 

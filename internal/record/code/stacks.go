@@ -38,7 +38,8 @@ type Location struct {
 // Stack is a call's stack, as it was taken in a process.
 type Stack struct {
 	Callee  Location
-	Callers []uint64 // an address in each one's call instruction, innermost first
+	Callers []uint64   // an address in each one's call instruction, innermost first
+	Outer   []trace.ID // the locations beyond those, if another stack has given them
 	End     trace.StackEnd
 	// MayWait is for one of very many stacks, few of which will matter. Where debug data is large, its
 	// frames get only their functions' names until it is interned without this, or given to WantLines.
@@ -68,6 +69,7 @@ func (s *Stacks) Intern(stack Stack, space Space, task proc.Task) trace.ID {
 		}
 		locations = append(locations, s.locationID(Location{Module: m, Address: address}, task, stack.MayWait))
 	}
+	locations = append(locations, stack.Outer...)
 	if !stack.MayWait {
 		s.WantLines(locations)
 	}

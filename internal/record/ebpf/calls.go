@@ -12,6 +12,7 @@ import (
 // callWriter turns calls of probed functions into events. This is the hot path: it allocates nothing for a known stack.
 type callWriter struct {
 	recorder    *record.Recorder
+	processes   *record.Processes
 	stacks      *stackReader
 	heapWindow  *heapWindow
 	heapSampler *heapSampler
@@ -38,6 +39,7 @@ func (w *callWriter) write(p *process, call *bpf.Call) {
 	e.Stack = w.stacks.idOf(p, call, "")
 	e.Device = w.recorder.DeviceID(call.Values.Device)
 	w.writeEvent(p, call, e)
+	w.processes.AnnounceCall(&p.Process, e)
 	if e.Kind == trace.KindMR {
 		w.reconciler.noteCall(p, e)
 	}

@@ -95,7 +95,7 @@ func (s *Source) Open(session *record.Session) {
 	stacks := &stackReader{programs: programs, table: session.Stacks, targets: targets, spaces: s.spaces}
 	s.syscalls = &syscallWriter{recorder: recorder, stacks: stacks}
 	s.calls = &callWriter{
-		recorder: recorder, stacks: stacks,
+		recorder: recorder, processes: session.Processes, stacks: stacks,
 		heapWindow: s.heapWindow, heapSampler: s.heapSampler, reconciler: s.reconciler,
 	}
 	s.lifecycle = &lifecycle{

@@ -80,23 +80,25 @@ func newBatch(process trace.ID, write func(trace.Record), stacks *stackTable, ra
 	}
 }
 
-// addBirth takes times that never go back, as does addDeath.
-func (b *batch) addBirth(at time.Duration, slot int32, s *sample, frames []uint64) error {
+// addBirth takes times that never go back, as does addDeath. The block's stack can be changed until the flush.
+func (b *batch) addBirth(at time.Duration, slot int32, s *sample, frames []uint64) (*block, error) {
 	if replaced, isLive := b.live[s.address]; isLive {
 		b.addDeath(at, replaced.slot, &sample{address: s.address})
 	}
 	if len(b.live) >= sampleCount {
-		return errTooManyBlocks
+		return nil, errTooManyBlocks
 	}
-	born := &block{length: s.length, weight: s.weight, stack: b.stacks.find(s, frames), chance: 1}
+	born := &block{length: s.length, weight: s.weight, stack: b.stacks.find(s, frames, 0), chance: 1}
 	b.live[s.address] = liveBlock{slot: slot, birth: int32(len(b.steps))}
 	b.steps = append(b.steps, step{
 		time: at, address: s.address, block: born, thread: s.birthThread, op: trace.OpAcquire,
 	})
-	if len(b.steps) >= maxBatchChanges || b.stacks.waitingFrames >= maxBatchFrames {
-		b.flush()
-	}
-	return nil
+	return born, nil
+}
+
+// isFull reports whether the batch should be written without waiting for the trace's flush.
+func (b *batch) isFull() bool {
+	return len(b.steps) >= maxBatchChanges || b.stacks.waitingFrames >= maxBatchFrames
 }
 
 // addDeath ignores a block that was thinned away, or that another has replaced at its address.

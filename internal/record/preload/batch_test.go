@@ -34,7 +34,7 @@ func newBench(t *testing.T) *bench {
 	return b
 }
 
-func (b *bench) intern(stack code.Stack) trace.ID {
+func (b *bench) intern(stack code.Stack, _ trace.ID) trace.ID {
 	key := fmt.Sprint(stack.Callers, stack.End)
 	if b.ids[key] == 0 {
 		b.stacks = append(b.stacks, stack)
@@ -50,7 +50,7 @@ func (b *bench) allocate(address, length uint64, weight uint32, frames ...uint64
 	b.slot++
 	slot := b.slot
 	s := &sample{address: address, length: length, weight: weight}
-	succeed(b.t, b.addBirth(b.now, slot, s, frames))
+	must(b.addBirth(b.now, slot, s, frames))
 	return func() { b.addDeath(b.now, slot, s) }
 }
 

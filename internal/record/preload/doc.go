@@ -8,6 +8,7 @@
 //	stream       is one process's part of the source              stream.go
 //	reader       copies births and deaths out of the memfd        reader.go, layout.go
 //	codeFinder   finds the files that the frames are in           code.go
+//	joiner       completes stacks that a return probe has cut     join.go
 //	batch        keeps them until the next flush, and thins them  batch.go, thin.go
 //	stackTable   defines the stacks of those that are kept        stacks.go
 //

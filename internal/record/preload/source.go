@@ -61,6 +61,7 @@ func (s *Source) Open(session *record.Session) {
 	s.timer = time.AfterFunc(longestInterval, session.Wake)
 	session.Processes.BeforeEnd(s.beforeEnd)
 	session.Processes.BeforeCodeGoes(s.beforeCodeGoes)
+	session.Processes.AfterCall(s.afterCall)
 	session.OnFlush(s.flush)
 	session.Go(func() {
 		s.listener.watch(func() {
@@ -132,7 +133,9 @@ func (s *Source) flush() {
 		s.pass()
 	}
 	for _, stream := range s.streams {
-		stream.flush()
+		if !stream.joiner.isWaiting(s.complete) {
+			stream.flush()
+		}
 	}
 	if s.files != nil && (s.hasIdle || s.session.Modules.HasManyNew()) {
 		s.files.closeIdle()
@@ -155,7 +158,21 @@ func (s *Source) beforeCodeGoes(p *record.Process, at time.Duration) {
 	}
 }
 
-// Finish has the library only forward, in the processes that run on.
+func (s *Source) afterCall(p *record.Process, e *trace.Event) {
+	if s.streams[p] == nil && (s.hasCaller.Load() || len(s.offers) > 0) {
+		s.adoptOfferOf(p, e.Time)
+	}
+	stream := s.streams[p]
+	if stream == nil {
+		return
+	}
+	stream.joiner.addCall(e)
+	if stream.joiner.isFull() {
+		s.check(stream, stream.read(e.Time))
+	}
+}
+
+// Finish writes what was still waiting, and has the library only forward in the processes that run on.
 func (s *Source) Finish() {
 	s.listener.receive(s.addOffer)
 	s.listener.close()
@@ -164,6 +181,7 @@ func (s *Source) Finish() {
 	}
 	s.offers = nil
 	for _, stream := range s.streams {
+		stream.writeBatch()
 		s.remove(stream)
 	}
 	s.timer.Stop()

@@ -34,6 +34,7 @@ const (
 type stack struct {
 	function uint8
 	end      trace.StackEnd
+	within   trace.ID // the stack of the probed call with which it goes on, or 0
 	frames   []uint64 // return addresses; kept only for the length of a batch
 
 	id         trace.ID // 0 until the trace has it
@@ -53,7 +54,8 @@ type definedStack struct {
 
 // definer is the trace's table of stacks, as one process sees it.
 type definer interface {
-	intern(code.Stack) trace.ID
+	// intern appends the callers of the stack within, unless that is 0.
+	intern(stack code.Stack, within trace.ID) trace.ID
 	wantLines(stack trace.ID)
 }
 
@@ -79,13 +81,13 @@ func newStackTable(to definer) *stackTable {
 }
 
 // find returns the stack of a well-formed sample. It does not keep the slice.
-func (t *stackTable) find(s *sample, frames []uint64) *stack {
+func (t *stackTable) find(s *sample, frames []uint64, within trace.ID) *stack {
 	const wordSize = 8
-	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&frames[0])), wordSize*len(frames))
-	hash := maphash.Bytes(t.seed, bytes) ^ uint64(s.function)<<8 ^ uint64(s.stackEnd)
+	bytes := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(frames))), wordSize*len(frames))
+	hash := maphash.Bytes(t.seed, bytes) ^ uint64(within)<<16 ^ uint64(s.function)<<8 ^ uint64(s.stackEnd)
 	found := t.byHash[hash]
 	if found == nil {
-		found = &stack{function: s.function, end: stackEnds[s.stackEnd]}
+		found = &stack{function: s.function, end: stackEnds[s.stackEnd], within: within}
 		t.byHash[hash] = found
 	}
 	if !found.hasLasting && found.frames == nil {
@@ -122,7 +124,11 @@ func (t *stackTable) define(s *stack, isLasting bool) (newFrames int) {
 	for i, returnAddress := range frames {
 		taken.Callers[i] = returnAddress - 1
 	}
-	s.id = t.trace.intern(taken)
+	within := s.within
+	if isCut := len(frames) < len(s.frames); isCut {
+		within = 0
+	}
+	s.id = t.trace.intern(taken, within)
 	if t.defined[s.id] != nil {
 		return 0
 	}

@@ -21,6 +21,7 @@ type stream struct {
 	clock    clock
 	reader   reader
 	batch    *batch
+	joiner   joiner
 	code     *codeFinder // nil if the tracker follows the process's code
 
 	// Each change is given a time between these, whatever the process says.
@@ -78,7 +79,9 @@ func (s *stream) readAsOf(limit uint64, now time.Duration) error {
 		s.code.startPass()
 	}
 	s.noteIfConfined()
-	return s.reader.read(limit, s)
+	err := s.reader.read(limit, s)
+	s.joiner.join(s.batch.stacks, now)
+	return err
 }
 
 func (s *stream) timeOf(reading uint64) time.Duration {
@@ -91,12 +94,25 @@ func (s *stream) born(slot int32, born *sample, frames []uint64) error {
 		s.code.catchUp(born.codeVersion)
 		s.hasNewCode = true
 	}
-	return s.batch.addBirth(s.timeOf(born.born), slot, born, frames)
+	if s.batch.isFull() {
+		s.joiner.join(s.batch.stacks, s.earliest)
+		s.writeBatch()
+	}
+	at := s.timeOf(born.born)
+	block, err := s.batch.addBirth(at, slot, born, frames)
+	if err == nil && s.code == nil {
+		s.joiner.addIfCut(at, block, born, frames)
+	}
+	return err
 }
 
 func (s *stream) died(slot int32, dead *sample) { s.batch.addDeath(s.timeOf(dead.died), slot, dead) }
 
-func (s *stream) intern(stack code.Stack) trace.ID {
+func (s *stream) intern(stack code.Stack, within trace.ID) trace.ID {
+	if outer := s.recorder.Ledger.Stacks[within]; len(outer.Locations) > 0 {
+		stack.Outer = outer.Locations[1:] // the sample has its own frame in the probed function
+		stack.End = outer.End
+	}
 	return s.stacks.Intern(stack, s.process.Space, s.process.Thread)
 }
 
@@ -104,15 +120,21 @@ func (s *stream) wantLines(stack trace.ID) {
 	s.stacks.WantLines(s.recorder.Ledger.Stacks[stack].Locations)
 }
 
+func (s *stream) writeBatch() {
+	s.batch.flush()
+	s.joiner.giveUp()
+}
+
 // beforeCodeGoes writes the stacks that are waiting, while their addresses still mean what they did.
 func (s *stream) beforeCodeGoes() {
-	s.batch.flush()
+	s.writeBatch()
 	s.batch.stacks.forget()
 }
 
 // flush writes all that has been read, and what the library has lost.
 func (s *stream) flush() {
-	s.batch.flush()
+	s.writeBatch()
+	s.earliest = s.latest // as the trace is now complete up to there
 	const beyondAnyCount = 1 << 40
 	lost := min(atomic.LoadUint64(&s.memory.header.lostBirths), beyondAnyCount)
 	if lost > s.lostBirths {
@@ -130,7 +152,7 @@ func (s *stream) noteIfConfined() {
 
 // abandon is for after an error of read. Blocks that seem live from now on may have been freed.
 func (s *stream) abandon(err error) {
-	s.batch.flush()
+	s.writeBatch()
 	reason := fmt.Sprintf("the memory in which its heap samples come was overwritten (%v), so sampling ended", err)
 	s.recorder.NoteGap(s.process.ID, trace.Gap{Kind: trace.KindHeap, Reason: reason, HidesReleases: true})
 }
