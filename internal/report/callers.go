@@ -43,9 +43,10 @@ func callerShares(f *analyzer.Finding) []string {
 func sumShares(f *analyzer.Finding) []callerShare {
 	var shares []callerShare
 	indexes := map[string]int{}
+	// The callers of a heap can have different sites.
+	withSites := countsSteps(f) || f.Sampled && len(sharesBySite(f)) > 1
 	for _, caller := range f.Callers {
-		// The callers in a glimpse of a heap can have different sites.
-		summary := summarizeCaller(caller, countsSteps(f))
+		summary := summarizeCaller(caller, withSites)
 		i, isKnown := indexes[summary]
 		if !isKnown {
 			i = len(shares)
@@ -53,6 +54,16 @@ func sumShares(f *analyzer.Finding) []callerShare {
 			shares = append(shares, callerShare{summary: summary})
 		}
 		shares[i].share += caller.Share
+	}
+	return shares
+}
+
+// sharesBySite sums the shares of a finding's callers by the names of their sites.
+func sharesBySite(f *analyzer.Finding) map[string]float64 {
+	shares := map[string]float64{}
+	for _, caller := range f.Callers {
+		name, _ := siteName(caller.Stack, caller.SiteFrame)
+		shares[name] += caller.Share
 	}
 	return shares
 }

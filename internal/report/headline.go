@@ -5,6 +5,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/analysis/rules"
+	"github.com/mrtrace/mrtrace/internal/units"
 )
 
 // headline says in a few words what a finding is.
@@ -31,10 +32,22 @@ func siteClause(f *analyzer.Finding) string {
 	case f.Unconfirmed:
 		return ", with an unconfirmed suspect"
 	case hasSite:
-		return " in " + site
+		return " in " + site + otherSites(f, site)
 	default:
 		return ""
 	}
+}
+
+// otherSites is " and 30 other sites" if a heap's growth is spread so thinly that its heaviest site has under half.
+func otherSites(f *analyzer.Finding, heaviest string) string {
+	if f.HeapMethod != analyzer.HeapMethodPreload {
+		return ""
+	}
+	shares := sharesBySite(f)
+	if len(shares) < 2 || shares[heaviest] >= 0.5 {
+		return ""
+	}
+	return " and " + units.Count(len(shares)-1, "other site")
 }
 
 // title heads a finding whose stack is shown.

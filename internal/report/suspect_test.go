@@ -89,6 +89,15 @@ func TestSampledBlocksHaveTheirMarginAndNoDoubt(t *testing.T) {
 	wantWords(t, views["text"], "<- your code", "75% north:9", "(app 100%).")
 }
 
+func TestASiteIsNotBlamedAloneForAThinlySpreadLeak(t *testing.T) {
+	r := heapLeak(analyzer.HeapMethodPreload)
+	callers := r.Findings[0].Callers
+	callers[1].Stack[1].Function = "store"
+	wantWords(t, render(t, Text, r), "in keep (app.c:3). Traced", "75% keep <- north:9 25% store <- south:9")
+	callers[0].Share = 0.4
+	wantWords(t, render(t, Text, r), "in keep (app.c:3) and 1 other site. Traced")
+}
+
 func TestTheMethodsAreSaidOnceAndNotOfHelpers(t *testing.T) {
 	r := &analyzer.Report{}
 	for _, step := range []struct {
