@@ -4,7 +4,7 @@ import "time"
 
 // The starts of commands.
 const (
-	twoRanks     = " --oversubscribe --bind-to none -np 2 "
+	twoRanks     = " --oversubscribe --bind-to none --allow-run-as-root -np 2 "
 	ranks        = "${openmpi5}/bin/mpirun" + twoRanks
 	scienceRanks = "${science}/bin/mpirun" + twoRanks
 	oldRanks     = "${openmpi-4.0.1}/bin/mpirun" + twoRanks
@@ -16,10 +16,10 @@ const (
 	pytorch = "${pytorch}/bin/python "
 )
 
-// Environments. The mimalloc is Debian's, as conda-forge's does not replace malloc.
+// Environments.
 const (
-	jemalloc     = "LD_PRELOAD=${allocators}/lib/libjemalloc.so.2"
-	tcmalloc     = "LD_PRELOAD=${allocators}/lib/libtcmalloc_minimal.so.4"
+	jemalloc     = "LD_PRELOAD=/usr/lib/x86_64-linux-gnu/libjemalloc.so.2"
+	tcmalloc     = "LD_PRELOAD=/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.so.4"
 	mimalloc     = "LD_PRELOAD=/usr/lib/x86_64-linux-gnu/libmimalloc.so.2"
 	insideSalloc = "SLURM_JOB_ID=9 SLURM_PROCID=0 SLURM_NTASKS=1 SLURM_STEP_ID=4294967290"
 )
@@ -27,7 +27,7 @@ const (
 // quickCases are those that CI runs. They need only what `make test` installs.
 var quickCases = []string{
 	"after-setup", "old-libc", "thirteen-bytes", "queue-tcmalloc", "memo-jemalloc", "mpi-wrapper",
-	"queue-twin", "mpi4py", "xz",
+	"queue-twin", "mpi4py", "perl",
 }
 
 // table has every case. A case or a label is never changed to suit a report.

@@ -19,7 +19,7 @@ const (
 	right      grade = "right"
 	suspect    grade = "suspect"     // the only lines are marked as unconfirmed
 	wrongLine  grade = "WRONG LINE"  // a confident finding's stack is not the leak's, whatever else is found
-	noLine     grade = "no line"     // it says leak, and not where or what
+	vague      grade = "vague"       // it says leak, and not where or what
 	undecided  grade = "undecided"   // with or without a stack
 	missed     grade = "MISS"        // it says ok, or not all that the label asks for
 	falseAlarm grade = "FALSE ALARM" // a leak or a hazard in a healthy job, even as a suspect
@@ -79,7 +79,7 @@ func (w *workspace) scoreTrace(c fieldCase, how way, markers []marker) result {
 	}
 	r := gradeReport(c, markers, &report)
 	r.lostBytes = kept.LostBytes
-	spent := command.ProcessState.UserTime() + command.ProcessState.SystemTime()
+	spent := cpuTime(command.ProcessState)
 	if r.grade == right && c.reportLimit > 0 && spent > c.reportLimit {
 		return result{grade: missed, note: "the report takes " + spent.Round(time.Second).String()}
 	}
@@ -147,7 +147,7 @@ func gradeFault(c fieldCase, markers []marker, report *analyzer.Report, findings
 	case slices.ContainsFunc(findings, func(f analyzer.Finding) bool { return f.Unconfirmed }):
 		r.grade = suspect
 	case report.Verdict == analyzer.Leak:
-		r.grade = noLine
+		r.grade = vague
 	case report.Verdict == analyzer.Undecided:
 		r.grade = undecided
 	default:

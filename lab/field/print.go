@@ -87,7 +87,7 @@ var totals = []total{
 	{"faults: right", isFault, is(right)},
 	{"faults: suspects", isFault, is(suspect)},
 	{"faults: wrong lines", isFault, is(wrongLine)},
-	{"faults: a leak, with no line", isFault, is(noLine)},
+	{"faults: vague", isFault, is(vague)},
 	{"faults: undecided", isFault, is(undecided)},
 	{"faults: misses", isFault, is(missed)},
 	{"faults: failed to run", isFault, is(failed)},

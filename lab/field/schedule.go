@@ -118,7 +118,6 @@ func (w *workspace) traceHere(ctx context.Context, cases []fieldCase, ways []way
 			}
 			jobs.Go(func() {
 				w.saveOutcome(c, how, w.trace(ctx, c, how))
-				fmt.Fprintf(os.Stderr, "traced %s (%s)\n", c.name, how)
 				for range weight {
 					<-taken
 				}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/mrtrace/mrtrace/internal/cli/doctor"
 )
 
 // way is how a job is traced.
@@ -29,17 +32,16 @@ const (
 	patience     = 10 * time.Minute
 	pollInterval = 50 * time.Millisecond
 	nobodyID     = 65534
-	// fileCapabilities are enough for probes on every kernel.
-	fileCapabilities = "cap_sys_admin,cap_sys_resource=ep"
 	// sampledExtension is that of the second trace, which has no probes, of a case that wants unwatched.
 	sampledExtension = ".sampled.mrt"
 )
 
-// jobEnvironment keeps jobs to one thread a process and to shared memory, and has waiting ranks yield.
+// jobEnvironment keeps jobs to one thread a process and to shared memory, and has waiting ranks sleep.
 var jobEnvironment = []string{
 	"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "PYTHONDONTWRITEBYTECODE=1",
 	"OMP_NUM_THREADS=1", "OPENBLAS_NUM_THREADS=1", "OMP_WAIT_POLICY=passive",
-	"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "OMPI_MCA_mpi_yield_when_idle=1",
+	"OMPI_MCA_mpi_yield_when_idle=1",
+	"OMPI_MCA_threads_pthreads_yield_strategy=nanosleep", "OMPI_MCA_threads_pthreads_nanosleep_time=200000",
 	"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader", "OMPI_MCA_plm_rsh_agent=false",
 }
 
@@ -49,6 +51,7 @@ type job struct {
 	environment []string
 	folder      string   // where it works, and where its trace is written
 	log         *os.File // has its output, and mrtrace's
+	processes   []*exec.Cmd
 }
 
 // trace runs a case, and keeps its trace and its log.
@@ -61,6 +64,7 @@ func (w *workspace) trace(ctx context.Context, c fieldCase, how way) outcome {
 	}
 	defer os.RemoveAll(j.folder)
 	defer j.log.Close()
+	defer j.printProgress(time.Now())
 
 	var untraced string // the part of the log that came before the trace
 	if how == attached {
@@ -68,7 +72,8 @@ func (w *workspace) trace(ctx context.Context, c fieldCase, how way) outcome {
 	} else {
 		err = j.run(ctx, w.mrtrace, c, how)
 	}
-	err = errors.Join(err, copyFile(j.tracePath(), w.kept(c, how, ".mrt"), 0o644))
+	keepErr := copyFile(j.tracePath(), w.kept(c, how, ".mrt"), 0o644) // also that of a job that failed
+	err = cmp.Or(err, keepErr)
 	if err == nil && c.want == unwatched {
 		sample := []string{w.mrtrace, "run", "--sample", "--force", "-o", w.kept(c, how, sampledExtension), "--"}
 		err = j.process(ctx, slices.Concat(sample, j.command)).Run()
@@ -92,10 +97,26 @@ func (w *workspace) newJob(c fieldCase, how way) (*job, error) {
 		return nil, err
 	}
 	own := []string{"HOME=" + folder, "TMPDIR=" + folder, "FIELD_SECONDS=" + strconv.Itoa(seconds)}
-	return &job{command: command, environment: slices.Concat(jobEnvironment, own, settings), folder: folder, log: log}, nil
+	environment := slices.Concat(jobEnvironment, own, settings)
+	return &job{command: command, environment: environment, folder: folder, log: log}, nil
 }
 
 func (j *job) tracePath() string { return filepath.Join(j.folder, "job.mrt") }
+
+// printProgress says that the job is over, and what it cost.
+func (j *job) printProgress(start time.Time) {
+	var spent time.Duration
+	for _, process := range j.processes {
+		if process.ProcessState != nil {
+			spent += cpuTime(process.ProcessState)
+		}
+	}
+	name := filepath.Base(j.folder)
+	took := time.Since(start)
+	fmt.Fprintf(os.Stderr, "traced %s in %.0f s, with %.1f s of CPU\n", name, took.Seconds(), spent.Seconds())
+}
+
+func cpuTime(state *os.ProcessState) time.Duration { return state.UserTime() + state.SystemTime() }
 
 // output returns the log so far.
 func (j *job) output() string {
@@ -112,6 +133,7 @@ func (j *job) process(ctx context.Context, words []string) *exec.Cmd {
 	process.Stderr = j.log
 	process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	process.Cancel = func() error { return syscall.Kill(-process.Process.Pid, syscall.SIGKILL) }
+	j.processes = append(j.processes, process)
 	return process
 }
 
@@ -128,7 +150,8 @@ func (j *job) run(ctx context.Context, mrtrace string, c fieldCase, how way) err
 		if err := copyFile(mrtrace, capable, 0o755); err != nil {
 			return err
 		}
-		if err := j.process(ctx, []string{"setcap", fileCapabilities, capable}).Run(); err != nil {
+		grant := j.process(ctx, []string{"setcap", doctor.LeastCapabilities().String() + "=ep", capable})
+		if err := grant.Run(); err != nil {
 			return fmt.Errorf("setcap: %w", err)
 		}
 		mrtrace = capable
@@ -167,7 +190,7 @@ func (j *job) attach(ctx context.Context, mrtrace string) (string, error) {
 		tracerErr = tracer.Wait()
 	}
 	<-hasEnded
-	return untraced, errors.Join(programErr, tracerErr)
+	return untraced, cmp.Or(programErr, tracerErr)
 }
 
 // await returns when the condition holds, or the job has ended.
