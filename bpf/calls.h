@@ -122,12 +122,41 @@ static __always_inline bool belongs_to_open_call(struct thread *thread, const st
 	if (!open)
 		return false;
 	struct probe_spec *outer = spec_of(open->values.row);
-	if (open->sp != sp)
+	// An allocator can end unseen: by an exception, or at a ret that was not found.
+	bool has_returned = open->caller && user_word(open->sp) != open->caller;
+	if (open->sp != sp && !has_returned)
 		return spec->is_opaque && outer && outer->is_opaque;
-	if (user_word(sp) == trampoline())
+	if (open->sp == sp && user_word(sp) == trampoline())
 		return true; // a tail call
 	thread->depth--;
 	return false;
+}
+
+// Sends the record of an allocator's call. Outside the window of --heap, that is part of a sample.
+static __always_inline void send_heap_call(struct thread *thread, struct process *process)
+{
+	thread->record.lost_before = process->lost.sampled + process->lost.calls;
+	bool is_sample = thread->record.started > heap_window_end;
+	if (send_record(thread, is_sample ? SAMPLES_SHARE : CALLS_SHARE))
+		return;
+	if (is_sample)
+		__sync_fetch_and_add(&process->lost.sampled, 1);
+	else
+		lose_call(process);
+}
+
+// A free is recorded as it starts, before its address can be handed out again.
+static __always_inline void finish_free(struct thread *thread, struct process *process, const struct open_call *call)
+{
+	struct call_record *record = begin_record(thread, RECORD_CALL);
+	record->started = call->started;
+	record->values = call->values;
+	record->failed = false;
+	record->result = 0;
+	record->file = 0;
+	send_heap_call(thread, process);
+	thread->depth--;
+	leave_thread(thread, KEPT_FOR_CALLS);
 }
 
 SEC("uprobe")
@@ -153,7 +182,9 @@ int on_entry(struct registers *regs)
 	}
 	__u64 sp = regs->sp + site->depth;
 	drop_abandoned_calls(thread, sp);
-	if (belongs_to_open_call(thread, spec, sp))
+	// No free is left out, whatever seems to be open: its block would look kept.
+	bool is_free = spec->is_allocator && spec->result == RESULT_VOID;
+	if (!is_free && belongs_to_open_call(thread, spec, sp))
 		return 0;
 	struct open_call *call = open_call_at(thread, thread->depth);
 	if (!call) {
@@ -165,11 +196,14 @@ int on_entry(struct registers *regs)
 	__builtin_memset(&call->values, 0, sizeof(call->values));
 	call->values.row = site->row;
 	call->sp = sp;
+	call->caller = spec->is_allocator && !is_free ? user_word(sp) : 0;
 	for (int i = 0; i < ARGUMENT_REGISTERS; i++)
 		call->args[i] = value_at(thread, site->arguments[i], regs->sp);
 	call->args[BASE_STACK_ARGUMENTS] = sp + RETURN_ADDRESS_SIZE;
 	read_values(spec->read_at_entry, 0);
 	call->started = bpf_ktime_get_ns();
+	if (is_free)
+		finish_free(thread, process, call);
 	return 0;
 }
 
@@ -191,8 +225,8 @@ static __always_inline bool has_failed(enum result_style style, __u64 result)
 	return style == RESULT_POINTER ? !result : style == RESULT_STATUS && (__u32)result;
 }
 
-// The cookie is 1 on a ret instruction, and 0 in a return probe. Those run once
-// for each process that has one there: the first closes the call, the others find none.
+// The cookie is an enum exit_form. A return probe runs once for each process
+// that has one there: the first closes the call, the others find none.
 SEC("uretprobe")
 int on_return(struct registers *regs)
 {
@@ -201,7 +235,13 @@ int on_return(struct registers *regs)
 	if (!thread)
 		return 0;
 	__u64 sp = regs->sp - RETURN_ADDRESS_SIZE, caller = regs->ip;
-	if (cookie(regs)) {
+	enum exit_form form = cookie(regs);
+	__u64 result = regs->ax, argument = first_argument(regs);
+	// The verifier refuses a load from the context at an offset that was chosen at run time.
+	asm volatile("" : "+r"(result), "+r"(argument));
+	if (form == EXIT_MEMSET)
+		result = argument;
+	if (form != EXIT_RETURN_PROBE) {
 		sp = regs->sp;
 		caller = user_word(sp);
 	}
@@ -215,13 +255,13 @@ int on_return(struct registers *regs)
 	struct probe_spec *spec = spec_of(call->values.row);
 	if (process && spec) {
 		struct call_record *record = begin_record(thread, RECORD_CALL);
-		record->failed = has_failed(spec->result, regs->ax);
+		record->failed = has_failed(spec->result, result);
 		if (spec->read_at_return && (!record->failed || spec->result != RESULT_POINTER))
-			read_values(spec->read_at_return, regs->ax);
+			read_values(spec->read_at_return, result);
 		if (spec->is_allocator || !repeats_inner_call(thread, call, spec->family, record->failed)) {
 			record->started = call->started;
 			record->layout = process->layout;
-			record->result = regs->ax;
+			record->result = result;
 			record->values = call->values;
 			record->error_number = record->failed ? read_errno(pid) : 0;
 			if (record->failed)
@@ -235,10 +275,9 @@ int on_return(struct registers *regs)
 			thread->pages_share = spec->is_allocator ? SYSCALL_PAGES_SHARE : CALL_PAGES_SHARE;
 			if (spec->wants_stack || record->failed)
 				capture_stack(thread, regs, sp + RETURN_ADDRESS_SIZE, caller);
-			bool is_sample = spec->is_allocator && call->started > heap_window_end;
-			if (is_sample && !send_record(thread, SAMPLES_SHARE))
-				__sync_fetch_and_add(&process->lost.sampled, 1);
-			else if (!is_sample && !send_record(thread, CALLS_SHARE))
+			if (spec->is_allocator)
+				send_heap_call(thread, process);
+			else if (!send_record(thread, CALLS_SHARE))
 				lose_call(process);
 		}
 	}

@@ -10,6 +10,7 @@ const struct process_record *keep_process_record;
 const struct mapping_record *keep_mapping_record;
 const struct descriptor_record *keep_descriptor_record;
 const enum source_base *keep_source_base;
+const enum exit_form *keep_exit_form;
 const enum counter *keep_counter;
 const enum backing *keep_backing;
 const enum frame_base *keep_frame_base;

@@ -84,6 +84,13 @@ struct site {
 	__u32 guard_value;
 };
 
+// The cookie of a breakpoint at which a call ends.
+enum exit_form {
+	EXIT_RETURN_PROBE,
+	EXIT_RET,
+	EXIT_MEMSET, // a tail call of memset, which returns its first argument
+};
+
 // The values read for one call.
 struct values {
 	__u64 fields[FIELD_COUNT];
@@ -140,6 +147,7 @@ struct call_record {
 	__u32 failed;
 	enum stack_form stack_form;
 	__u32 frame_words;
+	__u64 lost_before; // of an allocator's call: how many calls its process had lost by then
 };
 
 // A piece of a copied stack. Its address is a multiple of its size.

@@ -23,6 +23,7 @@ __u64 last_wakeup;
 
 struct open_call {
 	__u64 sp;
+	__u64 caller; // its return address, if it is an allocator's
 	__u64 started;
 	__u64 args[BASE_RESULT];
 	struct values values;

@@ -72,6 +72,11 @@ static __always_inline void save_syscall_arguments(const struct registers *regs,
 	saved[3] = regs->r10;
 }
 
+static __always_inline __u64 first_argument(const struct registers *regs)
+{
+	return regs->di;
+}
+
 // After a return, only the callee-saved registers mean anything to the caller.
 static __always_inline void save_dwarf_registers(const struct registers *regs, __u64 sp, __u64 pc, __u64 *saved)
 {

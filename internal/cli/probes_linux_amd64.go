@@ -12,6 +12,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
+	"github.com/mrtrace/mrtrace/internal/record/ebpf/lease"
 )
 
 // probeHelpers are the copies of mrtrace that only probing starts, by their program names.
@@ -19,6 +20,7 @@ func probeHelpers() map[string]helper {
 	return map[string]helper{
 		// The guardian keeps these for its table of holds.
 		guardian.Name:       {main: guardian.Main(bpf.OpenHolds), keeps: privilege.BPF | privilege.SysAdmin},
+		lease.Name:          {main: lease.Main},
 		bpf.SeccompTestName: {main: bpf.SeccompTest},
 	}
 }

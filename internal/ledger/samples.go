@@ -109,10 +109,11 @@ func (l *Ledger) addHeapWindow(r *trace.HeapWindow) error {
 }
 
 func (l *Ledger) addMallocSample(r *trace.MallocSample) error {
-	if !l.hasStacksOf(r.Kept) {
+	lacksStack := func(s trace.Survivors) bool { return !defined(l.Stacks, s.Stack) }
+	if !l.hasStacksOf(r.Kept) || slices.ContainsFunc(r.Stayed, lacksStack) {
 		return errReference
 	}
-	return l.update(r.Process, r.To, func(p *Process) { p.MallocSamples = append(p.MallocSamples, r) })
+	return l.update(r.Process, max(r.To, r.Checked), func(p *Process) { p.MallocSamples = append(p.MallocSamples, r) })
 }
 
 // write writes a record for each metric. Owner says whose they are.

@@ -95,10 +95,36 @@ type GPU struct {
 }
 
 // MallocSample says whose blocks stayed, of those that a process allocated in a short time.
+// As the blocks are followed, later records with the same From revise it.
 type MallocSample struct {
 	Process ID            `field:"1"`
 	From    time.Duration `field:"2"`
 	To      time.Duration `field:"3"`
 	Calls   int64         `field:"4"`
-	Kept    []StackAmount `field:"5"` // largest first
+	// Kept is in place of the fields below, in traces whose blocks were not followed. The largest come first.
+	Kept []StackAmount `field:"5"`
+
+	Checked time.Duration `field:"6"` // when this was what was known
+	// Work estimates how long the process would have taken from From to To without probes. LeastWork is a bound.
+	Work      time.Duration `field:"7"`
+	LeastWork time.Duration `field:"8"`
+	Stayed    []Survivors   `field:"9"` // largest first
+	// SawFinders says that the stacks that had been finding the heap full were called in it.
+	SawFinders bool `field:"10"`
+	// OtherAllocator says that the process has one beside glibc's.
+	OtherAllocator bool `field:"11"`
+}
+
+// Survivors are the blocks of one stack in a MallocSample that have outlived those that the stack frees.
+type Survivors struct {
+	Stack  ID     `field:"1"`
+	Amount Amount `field:"2"`
+	// First and Last are when the oldest and the youngest were allocated.
+	First time.Duration `field:"3"`
+	Last  time.Duration `field:"4"`
+	// These are parts of the sample's Work. Over is the first part, whose blocks are old enough to count.
+	// In it, Pause is the longest wait for a block, and Idle is the time after the last.
+	Over  time.Duration `field:"5"`
+	Pause time.Duration `field:"6"`
+	Idle  time.Duration `field:"7"`
 }

@@ -2,6 +2,8 @@ package growth
 
 import (
 	"fmt"
+	"math"
+	"time"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
@@ -15,7 +17,11 @@ func (j *shapeJudge) Heap() (Result, bool) {
 	if t == nil {
 		return Result{}, false
 	}
-	r := chargeHeap(j.account.Sites, t)
+	steps := j.account.Sites.Where(func(site *sites.Site) bool {
+		return site.IsHeap() && site.Stack.ID != 0 && !site.Stack.IsStartUp
+	})
+	t, wasSetUp := j.afterSetUp(steps, t)
+	r := chargeHeap(steps, t)
 	grown := r.Shares.Total()
 	isMostlyStartUp := grown.Count < FewSteps && t.Steps > 2*int(grown.Count)
 	if len(r.Sites) == 0 || isMostlyStartUp {
@@ -28,6 +34,9 @@ func (j *shapeJudge) Heap() (Result, bool) {
 
 	r.Evidence = fmt.Sprintf("The heap grew steadily by %s in %s over %s.",
 		units.Bytes(grown.Bytes), units.Count(grown.Count, "step"), units.Duration(t.Span()))
+	if wasSetUp {
+		r.Evidence += " That leaves out a set-up before it, in which other code grew the heap."
+	}
 	doubt, advice := doubtOf(j.account, r.Sites, t)
 	switch {
 	case doubt != "":
@@ -43,17 +52,80 @@ func (j *shapeJudge) Heap() (Result, bool) {
 	return r, isNotable
 }
 
+// afterSetUp cuts the start off a trend of the heap, if other code made it grow then than does now.
+func (j *shapeJudge) afterSetUp(steps sites.Group, t *trend) (_ *trend, wasSetUp bool) {
+	start := max(EndOfLoading(j.process.Samples, &t.Trend), endOfFormerFinders(steps, t))
+	if start <= t.From {
+		return t, false
+	}
+	later := *t
+	later.From = start
+	later.Sufficient = t.Sufficient && later.Span() >= ShortestLeak
+	return &later, true
+}
+
+// EndOfLoading returns when a process stopped loading one library after another, if it did that from
+// a trend's start, and not for most of the trend. Otherwise it returns that start.
+func EndOfLoading(process ledger.Samples, t *Trend) time.Duration {
+	const longestPause = 2 * time.Second
+	end := t.From
+	_, loads := process[trace.MetricCodeFiles].Split(t.From)
+	for _, load := range loads {
+		if load.From-end > max(longestPause, t.Span()/16) {
+			break
+		}
+		end = load.To
+	}
+	if end > t.To-t.Span()/4 {
+		return t.From
+	}
+	return end
+}
+
+// endOfFormerFinders returns the last step of a function that once found the heap full so often
+// that its silence since is no chance. It returns 0 if there is none.
+func endOfFormerFinders(steps sites.Group, t *trend) (end time.Duration) {
+	const (
+		leastShare = 0.5
+		chance     = 0.001
+	)
+	all := steps.History()
+	for _, finder := range steps.ByCause() {
+		history := finder.History()
+		last := lastNewHigh(history)
+		own := history.At(last).Minus(history.At(t.From - 1))
+		together := all.At(last).Minus(all.At(t.From - 1))
+		if own.Count < FewSteps || last > t.To-t.Span()/4 {
+			continue
+		}
+		share := min(float64(own.Bytes)/float64(max(together.Bytes, 1)), 0.9)
+		laterSteps := all.Since(last).Peak().Count - all.At(last).Count
+		if share >= leastShare && math.Pow(1-share, float64(laterSteps)) < chance {
+			end = max(end, last)
+		}
+	}
+	return end
+}
+
+func lastNewHigh(history ledger.History) (at time.Duration) {
+	var high int64
+	for _, bucket := range history {
+		if bucket.High.Bytes > high {
+			high = bucket.High.Bytes
+			at = bucket.To
+		}
+	}
+	return at
+}
+
 // chargeHeap gives each stack the steps that it has added in a trend of the heap.
-func chargeHeap(all sites.Group, t *trend) Result {
+func chargeHeap(steps sites.Group, t *trend) Result {
 	r := Result{Objects: sites.Objects{Shares: sites.Shares{}}, Verdict: verdict.Undecided, Trend: &t.Trend}
 	// The first quarter can hold the start-up, which has other callers.
 	settled := t.From + t.Span()/4
 	var lateBytes int64
 	byCause := map[string]int64{}
-	for _, site := range all {
-		if !site.IsHeap() || site.Stack.ID == 0 || site.Stack.IsStartUp {
-			continue
-		}
+	for _, site := range steps {
 		kept := t.keptAtEnd(site.History)
 		lateGain := kept.Bytes - site.History.At(settled).Bytes
 		if lateGain <= 0 {
@@ -69,6 +141,16 @@ func chargeHeap(all sites.Group, t *trend) Result {
 		}
 	}
 	r.Rate = RateOf(trace.Amount{Count: r.Shares.Total().Count * 3 / 4, Bytes: lateBytes}, t.To-settled)
+
+	// What came early and far above that pace is room for something else, such as the largest temporary.
+	const tolerance = 1.25
+	atPace := float64(r.Rate.Bytes) * t.Span().Seconds()
+	if total := float64(r.Shares.Total().Bytes); total > tolerance*atPace {
+		for site, share := range r.Shares {
+			share.Bytes = int64(float64(share.Bytes) * atPace / total)
+			r.Shares[site] = share
+		}
+	}
 	return r
 }
 

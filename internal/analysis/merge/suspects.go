@@ -23,7 +23,8 @@ type confirmation struct {
 // confirmationOf chooses the cheapest way of tracing that sees what this trace did not.
 func confirmationOf(at location, o *rules.Observation) confirmation {
 	site := o.Heaviest()
-	isArena := site != nil && site.IsInterpreters()
+	isPythons := func(f stacks.Frame) bool { return f.Library == "Python" || strings.HasPrefix(f.Function, "_Py") }
+	isArena := site != nil && site.IsInterpreters() && slices.ContainsFunc(site.Stack.Frames, isPythons)
 	// The library that did reach Python can't have seen inside its arenas.
 	isLibraryOfNoUse := hasOwnAllocator(o.Stack().Info) ||
 		at.header.Preload && (at.heapMethod != rules.MethodPreload || !isArena)

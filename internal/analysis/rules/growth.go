@@ -15,7 +15,7 @@ func checkGrowth(in input, found []Observation) []Observation {
 		found = append(found, observeSites(r, in.growth, in.account, in.process.Environment))
 	}
 	if r, grows := in.growth.Heap(); grows {
-		found = append(found, observeHeap(r, in.process, in.heaps)...)
+		found = append(found, observeSteps(r, in.process.Environment))
 	}
 	return found
 }

@@ -2,9 +2,9 @@ package rules
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/growth"
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
@@ -13,132 +13,119 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// observeHeap finds who is to blame for a heap's growth. The calls that
-// make it grow say how much, and a sample of malloc says whose it is.
-func observeHeap(r growth.Result, p *sites.Process, heaps []*sites.SampledHeap) []Observation {
-	heap := observeGrowth(r)
-	heap.Sampled = true
-	if sample, from := bestSample(&heap, p.Heap, heaps); sample != nil {
-		whose := ","
-		if from != p.Heap {
-			whose = fmt.Sprintf(" in pid %d, whose heap grows from the same stack,", from.PID)
-		}
-		found := blameSurvivors(heap, sample, whose)
-		for i := range found {
-			if found[i].Verdict == verdict.Leak {
-				adviseOnLeak(&found[i], trace.KindHost, p.Environment)
-			}
-		}
-		return found
+// The calls that make a heap grow say how much it grows, and who is a suspect.
+// Only the blocks that stayed in the samples of malloc say whose the growth is.
+
+const suspectWords = " These figures are sampled, and the function is not confirmed: each step is charged to " +
+	"the call that found the heap full, and that can be one whose block is freed at once."
+
+// observeSteps is the growth of a heap, charged to the calls that found it full.
+func observeSteps(r growth.Result, environment []string) Observation {
+	o := observeGrowth(r)
+	o.markAsSteps()
+	if o.Verdict == verdict.Leak {
+		adviseOnLeak(&o, trace.KindHost, environment)
 	}
-	heap.Unconfirmed = true
-	heap.Evidence += " These figures are sampled, and the function is not confirmed: each step is charged to " +
-		"the call that found the heap full, and that can be one whose block is freed at once."
-	if heap.Verdict == verdict.Leak {
-		adviseOnLeak(&heap, trace.KindHost, p.Environment)
-		heap.Advice = "Confirm the function with --heap. " + heap.Advice
-	}
-	return []Observation{heap}
+	return o
 }
 
-// bestSample returns the sample that best explains a heap's growth, or nil. If the
-// process has none of its own, that of another will do in which the same stack grows the heap.
-func bestSample(o *Observation, own *sites.SampledHeap, all []*sites.SampledHeap) (
-	*sites.MallocSample, *sites.SampledHeap,
-) {
-	if own != nil {
-		if sample := bestAmong(own.Samples, o.Trend, o.Rate); sample != nil {
-			return sample, own
-		}
+func (o *Observation) markAsSteps() {
+	if o.Method != MethodSteps {
+		o.Evidence += suspectWords
 	}
-	stack := o.Stack().ID
-	for _, other := range all {
-		if !slices.Contains(other.MainStacks, stack) {
-			continue
-		}
-		if sample := bestAmong(other.Samples, o.Trend, o.Rate); sample != nil {
-			return sample, other
-		}
-	}
-	return nil, nil
+	o.Sampled = true
+	o.Unconfirmed = true
+	o.Method = MethodSteps
+	o.rejudge = nil
 }
 
-// bestAmong returns the latest sample in a trend that kept at least half as much as any before it, or nil.
-func bestAmong(samples []sites.MallocSample, t *growth.Trend, rate growth.Rate) (best *sites.MallocSample) {
-	const leastKept = 16 << 10
-	most := int64(leastKept)
-	for i := range samples {
-		sample := &samples[i]
-		kept := keptIn(sample)
-		isInTrend := sample.Start >= t.From+t.Span()/16 && sample.Start < t.To
-		// Far more than the heap gained is a batch that outlasted the sample.
-		ceiling := 4*int64(float64(rate.Bytes)*sample.Length().Seconds()) + growth.SmallestHeapLeak/4
-		if isInTrend && kept.Count > 1 && kept.Bytes <= ceiling && 2*kept.Bytes >= most {
-			best = sample
-			most = max(most, kept.Bytes)
+// blameHeap makes a suspect of each caller that only found a heap or an arena full, and then moves
+// the blame to those whose blocks stayed, as far as the samples of the process or its peers bear that out.
+func blameHeap(p *sites.Process, host *Account, heaps []*sites.SampledHeap) {
+	for i := range host.Found {
+		o := &host.Found[i]
+		isSteps := o.Rule == Growth && o.Unexplained == nil && (o.Sampled || o.Stack().GrowsArena)
+		if isSteps {
+			o.markAsSteps()
 		}
 	}
-	return best
+	if heap, rest, grows := mallocsGrowth(p, host.Found); grows && host.HeapMethod != MethodPreload {
+		if blamed := blameSurvivors(heap, p, heaps); blamed != nil {
+			host.Found = append(rest, blamed...)
+		}
+	}
 }
 
-func keptIn(sample *sites.MallocSample) (total trace.Amount) {
-	for _, kept := range sample.Kept {
-		total = total.Plus(kept.Amount)
-	}
-	return total
-}
-
-// blameSurvivors shares a heap's growth out as the blocks that stayed in a sample are. Each
-// function with a fair part is an observation, and the small change goes with the largest.
-func blameSurvivors(heap Observation, sample *sites.MallocSample, whose string) (found []Observation) {
-	const fairPart = 0.15
-	grown := heap.Amount()
-	for i, cause := range survivorsByCause(sample, grown) {
-		bytes := cause.Shares.Total().Bytes
-		share := float64(bytes) / float64(grown.Bytes)
-		if isFair := share >= fairPart && bytes >= growth.SmallestHeapLeak/2; i > 0 && !isFair {
-			largest := &found[0]
-			largest.Sites = append(largest.Sites, cause.Sites...)
-			maps.Copy(largest.Shares, cause.Shares)
-			continue
-		}
-		o := heap
-		o.Objects = cause
-		o.mappedBy = heap.Sites
-		o.Charged = heap.Shares
-		o.Evidence += fmt.Sprintf(" These figures are sampled: of what stayed from %s of malloc and free%s "+
-			"this function had %.0f%%.", units.Count(sample.Calls, "call"), whose, 100*share)
-		found = append(found, o)
-	}
-	for i := range found {
-		found[i].Rate.Bytes = shareOf(heap.Rate.Bytes, found[i].Amount().Bytes, grown.Bytes)
-	}
-	return found
-}
-
-// survivorsByCause scales what stayed in a sample up to a heap's growth. The largest cause comes first.
-func survivorsByCause(sample *sites.MallocSample, grown trace.Amount) (causes []sites.Objects) {
-	kept := keptIn(sample)
-	var all sites.Group
-	shares := sites.Shares{}
-	for _, part := range sample.Kept {
-		site := sites.HeapSite(part.Stack)
-		share := float64(part.Amount.Bytes) / float64(kept.Bytes)
-		all = append(all, site)
-		shares[site] = trace.Amount{
-			Count: int64(float64(grown.Count)*share + 0.5),
-			Bytes: int64(float64(grown.Bytes) * share),
-		}
-	}
-	for _, group := range all.ByCause() {
-		cause := sites.Objects{Sites: group, Shares: sites.Shares{}, Cause: group[0].Stack.Cause}
-		for _, site := range group {
-			cause.Shares[site] = shares[site]
-		}
-		causes = append(causes, cause)
-	}
-	slices.SortStableFunc(causes, func(a, b sites.Objects) int {
-		return cmp.Compare(b.Shares.Total().Bytes, a.Shares.Total().Bytes)
+// mallocsGrowth makes one observation of all that are about the growth of malloc's heap, and returns the rest.
+func mallocsGrowth(p *sites.Process, found []Observation) (heap Observation, rest []Observation, grows bool) {
+	hasOtherAllocator := p.Heap != nil && slices.ContainsFunc(p.Heap.Samples, func(s sites.MallocSample) bool {
+		return s.OtherAllocator
 	})
-	return causes
+	var parts []Observation
+	for _, o := range found {
+		isSteps := o.Method == MethodSteps && !o.Stack().IsInterpreters
+		// Such an allocator can map all its memory at the start.
+		isFirstTouch := hasOtherAllocator && o.UnexplainedName() == firstTouch
+		if o.Trend != nil && (isSteps || isFirstTouch) {
+			parts = append(parts, o)
+		} else {
+			rest = append(rest, o)
+		}
+	}
+	if len(parts) == 0 {
+		return Observation{}, nil, false
+	}
+	heap = slices.MaxFunc(parts, func(a, b Observation) int { return cmp.Compare(a.Amount().Bytes, b.Amount().Bytes) })
+	heap.Evidence = strings.TrimSuffix(heap.Evidence, suspectWords)
+	heap.Charged = sites.Shares{}
+	for _, o := range parts {
+		heap.mappedBy = append(heap.mappedBy, o.Sites...)
+		for site, share := range o.Shares {
+			heap.Charged[site] = share
+		}
+	}
+	if hasOtherAllocator {
+		measureByResident(&heap, p, rest)
+	}
+	return heap, rest, true
 }
+
+// measureByResident takes a heap's growth from the resident size, less what other observations
+// account for. An allocator other than glibc's maps far ahead of what it needs.
+func measureByResident(heap *Observation, p *sites.Process, others []Observation) {
+	t := growth.TotalTrend(p.Resident, growth.SmallestResidentRise, p.End)
+	if t == nil {
+		return
+	}
+	later := *t
+	later.From = growth.EndOfLoading(p.Samples, t)
+	// The first quarter can have the start-up.
+	settled := later.From + later.Span()/4
+	rise := p.Resident.Since(later.To - 1).Peak().Minus(p.Resident.At(settled))
+	rate := min(growth.RateOf(rise, later.To-settled).Bytes, growth.RateOf(trace.Amount{Bytes: t.Rise}, t.Span()).Bytes)
+	for _, o := range others {
+		if o.IsSuspect() {
+			rate -= int64(o.Touched * float64(o.Rate.Bytes))
+		}
+	}
+	if rate <= 0 {
+		return
+	}
+	grown := trace.Amount{Count: max(heap.Amount().Count, 1), Bytes: bytesOver(rate, later.Span())}
+	heap.Trend = &later
+	heap.Rate = growth.Rate{Bytes: rate}
+	heap.Touched = 1
+	heap.Unattributed = grown.Minus(heap.Shares.Total())
+	heap.Evidence = "Resident memory rose steadily by " + units.Bytes(grown.Bytes) + " in " +
+		units.Duration(later.Span()) + "."
+
+	const leastSteps = 8 // which can be huge pages
+	if (residentRise{Trend: &later}).couldBeLeak(p, leastSteps) {
+		heap.Verdict = verdict.Leak
+	} else if heap.Verdict != verdict.Leak {
+		heap.Evidence += " That is too little to tell a leak from a heap that is settling."
+		heap.Advice = growth.TraceLonger(later.Span())
+	}
+}
+
+func bytesOver(rate int64, span time.Duration) int64 { return int64(float64(rate) * span.Seconds()) }

@@ -73,7 +73,7 @@ func judgeProcess(p *sites.Process, node *sites.Node, heaps []*sites.SampledHeap
 	result := &Process{Process: p, Totals: growth.Summarize(p.Samples, growth.SmallestResidentRise, p.End)}
 	var preloaded *preloadedHeap
 	for _, a := range p.Accounts {
-		in := input{account: a, process: p, node: node, heaps: heaps, growth: growth.NewJudge(p, a)}
+		in := input{account: a, process: p, node: node, growth: growth.NewJudge(p, a)}
 		judged := &Account{Account: a, Found: judgeAccount(in), IsTooShort: isTooShort(p, a)}
 		result.Judged = append(result.Judged, judged)
 		if lifetimes, isPreloaded := in.growth.(*growth.Lifetimes); isPreloaded {
@@ -89,6 +89,7 @@ func judgeProcess(p *sites.Process, node *sites.Node, heaps []*sites.SampledHeap
 		preloaded.findMappings(host)
 	}
 	judgeResident(result, preloaded)
+	blameHeap(p, host, heaps)
 	if heap := result.Account(trace.KindHeap); heap != nil && preloaded == nil {
 		preferExact(host, heap)
 	}

@@ -28,8 +28,6 @@ type input struct {
 	account *sites.Account
 	process *sites.Process
 	node    *sites.Node
-	// heaps are those of the trace's processes whose allocator was sampled.
-	heaps []*sites.SampledHeap
 	// growth is the judge of the account.
 	growth growth.Judge
 }

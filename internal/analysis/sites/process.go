@@ -121,51 +121,10 @@ func kindsOf(p *ledger.Process) []trace.Kind {
 	return slices.Compact(kinds)
 }
 
-// SampledHeap is what short samples of malloc and free showed of one process.
-type SampledHeap struct {
-	PID     int
-	Samples []MallocSample
-	// MainStacks are those that have mapped at least a quarter of the heap's peak.
-	MainStacks []trace.ID
-}
-
-// MallocSample is a stretch in which every call of malloc and its family was seen.
-type MallocSample struct {
-	Period
-	Calls int64
-	// Kept is what was allocated in it and stayed.
-	Kept []StackAmount
-}
-
 // StackAmount is one stack's part of something.
 type StackAmount struct {
 	Stack  *stacks.Stack
 	Amount trace.Amount
-}
-
-func sampledHeapOf(p *ledger.Process, table *stacks.Table) *SampledHeap {
-	if len(p.MallocSamples) == 0 {
-		return nil
-	}
-	heap := &SampledHeap{PID: int(p.PID)}
-	for _, s := range p.MallocSamples {
-		heap.Samples = append(heap.Samples, MallocSample{
-			Period: Period{Start: s.From, End: s.To},
-			Calls:  s.Calls,
-			Kept:   resolveAmounts(s.Kept, trace.KindHost, table),
-		})
-	}
-	host := p.Accounts[trace.KindHost]
-	if host == nil {
-		return heap
-	}
-	peak := ledger.History(host.HeapHistory).Peak().Bytes
-	for _, site := range host.Sites() {
-		if 4*ledger.History(site.History).Peak().Bytes >= peak {
-			heap.MainStacks = append(heap.MainStacks, site.Stack)
-		}
-	}
-	return heap
 }
 
 func resolveAmounts(amounts []trace.StackAmount, kind trace.Kind, table *stacks.Table) []StackAmount {

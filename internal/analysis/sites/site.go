@@ -3,7 +3,6 @@ package sites
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
 	"github.com/mrtrace/mrtrace/internal/ledger"
@@ -38,12 +37,7 @@ func (s *Site) IsAllocators() bool {
 }
 
 // IsInterpreters reports whether a site's mappings are the arenas of an interpreter's own allocator.
-func (s *Site) IsInterpreters() bool {
-	const deepestArena = 8
-	return slices.ContainsFunc(s.Stack.Frames[:min(len(s.Stack.Frames), deepestArena)], func(f stacks.Frame) bool {
-		return strings.HasPrefix(f.Function, "_PyObject_Arena") || strings.HasPrefix(f.Function, "_PyMem_Arena")
-	})
-}
+func (s *Site) IsInterpreters() bool { return s.Stack.IsInterpreters }
 
 // Group is some sites that are judged as one.
 type Group []*Site

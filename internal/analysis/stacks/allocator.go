@@ -16,6 +16,9 @@ var allocatorCall = regexp.MustCompile(`^(?:(__GI_)?(__libc_|__|opal_memory_(lin
 var allocatorWords = []string{"alloc", "align", "brk", "mmap", "new", "NEW"}
 
 func isAllocatorCall(function string) bool {
+	if hasAnyPrefix(function, allocatorFunctions) {
+		return true
+	}
 	hasWord := slices.ContainsFunc(allocatorWords, func(word string) bool { return strings.Contains(function, word) })
 	return hasWord && allocatorCall.MatchString(function)
 }

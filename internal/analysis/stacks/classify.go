@@ -40,6 +40,11 @@ type Info struct {
 	IsStartUp bool
 	// ViaAllocator says that it passes through malloc or its like.
 	ViaAllocator bool
+	// GrowsArena says that it maps memory for an allocator to hand out in blocks, and not for one request.
+	// Its callers then only found that allocator's arenas full.
+	GrowsArena bool
+	// IsInterpreters says that the arena is an interpreter's own, such as pymalloc's, and not malloc's.
+	IsInterpreters bool
 }
 
 var startUpCall = regexp.MustCompile(`^P?MPI_Init(_thread)?$`)
@@ -69,6 +74,12 @@ func Classify(kind trace.Kind, frames []Frame) *Info {
 	info.ViaAllocator = slices.ContainsFunc(inAllocator, func(f Frame) bool {
 		return strings.Contains(f.Function, "alloc")
 	})
+	if kind == trace.KindHost {
+		owner := arenaOwnerOf(frames)
+		info.GrowsArena = owner != noArena
+		info.IsInterpreters = owner == interpretersArena
+		info.ViaAllocator = owner == mallocsArena || info.ViaAllocator && owner == noArena
+	}
 	return info
 }
 

@@ -47,17 +47,33 @@ func (w *callWriter) write(p *process, call *bpf.Call) {
 
 // writeHeapCall passes a call of an allocator to the process's sample, and writes it if it is in the window of --heap.
 func (w *callWriter) writeHeapCall(p *process, call *bpf.Call, e *trace.Event) {
-	freesNothing := e.Op == trace.OpRelease && e.Handle == 0
-	isInWindow := w.heapWindow.contains(p, call)
-	isWanted := isInWindow || p.heap.sample != nil
-	if freesNothing || !isWanted {
-		return
+	isNews := p.heap.lastFreed.isNews(e)
+	if p.heap.sample != nil {
+		w.heapSampler.noteCall(p, call, e, isNews)
 	}
-	e.Stack = w.stacks.idOf(p, call, "")
-	w.heapSampler.noteCall(p, call, e)
-	if isInWindow {
+	if isNews && w.heapWindow.contains(p, call) {
+		e.Stack = w.stacks.idOf(p, call, "")
 		w.writeEvent(p, call, e)
 	}
+}
+
+// lastFreed has some of the addresses that a process has freed, and not been given again.
+type lastFreed [16]uint64
+
+// isNews notes a call of an allocator. It returns false for a free of nothing, and for one that was
+// seen already, as when operator delete calls free.
+func (l *lastFreed) isNews(e *trace.Event) bool {
+	const alignment = 16
+	slot := &l[e.Handle/alignment%uint64(len(l))]
+	isRepeat := *slot == e.Handle
+	if e.Op == trace.OpRelease {
+		*slot = e.Handle
+		return e.Handle != 0 && !isRepeat
+	}
+	if isRepeat {
+		*slot = 0
+	}
+	return true
 }
 
 func (w *callWriter) writeEvent(p *process, call *bpf.Call, e *trace.Event) {

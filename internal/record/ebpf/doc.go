@@ -7,13 +7,13 @@
 //	lifecycle       forks, execs and exits                      lifecycle.go
 //	joiner          the processes that attach selects           join.go
 //	spaces          the code that each has mapped               spaces.go
-//	placer          probes on that code                         placement.go, targets.go, breakpoints.go
+//	placer          probes on that code                         placement.go, targets.go, breakpoints.go, leases.go
 //	guardianLink    threads that are held until then            guardian.go, holds.go
 //	callWriter      calls of probed functions                   calls.go
 //	syscallWriter   system calls that change host memory        syscalls.go
 //	stackReader     the stacks of both                          stacks.go
 //	heapWindow      every malloc, for --heap                    heapwindow.go
-//	heapSampler     some mallocs, where a heap grows            heapsample.go
+//	heapSampler     some mallocs, where a heap grows            heapsample.go, heapgrowth.go, heapfollow.go
 //	reconciler      the ledger against the kernel's regions     reconcile.go
 //	surveyor        how much of what is mapped is resident      residency.go
 //	lossCounter     what found no room in the ring              losses.go

@@ -1,10 +1,11 @@
 package ebpf
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"time"
 
-	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/survivors"
@@ -13,190 +14,246 @@ import (
 )
 
 const (
-	sampledCalls     = 50_000
 	maxSamplesAtOnce = 4
-	maxSampledStacks = 256
 
-	// A heap is sampled once it has grown this much, over this long at least.
-	minGrowth     = 384 << 10
-	minGrowthSpan = 1600 * time.Millisecond
+	// A sample that costs little ends after this long, or after so many times the span of the growth.
+	sampleLength  = 12 * time.Second
+	lengthPerSpan = 2
 
-	// The rest after a sample is at least so many times the span of the growth, the process's age,
-	// and the last rest of the stack that grows.
-	restPerSpan  = 6
-	restPerAge   = 3
-	restIncrease = 4
+	// The rest after a sample is half of the time since the process's first, within these bounds.
+	shortestRest = time.Second
+	longestRest  = 5 * time.Minute
 )
 
-// heapSampler watches a bounded number of calls of malloc and free where a heap keeps growing,
-// to see whose blocks stay. That slows the process for a moment.
+// heapSampler watches every call of malloc and free for a while where a heap keeps growing, to
+// see whose blocks stay. That slows the process, so a sample ends once it has cost what it may.
 type heapSampler struct {
 	programs  *bpf.Programs
 	recorder  *record.Recorder
 	processes *processTable
 	targets   *targets
 	placer    *placer
-
-	// Ranks that grow from one stack take turns, as one sample serves them all.
-	turns map[trace.ID]samplingTurn
+	stacks    *stackReader
+	window    *heapWindow
+	budget    *sampleBudget
 }
 
-// samplingTurn is when the next sample may be taken of a heap that grows from a stack.
-type samplingTurn struct{ next, rest time.Duration }
-
-// heapState is what the heapSampler keeps for a process.
+// heapState is what is kept of a process's calls of its allocator.
 type heapState struct {
-	sample     *heapSample // nil unless one is being taken
-	nextSample time.Duration
+	lastFreed lastFreed
+
+	sample      *heapSample // nil unless one is being taken
+	taken       int
+	first, next time.Duration // when the first sample began, and when the next may
+
+	follower survivors.Follower
+	followed []*followedSample // oldest first
 }
 
 // heapSample is one that is being taken.
 type heapSample struct {
-	blocks        *survivors.Sample
-	from, until   time.Duration
-	lastCall      time.Duration
-	calls         int64
-	lostBefore    bpf.Lost
-	lacksFunction bool // one of the allocator's has no probe
+	blocks *survivors.Sample
+	clock  *survivors.Clock
+	growth heapGrowth // that called for it
+
+	from, until    time.Duration
+	leasedUntil    time.Duration // frees can go unseen after that
+	mostCost       time.Duration
+	written        time.Duration // when it was last, or began
+	lostBefore     int64
+	waitedBefore   time.Duration // for a CPU
+	otherAllocator bool
+	lacksFree      bool // a function that frees has no probe
 }
 
-// task does all its work in the loop.
+// task starts and ends samples. It does all its work in the loop, and on time, as it renews their leases.
 func (s *heapSampler) task() *record.Task {
-	return &record.Task{Interval: record.SampleInterval, Prepare: func() record.Work {
-		s.update(s.recorder.Now())
+	return &record.Task{Interval: record.SampleInterval, IsPunctual: true, Prepare: func() record.Work {
+		s.update()
 		return nil
 	}}
 }
 
-// update finishes the samples whose time is up, and starts those that are due.
-func (s *heapSampler) update(now time.Duration) {
+func (s *heapSampler) update() {
 	running := 0
+	var due []*process
 	for p := range s.processes.all() {
-		switch {
-		case p.heap.sample == nil:
-		case now >= p.heap.sample.until:
-			s.finish(p)
-		default:
+		if p.heap.sample != nil {
+			s.keepUp(p)
+		}
+		if p.heap.sample != nil {
 			running++
+		} else if s.recorder.Now() >= p.heap.next {
+			due = append(due, p)
 		}
 	}
-	for p := range s.processes.all() {
-		if running == maxSamplesAtOnce {
+	slices.SortFunc(due, func(a, b *process) int {
+		return cmp.Or(cmp.Compare(a.heap.turn(), b.heap.turn()), cmp.Compare(a.ID, b.ID))
+	})
+	for _, p := range due {
+		if running == maxSamplesAtOnce || s.window.isOpen() || s.budget.available(s.recorder.Now()) < shortSampleCost {
 			return
 		}
-		if p.heap.sample != nil || now < p.heap.nextSample {
+		growth := s.growthOf(p)
+		if growth.span == 0 {
 			continue
 		}
-		if started := s.startIfGrowing(p, now); started {
+		// A long sample that is cut short is no better than a short one.
+		mostCost := p.heap.nextCost(growth, s.recorder.Now())
+		if mostCost > 0 && s.budget.left >= mostCost*2/3 {
+			s.start(p, growth, mostCost)
 			running++
 		}
 	}
 }
 
-func (s *heapSampler) startIfGrowing(p *process, now time.Duration) (started bool) {
-	held := s.recorder.Ledger.Processes[p.ID]
-	if held.Preloaded != nil {
-		return false
+// turn orders the processes that are due. One sample proves little, so a second comes before another's first.
+func (h *heapState) turn() int {
+	if h.taken == 1 {
+		return -1
 	}
-	span := heapGrowsFor(held, now)
-	if span == 0 {
-		return false
-	}
-	stack := fastestHeapSite(held, now-span)
-	turn := s.turns[stack]
-	if now < turn.next || !s.hasOnlyGlibc(p) {
-		return false
-	}
-	rest := max(restIncrease*turn.rest, restPerSpan*span)
-	s.turns[stack] = samplingTurn{next: now + rest, rest: rest}
-	p.heap.nextSample = now + max(restPerSpan*span, restPerAge*(now-held.Time))
-
-	sample := &heapSample{blocks: survivors.New(), lostBefore: s.programs.LostBy(p.PID)}
-	p.heap.sample = sample
-	s.placer.place(p, trigger{})
-	sample.from = s.recorder.Now()
-	sample.until = sample.from + span + span/4
-	return true
+	return h.taken
 }
 
-// hasOnlyGlibc is false for a process with another allocator, which may look at its own return address, or throw.
-func (s *heapSampler) hasOnlyGlibc(p *process) bool {
-	allocators := s.targets.allocatorsIn(p.Space)
-	return len(allocators) == 1 && allocators[0].module.Name == "libc.so.6"
-}
-
-// heapGrowsFor returns the shortest stretch up to now in whose every quarter the heap went higher, or 0.
-// A stretch in which the process loaded code does not count.
-func heapGrowsFor(p *ledger.Process, now time.Duration) time.Duration {
-	account := p.Accounts[trace.KindHost]
-	if account == nil {
+// nextCost returns what a process's next sample may cost, or 0 if it has to wait. If two
+// have explained nothing, the job's step may be longer than they were.
+func (h *heapState) nextCost(growth heapGrowth, now time.Duration) time.Duration {
+	const tries = 2
+	latest := h.followed[max(len(h.followed)-tries, 0):]
+	explains := func(f *followedSample) bool { return f.explains(growth) }
+	if len(latest) < tries || slices.ContainsFunc(latest, explains) {
+		return shortSampleCost
+	}
+	// The job all but stands still in a sample, which must not make its growth look uneven.
+	const growthPerCost = 6
+	if now-h.first+minGrowthSpan < growthPerCost*longSampleCost {
 		return 0
 	}
-	loads := p.Samples[trace.MetricCodeFiles]
-	for span := minGrowthSpan; span <= now-p.Time && loads.At(now-span) == loads.Last(); span *= 2 {
-		highs := quarterlyHighs(ledger.History(account.HeapHistory), now-span, span)
-		keepsRising := highs[0] < highs[1] && highs[1] < highs[2] && highs[2] < highs[3]
-		if keepsRising && highs[3]-highs[0] >= minGrowth {
-			return span
-		}
-	}
-	return 0
+	return longSampleCost
 }
 
-// quarterlyHighs returns the most bytes in each quarter of a stretch that reaches to the history's end.
-func quarterlyHighs(history ledger.History, from, span time.Duration) (highs [4]int64) {
-	for i := range highs {
-		highs[i] = history.At(from + span*time.Duration(i)/4).Bytes
+// growthOf says whether a process's heap calls for a sample.
+func (s *heapSampler) growthOf(p *process) heapGrowth {
+	now := s.recorder.Now()
+	held := s.recorder.Ledger.Processes[p.ID]
+	if held.Preloaded != nil {
+		return heapGrowth{}
 	}
-	for _, bucket := range slices.Backward(history) {
-		if bucket.To <= from {
-			break
-		}
-		quarter := min((bucket.To-from)*4/span, 3)
-		highs[quarter] = max(highs[quarter], bucket.High.Bytes)
-	}
-	return highs
-}
-
-// fastestHeapSite returns the stack that has added most to the heap since a time.
-func fastestHeapSite(p *ledger.Process, since time.Duration) (stack trace.ID) {
-	var most int64
-	for _, site := range p.Accounts[trace.KindHost].Sites() {
-		gain := site.Live.Bytes - ledger.History(site.History).At(since).Bytes
-		if site.Flags&trace.FlagHeap != 0 && gain > most {
-			stack = site.Stack
-			most = gain
+	// Other allocators take memory in steps that are too large to show a rise, or all at the start.
+	if resident := growthOf(held.Samples[trace.MetricAnonymous], held, now); resident.span > 0 {
+		if s.targets.hasOtherAllocator(p.Space) {
+			return resident
 		}
 	}
-	return stack
+	if account := held.Accounts[trace.KindHost]; account != nil {
+		if steps := growthOf(account.HeapHistory, held, now); steps.span > 0 && len(s.targets.allocatorsIn(p.Space)) > 0 {
+			return steps
+		}
+	}
+	return heapGrowth{}
 }
 
-// noteCall adds a call of an allocator to the process's sample, if one is being taken.
-func (s *heapSampler) noteCall(p *process, call *bpf.Call, e *trace.Event) {
+func (s *heapSampler) start(p *process, growth heapGrowth, mostCost time.Duration) {
+	sample := &heapSample{
+		blocks: survivors.New(), growth: growth, leasedUntil: math.MaxInt64, mostCost: mostCost,
+		otherAllocator: s.targets.hasOtherAllocator(p.Space),
+	}
+	for _, t := range s.targets.allocatorsIn(p.Space) {
+		t.plansFor(s.placer.returnProbesFor(p)) // which takes a while, so it comes before any probe slows the job
+	}
+	began := s.recorder.Now()
+	p.heap.sample = sample
+	s.placer.place(p, trigger{})
+
+	lost := s.programs.LostBy(p.PID)
+	sample.lostBefore = lost.Sampled + lost.Calls
+	sample.waitedBefore = cpuWaitOf(p.PID)
+	sample.from = s.recorder.Now()
+	sample.written = sample.from
+	sample.until = sample.from + max(sampleLength, lengthPerSpan*growth.span)
+	sample.clock = survivors.NewClock(sample.from)
+	if p.heap.taken == 0 {
+		p.heap.first = began
+	}
+	p.heap.taken++
+	s.keepUp(p)
+}
+
+// keepUp ends a process's sample if it is over. Otherwise it keeps the probes in, and writes what is known so far.
+func (s *heapSampler) keepUp(p *process) {
 	sample := p.heap.sample
-	if sample == nil || s.recorder.Since(call.Started) < sample.from || e.Has(trace.FlagFailed) {
+	now := s.recorder.Now()
+	// The holder of the leases needs a moment to hear of the renewal.
+	isLeased := now < sample.leasedUntil-leaseTime/10
+	if now >= sample.until || sample.lacksFree || !isLeased || s.placer.renewLeases(p, now+leaseTime) != nil {
+		s.finish(p)
 		return
 	}
-	freed, allocated := probes.HeapBlocks(&call.Values)
-	isFree := e.Op == trace.OpRelease
-	if freed > 0 {
-		address := e.Offset // the block that a realloc was given
-		if isFree {
-			address = e.Handle
-		}
-		sample.blocks.Freed(address, freed)
+	sample.leasedUntil = now + leaseTime
+	s.writeSoFar(p, now)
+}
+
+// noteCall adds a call of an allocator to the process's sample. One that is no news only costs time.
+func (s *heapSampler) noteCall(p *process, call *bpf.Call, e *trace.Event, isNews bool) {
+	sample := p.heap.sample
+	if s.recorder.Since(call.Started) < sample.from {
+		return
 	}
-	if allocated > 0 && !isFree {
-		sample.blocks.Allocated(e.Handle, allocated, e.Stack, e.Time)
+	// A free that was missed would make its block look kept.
+	if call.LostBefore > sample.lostBefore || e.Time > sample.leasedUntil {
+		s.finish(p)
+		return
 	}
-	sample.calls++
-	sample.lastCall = e.Time
-	if sample.calls == sampledCalls {
+	costBefore := sample.clock.Cost()
+	took := e.Duration
+	if probes.Table[call.Row].EndsAtEntry() {
+		took = 0
+	}
+	sample.clock.Call(e.Time, took, stackCost(call))
+	s.budget.charge(sample.clock.Cost()-costBefore, e.Time)
+	if isNews && !e.Has(trace.FlagFailed) {
+		s.noteBlocks(p, call, e)
+	}
+	if sample.clock.Cost() >= sample.mostCost || s.budget.left <= 0 {
 		s.finish(p)
 	}
 }
 
-// finish writes a process's sample, if one is being taken.
+// stackCost is about how long the programs take over a call's stack.
+func stackCost(call *bpf.Call) time.Duration {
+	const (
+		perWalkedByte = 20 * time.Nanosecond
+		perCopy       = 200 * time.Microsecond
+	)
+	if call.Copied != nil {
+		return perCopy
+	}
+	return time.Duration(len(call.Walked)) * perWalkedByte
+}
+
+func (s *heapSampler) noteBlocks(p *process, call *bpf.Call, e *trace.Event) {
+	sample := p.heap.sample
+	work := sample.clock.Work()
+	freedSize, size := probes.HeapBlocks(&call.Values)
+	if sample.otherAllocator {
+		freedSize = survivors.UnknownSize
+		size = e.Bytes()
+	}
+	p.heap.follower.Seen(e.Handle)
+	if e.Op == trace.OpRelease {
+		sample.blocks.Freed(e.Handle, freedSize, work)
+		return
+	}
+	if resized := e.Offset; resized != 0 {
+		p.heap.follower.Seen(resized)
+		sample.blocks.Freed(resized, freedSize, work)
+	}
+	sample.blocks.Allocated(survivors.Block{
+		Address: e.Handle, Length: e.Bytes(), Size: size, Stack: s.stacks.idOf(p, call, ""), Time: e.Time, Work: work,
+	})
+}
+
+// finish ends a process's sample, if one is being taken, and starts to follow the blocks that stayed.
 func (s *heapSampler) finish(p *process) {
 	sample := p.heap.sample
 	if sample == nil {
@@ -204,16 +261,17 @@ func (s *heapSampler) finish(p *process) {
 	}
 	p.heap.sample = nil
 	s.placer.removeFromAllocators(p)
-	result := &trace.MallocSample{
-		Process: p.ID, From: sample.from, To: max(sample.lastCall, sample.from), Calls: sample.calls,
+
+	// The process has been as slow in the time for which the ring's records have waited.
+	now := s.recorder.Now()
+	if seen := sample.clock.Last() - sample.from; seen > 0 {
+		unseen := min(now, sample.leasedUntil) - sample.clock.Last()
+		s.budget.charge(time.Duration(float64(max(unseen, 0))*float64(sample.clock.Cost())/float64(seen)), now)
 	}
-	// A free that was missed would make its block look kept.
-	lost := s.programs.LostBy(p.PID)
-	hasLost := lost.Sampled > sample.lostBefore.Sampled || lost.Calls > sample.lostBefore.Calls
-	if !hasLost && !sample.lacksFunction {
-		// The blocks of the last quarter have had too little time to be freed.
-		kept := sample.blocks.Kept(sample.lastCall - (sample.lastCall-sample.from)/4)
-		result.Kept = kept[:min(len(kept), maxSampledStacks)]
+	p.heap.next = now + min(max((now-p.heap.first)/2, shortestRest), longestRest)
+	if sample.lacksFree {
+		p.heap.next = now + longestRest
+		return
 	}
-	s.recorder.Write(result)
+	s.follow(p, sample, now)
 }

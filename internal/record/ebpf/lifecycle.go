@@ -134,6 +134,7 @@ func (l *lifecycle) anchorExited(h bpf.Header) {
 	}
 	for _, thread := range proc.LiveTasks(p.PID) {
 		if thread != p.Thread {
+			l.heapSampler.finish(p) // as frees go unseen until the probes are back
 			l.placer.moveAnchor(p, thread, trigger{h, "the thread that its probes were tied to ended"})
 			return
 		}

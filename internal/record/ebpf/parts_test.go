@@ -145,7 +145,8 @@ func TestWhichHeapsAreSampled(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if got := heapGrowsFor(book.Processes[1], book.Now); got != c.want {
+		p := book.Processes[1]
+		if got := growthOf(p.Accounts[trace.KindHost].HeapHistory, p, book.Now).span; got != c.want {
 			t.Errorf("%s grows for %s, want %s", name, got, c.want)
 		}
 	}

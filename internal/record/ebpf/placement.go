@@ -128,7 +128,11 @@ func (pl *placer) placeOn(p *process, t mappedTarget, placed *placement) {
 	}
 	p.probes.returnProbes = pl.returnProbesFor(p)
 	plans := t.plansFor(p.probes.returnProbes)
-	problems := pl.placePlans(p, t.segment, plans, placed)
+	placePlans := pl.placePlans
+	if t.isAllocator {
+		placePlans = pl.placeLeased
+	}
+	problems := placePlans(p, t.segment, plans, placed)
 	// It is no gap if the process or the library went while the probes were going in.
 	if len(problems) == 0 || !isMapped(p, t.segment) {
 		return
@@ -220,8 +224,8 @@ func (pl *placer) noteLate(p *process, t *target, why trigger) {
 
 // noteUnwatched records that one function has no probe.
 func (pl *placer) noteUnwatched(p *process, t *target, probe *probes.Probe, why string) {
-	if t.isAllocator && p.heap.sample != nil {
-		p.heap.sample.lacksFunction = true
+	if t.isAllocator && p.heap.sample != nil && probe.Releases() {
+		p.heap.sample.lacksFree = true
 	}
 	if !pl.isReported(t) {
 		return
@@ -268,9 +272,12 @@ func (pl *placer) removeAll(p *process) {
 
 // removeFromAllocators takes the probes off a process's allocators, unless they are still wanted.
 func (pl *placer) removeFromAllocators(p *process) {
-	if pl.wantsAllocators(p) {
-		return
+	if !pl.wantsAllocators(p) {
+		pl.removeAllocatorProbes(p)
 	}
+}
+
+func (pl *placer) removeAllocatorProbes(p *process) {
 	for t, placed := range p.probes.placements {
 		if t.isAllocator {
 			pl.programs.RemoveSoon(placed.probes)

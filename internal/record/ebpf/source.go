@@ -84,15 +84,15 @@ func (s *Source) Open(session *record.Session) {
 		avoidReturnProbes: s.options.AvoidReturnProbes || programs.SeccompBreaksReturnProbes(),
 		onLateProbes:      s.reconciler.adoptRegions,
 	}
-	s.heapSampler = &heapSampler{
-		programs: programs, recorder: recorder, processes: processes, targets: targets, placer: s.placer,
-		turns: map[trace.ID]samplingTurn{},
-	}
 	s.spaces = &spaces{
 		recorder: recorder, processes: processes, modules: session.Modules, stacks: session.Stacks,
 		targets: targets, catchUp: catchUp,
 	}
 	stacks := &stackReader{programs: programs, table: session.Stacks, targets: targets, spaces: s.spaces}
+	s.heapSampler = &heapSampler{
+		programs: programs, recorder: recorder, processes: processes, targets: targets, placer: s.placer,
+		stacks: stacks, window: s.heapWindow, budget: newSampleBudget(),
+	}
 	s.syscalls = &syscallWriter{recorder: recorder, stacks: stacks}
 	s.calls = &callWriter{
 		recorder: recorder, processes: session.Processes, stacks: stacks,
@@ -121,6 +121,7 @@ func (s *Source) Open(session *record.Session) {
 	session.Schedule(surveyor.task())
 	if !s.options.Heap.Never {
 		session.Schedule(s.heapSampler.task())
+		session.Schedule(s.heapSampler.followTask())
 	}
 	session.OnTurn(s.advanceHeapWindow)
 	session.OnTurn(checker.checkIfDue)
@@ -166,9 +167,10 @@ func (s *Source) advanceHeapWindow() {
 	switch s.heapWindow.advance(s.session.Recorder.Now()) {
 	case windowOpened:
 		// The programs keep to the end themselves, so that it is the same for all functions.
-		start := time.Duration(s.session.Recorder.Ledger.Header.StartUptime)
-		s.session.Fail(s.programs.SetHeapWindowEnd(start + s.heapWindow.end))
+		s.session.Fail(s.programs.SetHeapWindowEnd(uptimeOf(s.session.Recorder, s.heapWindow.end)))
 		for p := range s.processes.all() {
+			s.heapSampler.finish(p)
+			s.placer.removeAllocatorProbes(p) // whose lease is short
 			s.placer.place(p, trigger{})
 			s.heapWindow.startFor(p)
 		}

@@ -16,6 +16,7 @@ import (
 type target struct {
 	module      *code.Module
 	isAllocator bool
+	isGlibc     bool // only for an allocator
 	matches     []probes.Match
 	problem     error // why the module could not be searched
 	plans       map[entry.ReturnProbes][]probes.Plan
@@ -101,6 +102,7 @@ func (ts *targets) allocatorsIn(space code.Space) (found []mappedTarget) {
 			m.allocator = &target{module: segment.Module, isAllocator: true}
 			if mayProbe(segment.Module) {
 				m.allocator.matches, _ = probes.ResolveAllocator(segment.Module.ELF)
+				m.allocator.isGlibc = len(m.allocator.matches) > 0 && probes.IsGlibc(segment.Module.ELF)
 			}
 		}
 		if len(m.allocator.matches) > 0 {
@@ -108,6 +110,11 @@ func (ts *targets) allocatorsIn(space code.Space) (found []mappedTarget) {
 		}
 	}
 	return found
+}
+
+// hasOtherAllocator reports whether a space has one that is not glibc's.
+func (ts *targets) hasOtherAllocator(space code.Space) bool {
+	return slices.ContainsFunc(ts.allocatorsIn(space), func(t mappedTarget) bool { return !t.isGlibc })
 }
 
 // errnoSlotIn returns the address of the slot that says where a process's errno is, or 0.
@@ -131,10 +138,10 @@ func (ts *targets) locate(space code.Space, row int) code.Location {
 		}
 		for _, match := range matches {
 			if match.Row == row {
-				function := match.Probe().Symbol
+				function := match.Probe().Name()
 				return code.Location{Module: segment.Module, Address: match.Function.Address, Function: function}
 			}
 		}
 	}
-	return code.Location{Function: probes.Table[row].Symbol}
+	return code.Location{Function: probes.Table[row].Name()}
 }

@@ -3,9 +3,11 @@ package probes
 import (
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/entry"
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
+	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
 )
 
 // Plan is how one function of a file is probed. Its addresses are the file's own, as its symbols have them.
@@ -42,7 +44,9 @@ func (p *Plan) Addresses() []uint64 {
 // Plans returns a plan for each match, in their order. It decides from the file alone, so that it
 // makes no difference whether a hook comes before the probes or after.
 func Plans(file *elffile.File, matches []Match, returnProbes entry.ReturnProbes) []Plan {
-	p := planner{file: file, matches: matches, returnProbes: returnProbes}
+	p := planner{file: file, matches: matches, returnProbes: returnProbes, code: map[uint64][]byte{}}
+	p.slots = sync.OnceValue(file.Slots)
+	p.unwind = sync.OnceValue(func() *unwind.Table { return unwind.NewTable(file) })
 	var plans []Plan
 	for _, m := range matches {
 		plans = append(plans, p.plan(m))
@@ -56,6 +60,24 @@ type planner struct {
 	file         *elffile.File
 	matches      []Match
 	returnProbes entry.ReturnProbes
+	code         map[uint64][]byte // what codeAt has read
+	slots        func() map[uint64]elffile.Slot
+	unwind       func() *unwind.Table
+}
+
+// codeAt reads each address once, as the functions of an allocator share much of their code.
+func (p planner) codeAt(address uint64) []byte {
+	if p.code[address] == nil {
+		p.code[address] = p.file.ReadSome(address, entry.LongestInstruction)
+	}
+	return p.code[address]
+}
+
+// linked says where an allocator's jump through a slot leads. The only function that is chosen by
+// the processor's model, and that an allocator can end in, is the memset of calloc.
+func (p planner) linked(address uint64) entry.Link {
+	slot := p.slots()[address]
+	return entry.Link{Address: slot.Address, IsMemset: slot.Name == "memset" || slot.IsIndirect}
 }
 
 func (p planner) plan(m Match) Plan {
@@ -80,9 +102,14 @@ func (p planner) choose(m Match) (*entry.Plan, error) {
 	f := entry.Function{
 		Address: m.Function.Address,
 		Size:    m.Function.Size,
-		Code:    func(address uint64) []byte { return p.file.ReadSome(address, entry.LongestInstruction) },
+		Code:    p.codeAt,
 		Needs:   probe.argumentSizes(),
 		Status:  probe.Result == Status,
+		Exits:   probe.wantedExits(),
+	}
+	if probe.Sampled {
+		f.Linked = p.linked
+		f.EndOf = p.unwind().FunctionEnd
 	}
 	avoided := uint64(entry.PatchSize)
 	if probe.Hooking == NeverHooked {
@@ -100,6 +127,18 @@ func (p planner) choose(m Match) (*entry.Plan, error) {
 	}
 	f.Reserved = p.isPatched
 	return entry.Choose(f, p.returnProbes)
+}
+
+// wantedExits keeps return probes off allocators. Signal handlers on another stack call those, and
+// exceptions pass through them, and either kills a process that has a return probe there.
+func (p *Probe) wantedExits() entry.Exits {
+	switch {
+	case p.EndsAtEntry():
+		return entry.NoExits
+	case p.Sampled:
+		return entry.KnownRets
+	}
+	return entry.AllExits
 }
 
 // isPatched reports whether the hook of any of the file's functions may overwrite an address.

@@ -1,6 +1,10 @@
 package probes
 
-import "github.com/mrtrace/mrtrace/internal/trace"
+import (
+	"strings"
+
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
 
 // Probe is one row of the table. It needs a Symbol, an Op, a Kind, a Result and Fields.
 type Probe struct {
@@ -59,6 +63,20 @@ const (
 	MayBeHooked         // no hook is known, and its first bytes are avoided where that is simple
 	Hooked              // its first bytes are never probed
 )
+
+// Name returns what stacks call the function.
+func (p *Probe) Name() string {
+	switch {
+	case strings.HasPrefix(p.Symbol, "_Znw"):
+		return "operator new"
+	case strings.HasPrefix(p.Symbol, "_Zna"):
+		return "operator new[]"
+	}
+	return p.Symbol
+}
+
+// EndsAtEntry reports whether a call is recorded as it starts. A free has no result to wait for.
+func (p *Probe) EndsAtEntry() bool { return p.Sampled && p.Result == Void }
 
 // WantsStack reports whether successful calls are worth their stack.
 func (p *Probe) WantsStack() bool {

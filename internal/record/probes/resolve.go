@@ -1,9 +1,11 @@
 package probes
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
 )
@@ -23,19 +25,51 @@ func (m *Match) Probe() *Probe { return &Table[m.Row] }
 // It fails for a damaged file, and for one that seems to have such functions but can't be searched.
 func Resolve(file *elffile.File) ([]Match, error) {
 	symbols := symbolsOf(func(p *Probe) bool { return !p.Sampled })
-	return resolve(file, symbols, func(Match) bool { return false })
-}
-
-// ResolveAllocator is Resolve for the sampled functions: malloc and its family.
-func ResolveAllocator(file *elffile.File) ([]Match, error) {
-	symbols := symbolsOf(func(p *Probe) bool { return p.Sampled })
-	matches, err := resolve(file, symbols, func(m Match) bool { return m.Function.Local })
-	// Anything can have a function called free.
-	hasMalloc := slices.ContainsFunc(matches, func(m Match) bool { return m.Probe().Symbol == "malloc" })
-	if !hasMalloc {
+	if len(file.Sections) == 0 {
+		return nil, whyUnsearchable(file, symbols)
+	}
+	functions, err := file.Exports(symbols...)
+	if err == nil && len(match(functions)) == 0 {
+		// A library that was linked in statically exports nothing.
+		functions, err = file.Internals(symbols...)
+	}
+	if err != nil {
 		return nil, err
 	}
-	return matches, err
+	return releasesFirst(match(functions)), nil
+}
+
+// ResolveAllocator is Resolve for the sampled functions: malloc and its family. They come in the table's order.
+func ResolveAllocator(file *elffile.File) ([]Match, error) {
+	symbols := symbolsOf(func(p *Probe) bool { return p.Sampled })
+	if len(file.Sections) == 0 {
+		return nil, whyUnsearchable(file, symbols)
+	}
+	// An executable exports only those of its allocator's functions that some library calls.
+	exports, exportsErr := file.Exports(symbols...)
+	internals, internalsErr := file.Internals(symbols...)
+	if err := cmp.Or(exportsErr, internalsErr); err != nil {
+		return nil, err
+	}
+	isExported := func(f elffile.Function) bool {
+		return slices.ContainsFunc(exports, func(exported elffile.Function) bool { return exported.Name == f.Name })
+	}
+	functions := slices.Concat(exports, slices.DeleteFunc(internals, isExported))
+	// Anything can have a function called free.
+	isMalloc := func(f elffile.Function) bool { return !f.Local && (f.Name == "malloc" || f.Name == "mi_malloc") }
+	if !slices.ContainsFunc(functions, isMalloc) {
+		return nil, nil
+	}
+	return match(functions), nil
+}
+
+// IsGlibc reports whether a file is the C library or its loader, whatever it is called, or has the former linked in.
+func IsGlibc(file *elffile.File) bool {
+	if soname := file.Soname(); soname != "" {
+		return soname == "libc.so.6" || strings.HasPrefix(soname, "ld-linux")
+	}
+	internals, _ := file.Internals("_int_malloc")
+	return len(internals) > 0
 }
 
 func symbolsOf(isWanted func(*Probe) bool) []string {
@@ -48,28 +82,13 @@ func symbolsOf(isWanted func(*Probe) bool) []string {
 	return symbols
 }
 
-func resolve(file *elffile.File, symbols []string, isUnwanted func(Match) bool) ([]Match, error) {
-	if len(file.Sections) == 0 {
-		mentioned, err := file.Mentions(symbols...)
-		if !mentioned {
-			return nil, err
-		}
-		return nil, errors.New("it has no section headers")
+// whyUnsearchable is for a file with no sections. It returns nil if that has none of the symbols anyway.
+func whyUnsearchable(file *elffile.File, symbols []string) error {
+	mentioned, err := file.Mentions(symbols...)
+	if !mentioned {
+		return err
 	}
-	exports, err := file.Exports(symbols...)
-	if err != nil {
-		return nil, err
-	}
-	matches := slices.DeleteFunc(match(exports), isUnwanted)
-	if len(matches) == 0 {
-		// A library that was linked in statically exports nothing.
-		internals, err := file.Internals(symbols...)
-		if err != nil {
-			return nil, err
-		}
-		matches = slices.DeleteFunc(match(internals), isUnwanted)
-	}
-	return releasesFirst(matches), nil
+	return errors.New("it has no section headers")
 }
 
 func releasesFirst(matches []Match) []Match {

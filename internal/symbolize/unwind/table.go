@@ -43,10 +43,7 @@ func (t *Table) rowAt(address uint64) (*row, error) {
 
 func (t *Table) parseRow(address uint64) (_ *row, err error) {
 	defer recoverAsError(&err)
-	fde, err := t.indexedFDE(address)
-	if errors.Is(err, errNoInfo) {
-		fde, err = t.unindexedFDE(address)
-	}
+	fde, err := t.fdeOf(address)
 	if errors.Is(err, errNoInfo) && t.isEntryCode(address) {
 		return &row{}, nil // the loader's start-up code has no caller, and often no rules
 	}
@@ -65,6 +62,25 @@ func (t *Table) parseRow(address uint64) (_ *row, err error) {
 		r.rules[number] = context.Regs[uint64(number)]
 	}
 	return r, nil
+}
+
+// FunctionEnd returns the end of the function, or the cold part of one, that an address is in. It returns 0 if
+// the file does not say.
+func (t *Table) FunctionEnd(address uint64) uint64 {
+	fde, err := t.fdeOf(address)
+	if err != nil {
+		return 0
+	}
+	return fde.End()
+}
+
+func (t *Table) fdeOf(address uint64) (fde *frame.FrameDescriptionEntry, err error) {
+	defer recoverAsError(&err)
+	fde, err = t.indexedFDE(address)
+	if errors.Is(err, errNoInfo) {
+		return t.unindexedFDE(address)
+	}
+	return fde, err
 }
 
 func (t *Table) isEntryCode(address uint64) bool {

@@ -70,10 +70,11 @@ func (d *decoder) decodeCall(header Header, data []byte) *Call {
 	r := copyAs[genCallRecord](data)
 	call := &d.call.Call
 	*call = Call{
-		Header:  header,
-		Started: time.Duration(r.Started),
-		Row:     int(r.Values.Row),
-		Layout:  r.Layout,
+		Header:     header,
+		Started:    time.Duration(r.Started),
+		Row:        int(r.Values.Row),
+		Layout:     r.Layout,
+		LostBefore: int64(r.LostBefore),
 		Values: probes.Values{
 			Fields:          r.Values.Fields,
 			Blob:            r.Values.Blob,

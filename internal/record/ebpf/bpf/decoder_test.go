@@ -71,12 +71,12 @@ func (c rawCall) pack() []byte {
 		rawHeader(c.recordType), u64{400, 77, 12, c.file},
 		[12]uint64{0: 100, 11: 111}, [64]byte{63: 'z'}, u32{c.unreadable, 5},
 		u64{2, 1<<64 - 1, 3, 1 << 30, 40},
-		u32{22, c.failed, c.stackForm, uint32(len(c.stack) / 8)}, c.stack)
+		u32{22, c.failed, c.stackForm, uint32(len(c.stack) / 8)}, u64{6}, c.stack)
 }
 
 func TestDecode(t *testing.T) {
 	lost := Lost{Calls: 2, Syscalls: 3, Sampled: 4}
-	call := Call{Header: header, Started: 400, Row: 5, Layout: 77, Values: probes.Values{
+	call := Call{Header: header, Started: 400, Row: 5, Layout: 77, LostBefore: 6, Values: probes.Values{
 		Fields: [12]uint64{probes.Handle: 100, probes.Extra: 111}, Blob: [64]byte{63: 'z'}, Result: 12, Errno: 22,
 	}}
 	failed := call

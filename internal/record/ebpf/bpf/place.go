@@ -8,6 +8,7 @@ import (
 	"github.com/cilium/ebpf/link"
 
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/entry"
+	"github.com/mrtrace/mrtrace/internal/record/ebpf/lease"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
 )
 
@@ -22,6 +23,7 @@ type Function struct {
 type Probes struct {
 	multi  []link.Link // of uprobe_multi, each with many breakpoints
 	single []link.Link // of perf uprobes
+	lease  lease.ID    // 0 unless Lease has handed the links over
 }
 
 func (p Probes) all() []link.Link { return slices.Concat(p.multi, p.single) }
@@ -30,12 +32,9 @@ func (p Probes) all() []link.Link { return slices.Concat(p.multi, p.single) }
 type uprobe struct {
 	role
 	offset uint64
-	// cookie tells the program where it is. At an entry it is the index of the site.
+	// cookie tells the program where it is. At an entry it is the index of the site, and at an exit its form.
 	cookie uint32
 }
-
-// retCookie tells the program for exits that it is on a ret instruction, and not in a return probe.
-const retCookie = 1
 
 // role is the program of a breakpoint, and how that is attached.
 type role struct {
@@ -67,6 +66,10 @@ func (p *Programs) Place(file *os.File, functions []Function, pid, thread int) (
 	uprobes := make([][]uprobe, len(functions))
 	for i, f := range functions {
 		uprobes[i], errs[i] = p.uprobesOf(f)
+		if probes.Table[f.Row].Sampled { // an allocator's functions share many exits, and each probe costs time
+			earlier := slices.Concat(uprobes[:i]...)
+			uprobes[i] = slices.DeleteFunc(uprobes[i], func(u uprobe) bool { return slices.Contains(earlier, u) })
+		}
 	}
 
 	// uprobe_multi takes only a process's first thread, and can't say which instruction it refused.
@@ -96,11 +99,14 @@ func (p *Programs) Place(file *os.File, functions []Function, pid, thread int) (
 func (p *Programs) uprobesOf(f Function) ([]uprobe, error) {
 	var uprobes []uprobe
 	for _, exit := range f.Exits {
+		u := uprobe{role: onRet, offset: exit.Address, cookie: uint32(genExitFormEXIT_RET)}
 		if exit.ReturnProbe {
-			uprobes = append(uprobes, uprobe{role: asReturnProbe, offset: exit.Address})
-		} else {
-			uprobes = append(uprobes, uprobe{role: onRet, offset: exit.Address, cookie: retCookie})
+			u.role = asReturnProbe
+			u.cookie = uint32(genExitFormEXIT_RETURN_PROBE)
+		} else if exit.ViaMemset {
+			u.cookie = uint32(genExitFormEXIT_MEMSET)
 		}
+		uprobes = append(uprobes, u)
 	}
 	for _, site := range f.Entries {
 		index, err := p.storeSite(siteOf(f.Row, site))

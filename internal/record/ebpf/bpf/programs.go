@@ -22,6 +22,8 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/ringbuf"
 	"github.com/cilium/ebpf/rlimit"
+
+	"github.com/mrtrace/mrtrace/internal/record/ebpf/lease"
 )
 
 // Programs is the loaded programs and their maps. Only Wake may be called
@@ -37,6 +39,7 @@ type Programs struct {
 	hasMulti bool
 	stubs    *stubs // nil if the kernel has cookies
 	remover  remover
+	holder   *lease.Holder // nil until probes are leased
 
 	ring    *ringbuf.Reader
 	sample  ringbuf.Record // reused by each Read
@@ -150,6 +153,9 @@ func (p *Programs) attachTracepoints() error {
 // fails only if removing one has panicked. That probe stays until mrtrace exits.
 func (p *Programs) Close() error {
 	p.remover.closeTogether(p.tracepoints)
+	if p.holder != nil {
+		p.holder.Close()
+	}
 	p.remover.wait()
 	if p.ring != nil {
 		_ = p.ring.Close()

@@ -41,6 +41,7 @@ type genCallRecord struct {
 	Failed      uint32
 	StackForm   genStackForm
 	FrameWords  uint32
+	LostBefore  uint64
 }
 
 type genCounter uint32
@@ -61,6 +62,14 @@ type genDescriptorRecord struct {
 	IsCopy uint32
 	Pad    uint32
 }
+
+type genExitForm uint32
+
+const (
+	genExitFormEXIT_RETURN_PROBE genExitForm = 0
+	genExitFormEXIT_RET          genExitForm = 1
+	genExitFormEXIT_MEMSET       genExitForm = 2
+)
 
 type genFrameBase uint32
 
@@ -254,6 +263,7 @@ type genThread struct {
 	Calls  [6]struct {
 		_       structs.HostLayout
 		Sp      uint64
+		Caller  uint64
 		Started uint64
 		Args    [7]uint64
 		Values  genValues
@@ -352,6 +362,7 @@ const (
 	genVarKeepBacking          = "keep_backing"
 	genVarKeepCounter          = "keep_counter"
 	genVarKeepDescriptorRecord = "keep_descriptor_record"
+	genVarKeepExitForm         = "keep_exit_form"
 	genVarKeepFrameBase        = "keep_frame_base"
 	genVarKeepMappingRecord    = "keep_mapping_record"
 	genVarKeepPageRecord       = "keep_page_record"
@@ -445,6 +456,7 @@ type genVariableSpecs struct {
 	KeepBacking          *ebpf.VariableSpec `ebpf:"keep_backing"`
 	KeepCounter          *ebpf.VariableSpec `ebpf:"keep_counter"`
 	KeepDescriptorRecord *ebpf.VariableSpec `ebpf:"keep_descriptor_record"`
+	KeepExitForm         *ebpf.VariableSpec `ebpf:"keep_exit_form"`
 	KeepFrameBase        *ebpf.VariableSpec `ebpf:"keep_frame_base"`
 	KeepMappingRecord    *ebpf.VariableSpec `ebpf:"keep_mapping_record"`
 	KeepPageRecord       *ebpf.VariableSpec `ebpf:"keep_page_record"`
@@ -522,6 +534,7 @@ type genVariables struct {
 	KeepBacking          *ebpf.Variable `ebpf:"keep_backing"`
 	KeepCounter          *ebpf.Variable `ebpf:"keep_counter"`
 	KeepDescriptorRecord *ebpf.Variable `ebpf:"keep_descriptor_record"`
+	KeepExitForm         *ebpf.Variable `ebpf:"keep_exit_form"`
 	KeepFrameBase        *ebpf.Variable `ebpf:"keep_frame_base"`
 	KeepMappingRecord    *ebpf.Variable `ebpf:"keep_mapping_record"`
 	KeepPageRecord       *ebpf.Variable `ebpf:"keep_page_record"`

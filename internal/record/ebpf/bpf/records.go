@@ -40,6 +40,8 @@ type Call struct {
 	Walked []byte // return addresses, 8 bytes each
 	Copied *StackCopy
 	Limits Limits // if it failed
+	// LostBefore is, for a call of an allocator, the Calls and Sampled that its process had lost by then.
+	LostBefore int64
 }
 
 // Limits is what a process had and was allowed. Sizes are in bytes, and -1 is no limit.

@@ -12,15 +12,20 @@ import (
 
 // Remove takes probes out in the background.
 func (p *Programs) Remove(placed Probes) {
+	p.endLease(placed)
 	p.remover.closeTogether(placed.multi)
 	p.remover.closeInTurn(placed.single)
 }
 
 // RemoveSoon is Remove for probes that slow a living process, so they don't wait their turn.
-func (p *Programs) RemoveSoon(placed Probes) { p.remover.closeTogether(placed.all()) }
+func (p *Programs) RemoveSoon(placed Probes) {
+	p.endLease(placed)
+	p.remover.closeTogether(placed.all())
+}
 
-// RemoveNow takes probes out before it returns.
+// RemoveNow takes probes out before it returns, unless they are leased.
 func (p *Programs) RemoveNow(placed Probes) {
+	p.endLease(placed)
 	var closing sync.WaitGroup
 	p.remover.startClosing(placed.all(), &closing)
 	closing.Wait()

@@ -15,6 +15,19 @@ const mode64Bit = 64 // for x86asm.Decode
 // endbr64 does nothing, and x86asm does not know it.
 var endbr64 = []byte{0xf3, 0x0f, 0x1e, 0xfa}
 
+// vzeroupper changes no general register, and x86asm gets its length wrong.
+var vzeroupper = []byte{0xc5, 0xf8, 0x77}
+
+// skippedLength is that of an instruction that is not given to x86asm, or 0.
+func skippedLength(code []byte) uint64 {
+	for _, known := range [][]byte{endbr64, vzeroupper} {
+		if bytes.HasPrefix(code, known) {
+			return uint64(len(known))
+		}
+	}
+	return 0
+}
+
 var (
 	changesNothing = []x86asm.Op{x86asm.NOP, x86asm.CMP, x86asm.TEST, x86asm.BT, x86asm.PAUSE}
 	// These write their first operand and no other register.
@@ -32,10 +45,16 @@ func Instruction(code []byte) []byte {
 	return code[:min(max(in.Len, 1), len(code))]
 }
 
+// isDecodable reports whether some code starts with an instruction that execute can apply.
+func isDecodable(code []byte) bool {
+	in, err := x86asm.Decode(code, mode64Bit)
+	return skippedLength(code) > 0 || err == nil && in.Op != 0
+}
+
 // execute applies one instruction. Whatever it does not understand, it takes to have changed.
 func (s *state) execute(address uint64, code []byte) (step, error) {
-	if bytes.HasPrefix(code, endbr64) {
-		return step{next: []uint64{address + uint64(len(endbr64))}}, nil
+	if length := skippedLength(code); length > 0 {
+		return step{next: []uint64{address + length}}, nil
 	}
 	in, err := x86asm.Decode(code, mode64Bit)
 	if err != nil || in.Op == 0 {
@@ -53,7 +72,7 @@ func (s *state) execute(address uint64, code []byte) (step, error) {
 		clear(s.stack)
 		return step{next: []uint64{after}, calls: true}, nil
 	case in.Op == x86asm.JMP && !direct:
-		return step{jumpsIndirectly: true}, nil
+		return step{jumpsIndirectly: true, slot: slotOf(&in, after)}, nil
 	case in.Op == x86asm.JMP:
 		return step{next: []uint64{after + uint64(target)}}, nil
 	case direct:
@@ -64,6 +83,29 @@ func (s *state) execute(address uint64, code []byte) (step, error) {
 	}
 	s.compute(&in)
 	return step{next: []uint64{after}}, nil
+}
+
+// slotOf returns the address of an instruction's first operand, if that is relative to the instruction's end.
+func slotOf(in *x86asm.Inst, end uint64) uint64 {
+	if memory, isMemory := in.Args[0].(x86asm.Mem); isMemory && memory.Base == x86asm.RIP {
+		return end + uint64(int32(memory.Disp))
+	}
+	return 0
+}
+
+// jumpSlot returns the slot that the instruction at an address jumps through: itself, or by way of
+// a stub in the procedure linkage table. It returns 0 for any other instruction.
+func (f *Function) jumpSlot(address uint64) uint64 {
+	in, err := x86asm.Decode(f.Code(address), mode64Bit)
+	if target, isDirect := in.Args[0].(x86asm.Rel); err == nil && in.Op == x86asm.JMP && isDirect {
+		address += uint64(in.Len) + uint64(target)
+		address += skippedLength(f.Code(address))
+		in, err = x86asm.Decode(f.Code(address), mode64Bit)
+	}
+	if err != nil || in.Op != x86asm.JMP {
+		return 0
+	}
+	return slotOf(&in, address+uint64(in.Len))
 }
 
 // isJump reports whether an operation is jmp or a conditional jump.

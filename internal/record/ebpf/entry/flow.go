@@ -22,6 +22,7 @@ type step struct {
 	calls           bool
 	returns         bool
 	jumpsIndirectly bool
+	slot            uint64 // the fixed address that an indirect jump reads its target from, or 0
 }
 
 // follow does a data-flow analysis from the function's start, over the instructions that enter accepts.
@@ -54,11 +55,13 @@ func (f *Function) follow(enter func(address uint64, s *state) bool) (*flow, err
 		if step.returns {
 			returns[address] = true
 		}
-		if step.jumpsIndirectly {
+		if target := f.linkAt(step.slot).Address; target != 0 {
+			step.next = []uint64{target}
+		} else if step.jumpsIndirectly {
 			indirectJumps[address] = true
 		}
 		for _, next := range step.next {
-			if step.calls && f.contains(address) && !f.contains(next) {
+			if step.calls && f.endsAt(address, next) {
 				continue // a call that ends the function does not return
 			}
 			changed := reach(states, next, after)
@@ -68,6 +71,14 @@ func (f *Function) follow(enter func(address uint64, s *state) bool) (*flow, err
 		}
 	}
 	return &flow{states, frontier.sorted(), returns.sorted(), indirectJumps.sorted()}, nil
+}
+
+// endsAt reports whether the function that has an address is known to end at the next instruction.
+func (f *Function) endsAt(address, next uint64) bool {
+	if f.contains(address) {
+		return !f.contains(next)
+	}
+	return f.EndOf != nil && f.EndOf(address) == next
 }
 
 // reach notes that a path comes to an address in a state, and reports whether that is news.

@@ -27,7 +27,29 @@ type Function struct {
 	Needs [ArgumentRegisters]int
 	// Status says that any result but 0 is a failure. Such calls need not all be seen.
 	Status bool
+	// Exits says which ends of its calls are to be noticed.
+	Exits Exits
+	// Linked says where a jump through a slot of the global offset table leads. It may be nil.
+	Linked func(slot uint64) Link
+	// EndOf returns the end of the other function that an address is in, or 0. It may be nil.
+	EndOf func(address uint64) uint64
 }
+
+// Link is the function that the loader puts in a slot.
+type Link struct {
+	Address  uint64 // 0 unless the file itself defines it
+	IsMemset bool
+}
+
+// Exits says which ends of a function's calls are to be noticed.
+type Exits int
+
+// The choices.
+const (
+	AllExits  Exits = iota
+	KnownRets       // the ret instructions that can be found, and never with a return probe
+	NoExits
+)
 
 func (f *Function) contains(address uint64) bool { return address-f.Address < f.Size }
 
@@ -66,8 +88,10 @@ type Place struct {
 // Exit is an instruction at which the end of a call is noticed.
 type Exit struct {
 	Address uint64
-	// ReturnProbe is set where the return address is on top of the stack. Any other exit is a ret.
+	// ReturnProbe is set where the return address is on top of the stack. Most other exits are a ret.
 	ReturnProbe bool
+	// ViaMemset is set at a tail call of memset, whose first argument will be the result.
+	ViaMemset bool
 }
 
 var (
@@ -94,6 +118,12 @@ func Choose(f Function, returnProbes ReturnProbes) (*Plan, error) {
 	}
 	if len(entries) == 0 {
 		return &Plan{}, nil
+	}
+	if f.Exits == NoExits {
+		return &Plan{Entries: entries}, nil
+	}
+	if f.Exits == KnownRets {
+		return f.planByKnownRets(prologue.frontier)
 	}
 
 	// A return probe replaces the word on top of the stack, which has to be the return address.

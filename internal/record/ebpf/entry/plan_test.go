@@ -49,6 +49,8 @@ func describe(plan *Plan, err error) string {
 		form := "ret "
 		if e.ReturnProbe {
 			form = "return probe "
+		} else if e.ViaMemset {
+			form = "memset "
 		}
 		parts = append(parts, fmt.Sprint(form, e.Address))
 	}
