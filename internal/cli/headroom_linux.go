@@ -17,8 +17,14 @@ const (
 	smallestRing      = 1 << 20
 )
 
+// What the preloaded library adds: in the tracer for the stacks of its samples, and in each rank at most.
+const (
+	memoryForStacks  = 64 << 20
+	memoryForLibrary = 8 << 20
+)
+
 // fitUnderLimit is for a tracer that shares the job's memory limit. It takes at most half of what is
-// left, with a smaller ring or no probes if need be, and is the first to go if that runs out.
+// left, with a smaller ring, no library or no probes if need be, and is the first to go if that runs out.
 // Targets is as for start. An error means that there is no room even for sampling.
 func (c *captureFlags) fitUnderLimit(targets []int) error {
 	group := cgroup.Limiting(os.Getpid())
@@ -48,5 +54,17 @@ func (c *captureFlags) fitUnderLimit(targets []int) error {
 	if !probesFit() && !c.sample {
 		c.noProbes = cmp.Or(c.noProbes, fmt.Errorf("%w, which is too little for probes", tight))
 	}
+	if c.memoryWithLibrary() > room {
+		c.library.obstacle = fmt.Errorf("%w, which is too little for it", tight)
+	}
 	return nil
+}
+
+// memoryWithLibrary is what tracing takes if the job has the library.
+func (c *captureFlags) memoryWithLibrary() int64 {
+	tracker := int64(memoryForSampling)
+	if c.noProbes == nil {
+		tracker = memoryForProbes + c.ringSize.bytes
+	}
+	return tracker + memoryForStacks + memoryForLibrary*max(c.launch.Ranks, 1)
 }

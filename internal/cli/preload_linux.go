@@ -12,6 +12,8 @@ import (
 type library struct {
 	job  *launch.Job  // nil unless the library is wanted
 	user *launch.User // the job's, if that is not mrtrace's
+	// obstacle is a reason not to load it, which was known before trying.
+	obstacle error
 
 	folder   *preload.Folder
 	isLoaded bool // the job's first program will have it
@@ -37,6 +39,9 @@ func (l *library) sources() []record.Source {
 }
 
 func (l *library) listen() (source *preload.Source, err error) {
+	if l.obstacle != nil {
+		return nil, l.obstacle
+	}
 	l.folder, err = preload.Install(l.user)
 	if err != nil {
 		return nil, err

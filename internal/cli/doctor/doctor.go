@@ -37,7 +37,7 @@ func fail(topic, finding, fix string) Check {
 	return Check{Result: Fail, Topic: topic, Finding: finding, Fix: fix}
 }
 
-// Examine makes all checks, and needs no privilege. The last is a self-test, which runs this
+// Examine makes all checks, and needs no privilege. The last two run this
 // program's own `run` command, with whatever capabilities the binary gives.
 func Examine(kernel KernelCheck) []Check {
 	return slices.Concat(
@@ -47,7 +47,7 @@ func Examine(kernel KernelCheck) []Check {
 		checkGPUs(),
 		checkLibraries(libraryFolders()),
 		checkLimits(),
-		[]Check{selfTest()},
+		[]Check{testLibrary(), selfTest()},
 	)
 }
 

@@ -94,3 +94,15 @@ func TestSelfTestNeedsAWholeStack(t *testing.T) {
 	r.Sites[0].StackCut = "no unwind information"
 	wantChecks(t, []Check{judgeSelfTest(r, false), judgeSelfTest(r, true)}, "FAIL self-test", "ok self-test: sampled")
 }
+
+func TestTheLibraryIsANoteUnlessItSampled(t *testing.T) {
+	r := &analyzer.Report{
+		Processes: []analyzer.Process{{Kinds: map[string]analyzer.Usage{}}},
+		Sites:     []analyzer.Site{{Stack: make([]analyzer.Frame, 5), Acquired: analyzer.Amount{Bytes: 1 << 20}}},
+	}
+	const warning = "mrtrace: warning: the job runs without the library that samples its heap: no folder\n"
+	wantChecks(t, []Check{judgeLibrary(r, ""), judgeLibrary(r, warning)},
+		"note heap: the preloaded library did not", "note heap: a job would run without the library that samples")
+	r.Processes[0].Kinds[analyzer.KindHost] = analyzer.Usage{HeapMethod: analyzer.HeapMethodPreload}
+	wantChecks(t, []Check{judgeLibrary(r, "")}, "ok heap")
+}

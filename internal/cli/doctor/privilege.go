@@ -33,16 +33,19 @@ func leastCapabilities(release, ptraceScope string) privilege.Set {
 	return least
 }
 
+const withoutProbes = "`run` still names the lines that leak heap memory; " +
+	"for other memory, and under `attach`, it names only the growing kind and rank"
+
 func checkPrivilege() []Check {
 	least := LeastCapabilities()
 	switch {
 	case !proc.InInitialUserNamespace():
 		return []Check{fail("privilege",
-			"this is a user namespace, whose root can't place probes, so mrtrace can only sample",
+			"this is a user namespace, whose root can't place probes: "+withoutProbes,
 			"run it outside the container")}
 	case !privilege.MayProbe():
 		return []Check{fail("privilege",
-			"none, so mrtrace can only sample: it names the growing kind and rank, but no line",
+			"none, so mrtrace can't place probes: "+withoutProbes,
 			howToGrant(least))}
 	case privilege.IsRoot():
 		return []Check{pass("privilege", "root")}

@@ -19,52 +19,86 @@ const (
 	selfTestTimeout = 2 * time.Minute
 )
 
-// selfTest traces a shell that fills a variable. Its allocator stands in for the libraries that a job would have.
+// selfTestScript fills a variable. The shell's allocator stands in for the libraries that a job would have.
+func selfTestScript() string {
+	script := fmt.Sprintf(`text=$(printf %%%ds .); [ ${#text} = %d ]`, selfTestBytes, selfTestBytes)
+	if !privilege.MayProbe() {
+		script += " && sleep 1 && true" // for a sample to see it, before any exec
+	}
+	return script
+}
+
+// selfTest traces a shell with probes, or samples it without privilege.
 func selfTest() Check {
 	mode := "--require-probes"
-	script := fmt.Sprintf(`text=$(printf %%%ds .); [ ${#text} = %d ]`, selfTestBytes, selfTestBytes)
 	isSampled := !privilege.MayProbe()
 	if isSampled {
 		mode = "--sample"
-		script += " && sleep 1" // for a sample to see it
 	}
-	report, err := traceShell(mode, script)
+	report, _, err := traceShell(mode, "--heap=1m")
 	if err != nil {
 		return selfTestFailure(err.Error())
 	}
 	return judgeSelfTest(report, isSampled)
 }
 
+// testLibrary traces a shell that has the preloaded library.
+func testLibrary() Check {
+	report, stderr, err := traceShell("--heap=0")
+	if err != nil {
+		return note("heap", err.Error(), "")
+	}
+	return judgeLibrary(report, stderr)
+}
+
+func judgeLibrary(r *analyzer.Report, stderr string) Check {
+	const withoutLibrary = "the job runs without the library"
+	for line := range strings.Lines(stderr) {
+		if _, reason, found := strings.Cut(line, withoutLibrary); found {
+			return note("heap", "a job would run without the library"+strings.TrimSuffix(reason, "\n"), "")
+		}
+	}
+	isPreloaded := slices.ContainsFunc(r.Processes, func(p analyzer.Process) bool {
+		return p.Kinds[analyzer.KindHost].HeapMethod == analyzer.HeapMethodPreload
+	})
+	if !isPreloaded || !hasWholeStack(r) {
+		return note("heap", "the preloaded library did not sample a shell's heap",
+			"look for a security module or seccomp filter that refuses memfd_create or unix sockets")
+	}
+	return pass("heap", "the preloaded library sampled a shell's heap, with whole stacks")
+}
+
 // traceShell has another mrtrace write its trace into a pipe, so that no file is left.
-func traceShell(mode, script string) (*analyzer.Report, error) {
+// It also returns what that wrote to standard error.
+func traceShell(flags ...string) (*analyzer.Report, string, error) {
 	traceReader, traceWriter, err := os.Pipe()
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	defer traceReader.Close()
 
 	ctx, cancel := context.WithTimeout(context.Background(), selfTestTimeout)
 	defer cancel()
 	var stderr strings.Builder
-	tracer := exec.CommandContext(ctx, "/proc/self/exe",
-		"run", mode, "--heap=1m", "-o", "/dev/fd/3", "--", "/bin/sh", "-c", script)
+	args := slices.Concat([]string{"run", "-o", "/dev/fd/3"}, flags, []string{"--", "/bin/sh", "-c", selfTestScript()})
+	tracer := exec.CommandContext(ctx, "/proc/self/exe", args...)
 	tracer.Args[0] = "mrtrace"
-	tracer.Env = []string{"PATH=/usr/bin:/bin"}
+	tracer.Env = []string{"PATH=/usr/bin:/bin", "TMPDIR=" + os.TempDir()}
 	tracer.Stderr = &stderr
 	tracer.ExtraFiles = []*os.File{traceWriter}
 	err = tracer.Start()
 	_ = traceWriter.Close() // or the trace would never end
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 
 	a := analyzer.New(analyzer.Options{})
 	readErr := a.Add("the self-test's trace", traceReader)
 	waitErr := tracer.Wait()
 	if readErr != nil || waitErr != nil {
-		return nil, fmt.Errorf("tracing a shell failed: %s", lastMessage(stderr.String()))
+		return nil, "", fmt.Errorf("tracing a shell failed: %s", lastMessage(stderr.String()))
 	}
-	return a.Report(), nil
+	return a.Report(), stderr.String(), nil
 }
 
 func lastMessage(stderr string) string {
@@ -76,20 +110,23 @@ func judgeSelfTest(r *analyzer.Report, isSampled bool) Check {
 	sawMemory := slices.ContainsFunc(r.Processes, func(p analyzer.Process) bool {
 		return p.Totals["anonymous"].Peak >= selfTestBytes
 	})
-	sawAllocation := slices.ContainsFunc(r.Sites, func(s analyzer.Site) bool {
-		hasWholeStack := len(s.Stack) > 2 && s.StackCut == ""
-		return hasWholeStack && s.Acquired.Bytes >= selfTestBytes
-	})
 	switch {
 	case isSampled && sawMemory:
 		return pass("self-test", "sampled a shell, and saw its memory")
-	case sawAllocation && r.HeapCalls != 0:
+	case hasWholeStack(r) && r.HeapCalls != 0:
 		calls := units.Count(r.HeapCalls, "probed call")
 		return pass("self-test", fmt.Sprintf("traced a shell: %s, with whole stacks", calls))
 	default:
 		warnings := strings.Join(r.Warnings, ". ")
 		return selfTestFailure("a shell was traced, but its allocations were not seen. " + warnings)
 	}
+}
+
+// hasWholeStack reports whether the shell's variable was allocated at a site with one.
+func hasWholeStack(r *analyzer.Report) bool {
+	return slices.ContainsFunc(r.Sites, func(s analyzer.Site) bool {
+		return len(s.Stack) > 2 && s.StackCut == "" && s.Acquired.Bytes >= selfTestBytes
+	})
 }
 
 func selfTestFailure(finding string) Check {
