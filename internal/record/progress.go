@@ -8,7 +8,7 @@ import (
 
 // Progress is the state of a recording.
 type Progress struct {
-	SoFar  io.Reader // a short trace, as a Summary writes it
+	SoFar  io.Reader // a short trace, as a Summary writes it; empty under Run, which gives no verdict before the end
 	Time   time.Duration
 	Events int64
 	Bytes  int64 // the trace's size
@@ -18,9 +18,11 @@ type Progress struct {
 func progressTask(r *Recorder, report func(Progress)) *Task {
 	prepare := func() Work {
 		var soFar bytes.Buffer
-		writeSummary := r.summary(true)
-		if err := writeSummary(&soFar); err != nil {
-			return nil
+		if r.options.Attached {
+			writeSummary := r.summary(true)
+			if err := writeSummary(&soFar); err != nil {
+				return nil
+			}
 		}
 		progress := Progress{SoFar: &soFar, Time: r.Ledger.Now, Events: r.events, Bytes: r.log.size()}
 		return func() Apply {

@@ -111,7 +111,8 @@ func (ms *Modules) identify(file *os.File, mapping proc.Mapping) (*Module, error
 		return nil, err
 	}
 	if m == nil {
-		m = &Module{Path: mapping.Path, Name: filepath.Base(mapping.Path)}
+		path := strings.Clone(mapping.Path) // or it would keep the text of all the process's mappings
+		m = &Module{Path: path, Name: filepath.Base(path)}
 	}
 	if soname := parsed.Soname(); soname != "" && strings.HasPrefix(m.Name, soname) {
 		m.Name = soname

@@ -41,8 +41,8 @@ type Stack struct {
 	Callers []uint64   // an address in each one's call instruction, innermost first
 	Outer   []trace.ID // the locations beyond those, if another stack has given them
 	End     trace.StackEnd
-	// MayWait is for one of very many stacks, few of which will matter. Where debug data is large, its
-	// frames get only their functions' names until it is interned without this, or given to WantLines.
+	// MayWait is for one of very many stacks, few of which will matter. Until it is interned without this
+	// or given to WantLines, its frames get lines from costly debug data only at the end, and from large never.
 	MayWait bool
 }
 

@@ -20,11 +20,11 @@ const (
 	// longestWait is for all else, which takes milliseconds unless the machine is stuck.
 	longestWait = 30 * time.Second
 
-	// A batch of lines starts with empty caches, and a job can bring a few new locations at any time. So
-	// from this size of debug data, a worker rests for many times the cost of a batch, unless someone waits.
-	restingDebugData = 4 << 20
-	restFactor       = 30
-	longestRest      = 20 * time.Second
+	// costlyDebugData is the size from which a batch of lines, which starts with empty caches, is slow.
+	// A job can bring new locations at any time, so its worker rests for many times that long.
+	costlyDebugData = 4 << 20
+	restFactor      = 30
+	longestRest     = 20 * time.Second
 )
 
 // symbolizer names locations in the background. Each module has its own workers, so that none waits for
@@ -37,9 +37,11 @@ type symbolizer struct {
 	mu      sync.Mutex // guards what follows, and all that can change in a moduleSymbols
 	modules map[*Module]*moduleSymbols
 	results map[trace.ID][]trace.Line
-	// postponed has the locations that get no lines from large debug data until they are hastened.
-	postponed map[trace.ID]postponedRequest
-	panicked  error // the first since the results were last taken
+	// postponed has the locations that get no lines until they are hastened, if their debug data has a size.
+	// That is costlyDebugData, and largeDebugData once someone waits.
+	postponesFrom uint64
+	postponed     map[trace.ID]postponedRequest
+	panicked      error // the first since the results were last taken
 }
 
 // moduleSymbols is the work on one module.
@@ -61,21 +63,16 @@ type symbolRequest struct {
 	address  uint64
 }
 
-// postponedRequest has no module until its location has been named.
-type postponedRequest struct {
-	module  *moduleSymbols
-	address uint64
-}
-
 func newSymbolizer() *symbolizer {
 	isAwaited := make(chan struct{})
 	return &symbolizer{
-		isAwaited:   isAwaited,
-		endRests:    sync.OnceFunc(func() { close(isAwaited) }),
-		postponed:   map[trace.ID]postponedRequest{},
-		workerEnded: make(chan struct{}, 1),
-		modules:     map[*Module]*moduleSymbols{},
-		results:     map[trace.ID][]trace.Line{},
+		postponesFrom: costlyDebugData,
+		isAwaited:     isAwaited,
+		endRests:      sync.OnceFunc(func() { close(isAwaited) }),
+		postponed:     map[trace.ID]postponedRequest{},
+		workerEnded:   make(chan struct{}, 1),
+		modules:       map[*Module]*moduleSymbols{},
+		results:       map[trace.ID][]trace.Line{},
 	}
 }
 
@@ -103,7 +100,7 @@ func (sy *symbolizer) findNames(ms *moduleSymbols, root string, batch []symbolRe
 	sy.mu.Lock()
 	defer sy.mu.Unlock()
 	for _, r := range batch {
-		if _, isPostponed := sy.postponed[r.location]; isPostponed && table.DebugSize() >= largeDebugData {
+		if _, isPostponed := sy.postponed[r.location]; isPostponed && table.DebugSize() >= sy.postponesFrom {
 			sy.postponed[r.location] = postponedRequest{module: ms, address: r.address}
 			continue
 		}
@@ -120,36 +117,10 @@ func (sy *symbolizer) requestLines(ms *moduleSymbols, r symbolRequest) {
 	sy.enqueue(&ms.lines, []symbolRequest{r}, func(batch []symbolRequest) {
 		began := time.Now()
 		sy.findLines(ms.table, batch)
-		if ms.table.DebugSize() >= restingDebugData {
+		if ms.table.DebugSize() >= costlyDebugData {
 			sy.restAfter(time.Since(began))
 		}
 	})
-}
-
-func (sy *symbolizer) restAfter(cost time.Duration) {
-	select {
-	case <-time.After(min(restFactor*cost, longestRest)):
-	case <-sy.isAwaited:
-	}
-}
-
-// postpone is called before the request for a location whose lines may never be needed.
-func (sy *symbolizer) postpone(location trace.ID) {
-	sy.mu.Lock()
-	defer sy.mu.Unlock()
-	sy.postponed[location] = postponedRequest{}
-}
-
-// hasten undoes postpone, for those of the locations that it was called for.
-func (sy *symbolizer) hasten(locations []trace.ID) {
-	sy.mu.Lock()
-	defer sy.mu.Unlock()
-	for _, location := range locations {
-		if r := sy.postponed[location]; r.module != nil {
-			sy.requestLines(r.module, symbolRequest{location, r.address})
-		}
-		delete(sy.postponed, location)
-	}
 }
 
 func (sy *symbolizer) tableOf(ms *moduleSymbols, root string) *symbols.Table {
@@ -265,6 +236,7 @@ func (sy *symbolizer) unfinished(waitForLarge time.Duration) (paths []string, wa
 
 // wait returns the modules that it gave up on.
 func (sy *symbolizer) wait(waitForLarge time.Duration) []string {
+	sy.hastenAllButLarge()
 	sy.endRests()
 	began := time.Now()
 	for {

@@ -77,12 +77,11 @@ func TestSlowDebugDataKeepsNoNameBack(t *testing.T) {
 
 func TestLinesOfLargeDebugDataAreReadOnlyOnceTheyAreWanted(t *testing.T) {
 	path, contents := library(t)
-	for _, isLarge := range []bool{false, true} {
+	for _, size := range []uint64{costlyDebugData, largeDebugData} {
+		isLarge := size == largeDebugData
 		m := &Module{Path: path, Name: "libwork.so"}
 		m.ELF, _ = elffile.New(bytes.NewReader(contents))
-		if isLarge {
-			m.ELF.Section(".debug_info").Size = largeDebugData
-		}
+		m.ELF.Section(".debug_info").Size = size
 		written := fakeTrace{}
 		stacks := NewStacks(written)
 		latestLine := func() trace.Line {
