@@ -46,12 +46,15 @@ func measureHeapAttach(b *bench) error {
 }
 
 // percentLost has both work for some time, and returns how much less the job got done than its twin.
+// That is for each second of CPU time, so that it does not matter whose core the tracer takes.
 func percentLost(length time.Duration, job, twin *child) float64 {
 	job.ask("leak", int(length.Milliseconds()))
 	twin.ask("leak", int(length.Milliseconds()))
-	_, ofJob := job.answer()
-	_, ofTwin := twin.answer()
-	return 100 * (1 - float64(ofJob)/float64(ofTwin))
+	speedOf := func(c *child) float64 {
+		spent, calls := c.answer()
+		return float64(calls) / spent.Seconds()
+	}
+	return 100 * (1 - speedOf(job)/speedOf(twin))
 }
 
 // describeBlame shows what the cost has bought.

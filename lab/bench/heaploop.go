@@ -59,7 +59,7 @@ func heapLoopFigure(what string, plain, traced, rival *series) figure {
 	toPlain := median(ratios)
 	toRival := traced.ratioTo(rival)
 	return figure{
-		what: what + ", under run",
+		what: what + ", under run, in CPU time",
 		measured: fmt.Sprintf("%.1f ns a pair: %.2f times the untraced (quartiles %.2f, %.2f); %.3f times heaptrack",
 			traced.median(), toPlain, ratios[len(ratios)/4], ratios[len(ratios)*3/4], toRival),
 		baseline: fmt.Sprintf("%.1f ns untraced; %.0f ns under heaptrack", plain.median(), rival.median()),
