@@ -67,17 +67,26 @@ func (in *instance) spent() cpuCost {
 	return cost
 }
 
-func (in *instance) takeSteps(count int) {
-	_, err := fmt.Fprintf(in.stdin, in.steps, count)
-	in.check(err)
-	in.awaitReady()
+// takeSteps has some instances take the same steps side by side, and returns what that cost each.
+func takeSteps(count int, instances ...*instance) (costs []cpuCost) {
+	var before []cpuCost
+	for _, in := range instances {
+		before = append(before, in.spent())
+		in.askForSteps(count)
+	}
+	for _, in := range instances {
+		in.awaitReady()
+	}
+	for i, in := range instances {
+		after := in.spent()
+		costs = append(costs, cpuCost{job: after.job - before[i].job, tracer: after.tracer - before[i].tracer})
+	}
+	return costs
 }
 
-func (in *instance) costOfSteps(count int) cpuCost {
-	before := in.spent()
-	in.takeSteps(count)
-	after := in.spent()
-	return cpuCost{job: after.job - before.job, tracer: after.tracer - before.tracer}
+func (in *instance) askForSteps(count int) {
+	_, err := fmt.Fprintf(in.stdin, in.steps, count)
+	in.check(err)
 }
 
 // warmUpSteps end an application's start-up.
@@ -92,7 +101,8 @@ func (b *bench) startApplication(a application, trace string) *instance {
 	in := &instance{child: b.start(slices.Concat(before, a.command)...), steps: a.steps}
 	_, err := fmt.Fprint(in.stdin, a.setUp())
 	in.check(err)
-	in.takeSteps(warmUpSteps)
+	in.askForSteps(warmUpSteps)
+	in.awaitReady()
 	in.job = in.pid()
 	if trace != "" {
 		in.job, in.tracerPIDs = partsOfRun(in.pid())
@@ -141,10 +151,11 @@ func (b *bench) measureApplication(a application) error {
 	return nil
 }
 
-// compareLaunches has a traced and an untraced launch take the same steps in turn.
+// compareLaunches has a traced and an untraced launch take the same steps side by side. They don't
+// alternate: the library's budget goes by the clock, so a job that waits takes more samples for its work.
 func (b *bench) compareLaunches(a application, costs *applicationCosts) error {
 	const (
-		turns = 24
+		turns = 48
 		turn  = 250 * time.Millisecond
 	)
 	trace := b.newPath("job.mrt")
@@ -154,19 +165,12 @@ func (b *bench) compareLaunches(a application, costs *applicationCosts) error {
 	costs.startUps.add(startUp.job, plain.spent().job)
 	costs.tracerStartUps = append(costs.tracerStartUps, startUp.tracer.Seconds())
 
-	traced.takeSteps(warmUpSteps) // to keep the two in step
-	steps := max(int(warmUpSteps*turn/plain.costOfSteps(warmUpSteps).job), 1)
+	steps := max(int(warmUpSteps*turn/takeSteps(warmUpSteps, plain, traced)[0].job), 1)
 	var launch comparison
-	for i := range turns {
-		var with, without cpuCost
-		// Each goes first in turn, so that a drift favours neither.
-		if i%2 == 0 {
-			without = plain.costOfSteps(steps)
-			with = traced.costOfSteps(steps)
-		} else {
-			with = traced.costOfSteps(steps)
-			without = plain.costOfSteps(steps)
-		}
+	for range turns {
+		spent := takeSteps(steps, plain, traced)
+		without := spent[0]
+		with := spent[1]
 		launch.add(with.job, without.job)
 		costs.turns.add(with.job, without.job)
 		costs.tracer = append(costs.tracer, float64(with.tracer)/float64(without.job))
