@@ -115,7 +115,7 @@ func (l *listener) expectsMessage() bool {
 // finish reads the connection's one message and closes it, unless nothing has come yet.
 func (c connection) finish(take func(pid, fd int)) (isFinished bool) {
 	const sizeOfDescriptor = 4
-	var message [1]byte                                       // the rest is dropped, as the memory's header says the same
+	var message [1]byte                                       // the memory's header says the same
 	control := make([]byte, unix.CmsgSpace(sizeOfDescriptor)) // the kernel closes what finds no room
 	_, length, _, _, err := unix.Recvmsg(c.fd, message[:], control, unix.MSG_CMSG_CLOEXEC)
 	if errors.Is(err, unix.EAGAIN) {
