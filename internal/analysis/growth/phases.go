@@ -7,6 +7,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
 	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
 // loaders are the functions under which a program's code is loaded and set up.
@@ -53,13 +54,12 @@ func withoutTeardown(all sites.Group, end time.Duration) (rest sites.Group, tear
 
 // excusedIn returns the time in which a start-up can be going on, given when libraries were loaded.
 func excusedIn(traced sites.Period, loads ledger.History) sites.Period {
-	end := traced.Start + limits.StartUpAfterLoad
-	for _, load := range loads {
-		if load.From <= end {
-			end = max(end, load.To+limits.StartUpAfterLoad)
-		}
+	latest := min(traced.End, traced.Start+limits.LongestStartUp)
+	lastLoad := traced.Start
+	if early, _ := loads.Split(latest); len(early) > 0 {
+		lastLoad = max(lastLoad, early[len(early)-1].To)
 	}
-	return sites.Period{Start: traced.Start, End: min(end, traced.End, traced.Start+limits.LongestStartUp)}
+	return sites.Period{Start: traced.Start, End: min(latest, lastLoad+limits.StartUpAfterLoad)}
 }
 
 // withoutStartUp returns the sites that are to be judged, and the time after the start-up. That lasts
@@ -84,7 +84,7 @@ func withoutStartUp(all sites.Group, traced, excused sites.Period) (rest sites.G
 			if isStartUp {
 				t.lead += blocks.Amount.Bytes
 				t.lastBirth = max(t.lastBirth, blocks.BornTo)
-			} else {
+			} else if site.Stack.End == trace.StackWhole { // or the loader may be in the part that is missing
 				t.lead -= blocks.Amount.Bytes
 			}
 		}

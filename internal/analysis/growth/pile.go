@@ -49,14 +49,16 @@ func overduePile(c *census, work sites.Period) *pile {
 	if !p.weighDoubts(s, old.End, work) {
 		return nil
 	}
-	shares := s.countedShares()
-	for _, blocks := range s.cohorts {
-		var counted float64
-		s.eachPart(blocks, func(part int, share float64) { counted += share * shares[part] })
-		p.add(blocks, counted)
+	s.eachOwn(p.add)
+	if len(p.Sites) == 0 {
+		return nil
 	}
-	births := time.Duration(max(p.size.Samples, 2))
-	p.rate = RateOf(p.size.Amount, s.Length()+s.Length()/(births-1))
+	if len(s.faster) > 0 && s.wasOnlyFaster() && p.size.Samples > sumOf(s.cohorts).Samples {
+		p.trend.From = s.faster[0].BornFrom
+	}
+	// One more pause makes it as many pauses as births.
+	pauses := time.Duration(max(p.size.Samples-1, 1))
+	p.rate = RateOf(p.size.Amount, p.trend.Span()+p.trend.Span()/pauses)
 	if !s.hasStoppedBy(old.End) {
 		p.addYoung(c, s)
 	}
@@ -83,7 +85,8 @@ func (p *pile) add(blocks cohort, share float64) {
 	p.size.add(blocks.Cohort, share)
 }
 
-// addYoung counts as many of the kept blocks that are not overdue yet as the stream's pace accounts for.
+// addYoung counts as many of the kept blocks that are not overdue yet as the stream's pace
+// accounts for. It takes more if the sites have hardly released as many as are left over.
 func (p *pile) addYoung(c *census, s *stream) {
 	young := bornSince(c.kept, s.End+1)
 	if len(young) == 0 {
@@ -92,7 +95,9 @@ func (p *pile) addYoung(c *census, s *stream) {
 	lastBirth := slices.MaxFunc(young, func(a, b cohort) int { return int(a.BornTo - b.BornTo) }).BornTo
 	p.trend.To = max(min(lastBirth, c.workEnd), s.End)
 	expected := float64(p.rate.Bytes) * (p.trend.To - s.End).Seconds()
-	factor := 1 + min(expected, float64(sumOf(young).Bytes))/float64(max(p.size.Bytes, 1))
+	all := float64(sumOf(young).Bytes)
+	unlikelyToGo := min(all-float64(sumOf(c.released).Bytes), limits.BurstPace*expected)
+	factor := 1 + max(min(expected, all), unlikelyToGo)/float64(max(p.size.Bytes, 1))
 	for site, share := range p.Shares {
 		p.Shares[site] = scaleAmount(share, factor)
 	}

@@ -21,10 +21,12 @@ type stream struct {
 	parts   [streamParts]float64 // the bytes born in each
 	steps   int                  // the slices with a birth
 	pause   sites.Period         // the longest
+	faster  []cohort             // those that came just before it, too fast to be part of it
 }
 
 // findStream returns the stream that some cohorts end with, or nil. They must be the oldest first.
 func findStream(cohorts []cohort) *stream {
+	sincePause := cohorts
 	for len(cohorts) > 0 {
 		s := measureStream(cohorts)
 		switch {
@@ -32,11 +34,13 @@ func findStream(cohorts []cohort) *stream {
 			return nil
 		case s.pause.Length() > scale(s.Length(), limits.LongestPause):
 			cohorts = bornSince(cohorts, s.pause.End)
+			sincePause = cohorts
 		case s.startsWithBurst():
 			cohorts = bornSince(cohorts, s.Start+s.Length()/streamSlices)
 		case s.steps < limits.DoubtSteps:
 			return nil
 		default:
+			s.faster = sincePause[:len(sincePause)-len(cohorts)]
 			return s
 		}
 	}
@@ -104,21 +108,6 @@ func (s *stream) usualPart() float64 {
 	sorted := s.parts
 	slices.Sort(sorted[:])
 	return sorted[streamParts/2]
-}
-
-// countedShares says how much of each part is the stream's own. The rest is a burst, or the end of a set-up.
-func (s *stream) countedShares() (shares [streamParts]float64) {
-	const chance = 1.25 // by which the first part can be the largest
-	usual := s.usualPart()
-	for i, bytes := range s.parts {
-		isBurst := bytes > limits.BurstPace*usual
-		isSetUp := i == 0 && bytes > chance*slices.Max(s.parts[1:])
-		shares[i] = 1
-		if isBurst || isSetUp {
-			shares[i] = usual / bytes
-		}
-	}
-	return shares
 }
 
 func (s *stream) isSlowing() bool {

@@ -23,8 +23,10 @@ var limits = struct {
 	LeakSteps, DoubtSteps int
 	// LongestPause is a share of the stream. After a longer one another stream begins.
 	LongestPause float64
-	// BurstPace is in usual paces. What comes faster is a set-up or a single buffer, and is not counted.
-	BurstPace float64
+	// What comes at over BurstPace times the usual pace is a set-up or a single buffer, unless it
+	// has the leak's own stack, and at most AlikeSize times its size. Then it takes SetUpPace, as a job
+	// can slow down that much.
+	BurstPace, AlikeSize, SetUpPace float64
 	// A stream is slowing if its second half has less than SlowingHalf of the first, and its last
 	// quarter less than SlowingQuarter of the third. A busy machine seldom does both to a leak.
 	SlowingHalf, SlowingQuarter float64
@@ -58,6 +60,8 @@ var limits = struct {
 	DoubtSteps:     4,
 	LongestPause:   0.4,
 	BurstPace:      4,
+	AlikeSize:      2,
+	SetUpPace:      16,
 	SlowingHalf:    0.6,
 	SlowingQuarter: 0.85,
 

@@ -2,7 +2,6 @@ package growth
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
@@ -46,7 +45,7 @@ func (j *Lifetimes) resultOf(p *pile) Result {
 	case j.account.Coverage.ReleasesHidden:
 		p.doubt = "A release function was not watched, so they may have been released."
 		p.advice = "See the warnings for why, and trace again."
-	case !slices.ContainsFunc(p.Sites, func(site *sites.Site) bool { return !isStartUpSite(site) }):
+	case p.isMostlyStartUp():
 		p.doubt = "They are made while code is imported or set up, which may yet come to an end."
 		p.advice = TraceLonger(p.trend.Span())
 	}
@@ -72,6 +71,14 @@ func (j *Lifetimes) resultOf(p *pile) Result {
 	}
 	compareWithKernel(j.process, &r)
 	return r
+}
+
+func (p *pile) isMostlyStartUp() bool {
+	var bytes int64
+	for _, site := range p.Sites.Where(isStartUpSite) {
+		bytes += p.Shares[site].Bytes
+	}
+	return 2*bytes > p.size.Bytes
 }
 
 // compareWithKernel finds how much of a result's blocks is resident. It lets the kernel's totals

@@ -49,6 +49,10 @@ func (c cgroupMembers) judgeShared() (warning string) {
 	rose := fmt.Sprintf("%s shared memory rose steadily by %s in %s, beyond what the traced processes have mapped",
 		c.whose(), units.Bytes(t.Rise), units.Duration(t.Span()))
 	suspects := writersOf(t, c.members)
+	// Without probes, what is mapped and unmapped between two samples is not seen.
+	if c.members[0].Recording.Sampled && !c.hasStrangers(t) {
+		suspects = c.members
+	}
 	if len(suspects) == 0 {
 		limit, _ := c.Samples.Latest(trace.MetricMemoryLimit)
 		if c.IsMachine || limit <= 0 {
@@ -111,6 +115,17 @@ func (c cgroupMembers) beyondMembers(metric trace.Metric, least int64) *growth.T
 	return t
 }
 
+// hasStrangers reports whether the cgroup had much anonymous memory that was not its members' in a
+// trend, as on a shared node. The tracer has some too.
+func (c cgroupMembers) hasStrangers(t *growth.Trend) bool {
+	all := c.Samples[trace.MetricAnonymous].Since(t.From).Peak().Bytes
+	var own int64
+	for _, p := range c.members {
+		own += p.Samples[trace.MetricAnonymous].Peak().Bytes
+	}
+	return all > 2*own+smallestNoisyRise
+}
+
 // blame gives one observation to each of the suspects that was there for most of a trend.
 func (c cgroupMembers) blame(suspects []*Process, what string, t *growth.Trend, evidence string) {
 	o := unexplainedNamed(what).observe(t, trace.Amount{Bytes: t.Rise}, evidence)
@@ -125,10 +140,6 @@ func (c cgroupMembers) blame(suspects []*Process, what string, t *growth.Trend, 
 
 // writersOf returns the processes that have written, or mapped shared, enough between them for a trend.
 func writersOf(t *growth.Trend, members []*Process) (writers []*Process) {
-	// Without probes, what is mapped and unmapped between two samples is not seen.
-	if members[0].Recording.Sampled {
-		return members
-	}
 	var total int64
 	for _, p := range members {
 		written := writtenSince(p, t)

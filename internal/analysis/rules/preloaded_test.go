@@ -166,6 +166,21 @@ var leakingShapes = map[string]struct {
 		temporaries(h, "pack main")
 		return keep(h, leaking, 13, 0, h.End, 0.0005, never)
 	}},
+	"whose pace follows the machine's load": {24, func(h *heap) (total int64) {
+		periods := [][]float64{{0.01, 0.1, 0.1, 0.1}, {0.1, 0.1, 0.1, 0.01}, {0.1, 0.01, 0.1, 0.1}}[h.IntN(3)]
+		for i, period := range periods {
+			total += keep(h, leaking, 30_000, float64(6*i), float64(6*i+6), period, never)
+		}
+		return total
+	}},
+	"after a pool of the same blocks": {12, func(h *heap) int64 {
+		keep(h, leaking, 30_000, 0, 0.5, 0.0005, never)
+		return keep(h, leaking, 30_000, 0.5, h.End, 0.02, never)
+	}},
+	"beside one large buffer of the same stack": {12, func(h *heap) int64 {
+		h.Block(leaking, 30*mib, 7, never)
+		return keep(h, leaking, 30_000, 0, h.End, 0.02, never)
+	}},
 	"that begins late": {60, func(h *heap) int64 {
 		keep(h, leaking, 64*kib, 0, 0.1, 0.01, never)
 		return keep(h, leaking, 64*kib, 50, h.End, 0.02, never)

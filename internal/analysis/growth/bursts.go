@@ -1,0 +1,80 @@
+package growth
+
+import (
+	"slices"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/analysis/sites"
+)
+
+// A leak's size is that of the blocks that it kept, however uneven its pace. But a burst of
+// other blocks is no part of it: a set-up, or one large buffer from the same function.
+
+// eachOwn visits the stream's cohorts, and those before it, with the share of each that is the leak's.
+func (s *stream) eachOwn(visit func(blocks cohort, share float64)) {
+	shares := s.evenShares()
+	isAlike := s.likeness(shares)
+	followsSetUp := len(s.faster) > 0 && !s.wasOnlyFaster()
+	if !followsSetUp {
+		for _, blocks := range s.faster {
+			if isAlike(blocks) {
+				visit(blocks, 1)
+			}
+		}
+	}
+	for _, blocks := range s.cohorts {
+		var own float64
+		s.eachPart(blocks, func(part int, share float64) {
+			if isSetUp := followsSetUp && part == 0; isSetUp || !isAlike(blocks) {
+				share *= shares[part]
+			}
+			own += share
+		})
+		visit(blocks, own)
+	}
+}
+
+// evenShares says how much of each part came at the usual pace.
+func (s *stream) evenShares() (shares [streamParts]float64) {
+	const chance = 1.25 // by which the first part can be the largest
+	usual := s.usualPart()
+	for i, bytes := range s.parts {
+		isBurst := bytes > limits.BurstPace*usual
+		isSetUp := i == 0 && bytes > usual && (len(s.faster) > 0 || bytes > chance*slices.Max(s.parts[1:]))
+		shares[i] = 1
+		if isBurst || isSetUp {
+			shares[i] = usual / bytes
+		}
+	}
+	return shares
+}
+
+// likeness returns a test for blocks that have the stack, and about the size, of some in the stream's even parts.
+func (s *stream) likeness(evenShares [streamParts]float64) func(cohort) bool {
+	largest := map[*sites.Site]float64{}
+	for _, blocks := range s.cohorts {
+		// The first part can have the end of a set-up.
+		if part := s.indexOf(blocks.BornFrom, streamParts); part > 0 && evenShares[part] == 1 {
+			largest[blocks.site] = max(largest[blocks.site], meanSize(blocks))
+		}
+	}
+	return func(blocks cohort) bool { return meanSize(blocks) <= limits.AlikeSize*largest[blocks.site] }
+}
+
+func meanSize(blocks cohort) float64 {
+	return float64(blocks.Amount.Bytes) / float64(max(blocks.Amount.Count, 1))
+}
+
+// wasOnlyFaster reports whether what came before the stream had a pace that a leak can have on a less busy machine.
+func (s *stream) wasOnlyFaster() bool {
+	// They can end with some of the stream itself, so it is the first half of their bytes that counts.
+	half := sumOf(s.faster).Bytes / 2
+	var first sum
+	var end time.Duration
+	for i := 0; i < len(s.faster) && first.Bytes <= half; i++ {
+		first.add(s.faster[i].Cohort, 1)
+		end = max(end, s.faster[i].BornTo)
+	}
+	expected := streamParts * s.usualPart() * float64(end-s.faster[0].BornFrom) / float64(s.Length())
+	return float64(first.Bytes) <= limits.SetUpPace*expected
+}
