@@ -12,23 +12,26 @@ import (
 
 // eachOwn visits the stream's cohorts, and those before it, with the share of each that is the leak's.
 func (s *stream) eachOwn(visit func(blocks cohort, share float64)) {
-	shares := s.evenShares()
-	isAlike := s.likeness(shares)
+	even := s.evenShares()
+	sizes := s.blockSizes(even)
+	isAlike := func(blocks cohort) bool { return meanSize(blocks) <= limits.AlikeSize*sizes[blocks.site] }
 	followsSetUp := len(s.faster) > 0 && !s.wasOnlyFaster()
-	if !followsSetUp {
-		for _, blocks := range s.faster {
-			if isAlike(blocks) {
-				visit(blocks, 1)
-			}
+	for _, blocks := range s.faster {
+		if !followsSetUp && isAlike(blocks) {
+			visit(blocks, 1)
 		}
 	}
 	for _, blocks := range s.cohorts {
+		isLarger := sizes[blocks.site] > 0 && !isAlike(blocks)
 		var own float64
 		s.eachPart(blocks, func(part int, share float64) {
-			if isSetUp := followsSetUp && part == 0; isSetUp || !isAlike(blocks) {
-				share *= shares[part]
+			switch {
+			case part == 0 && len(s.faster) > 0 && isLarger: // they are the set-up's last
+			case part == 0 && followsSetUp, !isAlike(blocks):
+				own += share * even[part]
+			default:
+				own += share
 			}
-			own += share
 		})
 		visit(blocks, own)
 	}
@@ -49,16 +52,15 @@ func (s *stream) evenShares() (shares [streamParts]float64) {
 	return shares
 }
 
-// likeness returns a test for blocks that have the stack, and about the size, of some in the stream's even parts.
-func (s *stream) likeness(evenShares [streamParts]float64) func(cohort) bool {
-	largest := map[*sites.Site]float64{}
+// blockSizes returns how large each site's blocks get in the even parts, but for the first.
+func (s *stream) blockSizes(evenShares [streamParts]float64) map[*sites.Site]float64 {
+	sizes := map[*sites.Site]float64{}
 	for _, blocks := range s.cohorts {
-		// The first part can have the end of a set-up.
 		if part := s.indexOf(blocks.BornFrom, streamParts); part > 0 && evenShares[part] == 1 {
-			largest[blocks.site] = max(largest[blocks.site], meanSize(blocks))
+			sizes[blocks.site] = max(sizes[blocks.site], meanSize(blocks))
 		}
 	}
-	return func(blocks cohort) bool { return meanSize(blocks) <= limits.AlikeSize*largest[blocks.site] }
+	return sizes
 }
 
 func meanSize(blocks cohort) float64 {

@@ -184,3 +184,21 @@ func TestTheHostsAccountSaysHowTheHeapWasSeen(t *testing.T) {
 		}
 	}
 }
+
+// The time for each site should not grow with their number.
+func BenchmarkJudgingSampledSites(b *testing.B) {
+	for _, count := range []int{1000, 10_000} {
+		h := synthetic.NewHeap(10, 1)
+		for i := range count {
+			// Half are callers of one function, and half are functions of their own.
+			stack := fmt.Sprintf("f%d caller%d main", i%2*i, i)
+			keep(h, stack, 32*kib, h.Float64(), h.End, 0.7, never)
+		}
+		collected := h.Job().Collect(b)
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			for b.Loop() {
+				rules.Apply(collected)
+			}
+		})
+	}
+}

@@ -19,8 +19,9 @@ type Heap struct {
 	// OtherMemory gives the resident bytes that are in no block, at some time. It can be nil.
 	OtherMemory func(at float64) int64
 
-	stacks []string
-	blocks []Block
+	stacks   []string
+	stackIDs map[string]trace.ID
+	blocks   []Block
 }
 
 // Block is one allocation.
@@ -37,15 +38,17 @@ type Block struct {
 
 // NewHeap returns a process that has no blocks yet.
 func NewHeap(end float64, seed uint64) *Heap {
-	return &Heap{Rand: rand.New(rand.NewPCG(seed, 0)), End: end}
+	return &Heap{Rand: rand.New(rand.NewPCG(seed, 0)), End: end, stackIDs: map[string]trace.ID{}}
 }
 
 // Block adds one, which can be changed until the next is added. Stack is as in Job.Stacks.
 func (h *Heap) Block(stack string, size int64, from, to float64) *Block {
-	if !slices.Contains(h.stacks, stack) {
+	id := h.stackIDs[stack]
+	if id == 0 {
 		h.stacks = append(h.stacks, stack)
+		id = trace.ID(len(h.stacks))
+		h.stackIDs[stack] = id
 	}
-	id := trace.ID(slices.Index(h.stacks, stack) + 1)
 	h.blocks = append(h.blocks, Block{Size: size, From: from, To: to, stack: id})
 	return &h.blocks[len(h.blocks)-1]
 }

@@ -182,7 +182,7 @@ func (j *Job) writeStacks(w *trace.Writer, probed string) {
 }
 
 // Collect runs the job's trace through the stages up to sites.
-func (j *Job) Collect(t *testing.T) *sites.Trace {
+func (j *Job) Collect(t testing.TB) *sites.Trace {
 	t.Helper()
 	replayed, err := replay.Open(bytes.NewReader(j.Trace()), stacks.NewCatalog(nil), replay.Options{})
 	if err != nil {
