@@ -117,8 +117,11 @@ func ownFrame(frames []Frame) int {
 var evaluators = []string{"_PyEval_EvalFrameDefault", "PyEval_EvalCode"}
 
 func runsScript(f Frame) bool {
+	if !slices.Contains(evaluators, f.Function) {
+		return false
+	}
 	library := f.KnownLibrary()
-	return library != nil && library.Role == middleware.Interpreter && slices.Contains(evaluators, f.Function)
+	return library != nil && library.Role == middleware.Interpreter
 }
 
 var runtimeCall = regexp.MustCompile(`^cuda(Malloc|Free|Host|Ipc|DeviceReset|SetDevice)`)
@@ -167,7 +170,10 @@ func storeOf(kind trace.Kind, inLibraries []Frame) (*middleware.Library, *middle
 	for _, f := range inLibraries {
 		functions = append(functions, f.Function)
 	}
-	for _, f := range inLibraries {
+	for i, f := range inLibraries {
+		if wasAsked := i > 0 && f.Library != "" && f.Library == inLibraries[i-1].Library; wasAsked {
+			continue
+		}
 		library := f.KnownLibrary()
 		if library == nil {
 			continue

@@ -5,9 +5,8 @@
 package stacks
 
 import (
-	"fmt"
 	"path"
-	"strings"
+	"strconv"
 
 	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/ledger"
@@ -36,15 +35,21 @@ func (f Frame) KnownLibrary() *middleware.Library {
 // SourceKey is equal for stacks that are the same in the source: in other
 // processes, and where the compiler made several calls of one.
 func SourceKey(frames []Frame) string {
-	var key strings.Builder
-	for _, f := range frames {
+	const usualLength = 96
+	key := make([]byte, 0, usualLength*len(frames))
+	for i := range frames {
+		f := &frames[i]
+		key = append(append(key, f.Function...), 0)
 		if f.Line > 0 {
-			fmt.Fprintf(&key, "%q %q %d\n", f.Function, f.FilePath, f.Line)
+			key = append(append(key, f.FilePath...), 0)
+			key = strconv.AppendInt(key, int64(f.Line), 10)
 		} else {
-			fmt.Fprintf(&key, "%q %q %#x\n", f.Function, f.Module, f.Address)
+			key = append(append(key, f.Module...), 0, 'x')
+			key = strconv.AppendUint(key, f.Address, 16)
 		}
+		key = append(key, '\n')
 	}
-	return key.String()
+	return string(key)
 }
 
 // framesAt returns the frames of one location: those that are inlined there, and then its function.
