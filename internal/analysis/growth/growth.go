@@ -93,6 +93,8 @@ type Trend struct {
 	Sufficient bool
 	// Steps counts, of 64 equal parts of the stretch, those with a new high.
 	Steps int
+	// FollowsSetUp says that it was climbing before From too, for another reason.
+	FollowsSetUp bool
 	// Stall is the longest wait for a new high.
 	Stall time.Duration
 }

@@ -2,8 +2,6 @@ package growth
 
 import (
 	"fmt"
-	"math"
-	"time"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
@@ -20,7 +18,7 @@ func (j *shapeJudge) Heap() (Result, bool) {
 	steps := j.account.Sites.Where(func(site *sites.Site) bool {
 		return site.IsHeap() && site.Stack.ID != 0 && !site.Stack.IsStartUp
 	})
-	t, wasSetUp := j.afterSetUp(steps, t)
+	t = j.afterSetUp(steps, t)
 	r := chargeHeap(steps, t)
 	grown := r.Shares.Total()
 	isMostlyStartUp := grown.Count < FewSteps && t.Steps > 2*int(grown.Count)
@@ -34,7 +32,7 @@ func (j *shapeJudge) Heap() (Result, bool) {
 
 	r.Evidence = fmt.Sprintf("The heap grew steadily by %s in %s over %s.",
 		units.Bytes(grown.Bytes), units.Count(grown.Count, "step"), units.Duration(t.Span()))
-	if wasSetUp {
+	if t.FollowsSetUp {
 		r.Evidence += " That leaves out a set-up before it, in which other code grew the heap."
 	}
 	doubt, advice := doubtOf(j.account, r.Sites, t)
@@ -50,72 +48,6 @@ func (j *shapeJudge) Heap() (Result, bool) {
 	}
 	isNotable := confirmOnHost(j.process, j.account, t, &r)
 	return r, isNotable
-}
-
-// afterSetUp cuts the start off a trend of the heap, if other code made it grow then than does now.
-func (j *shapeJudge) afterSetUp(steps sites.Group, t *trend) (_ *trend, wasSetUp bool) {
-	start := max(EndOfLoading(j.process.Samples, &t.Trend), endOfFormerFinders(steps, t))
-	if start <= t.From {
-		return t, false
-	}
-	later := *t
-	later.From = start
-	later.Sufficient = t.Sufficient && later.Span() >= ShortestLeak
-	return &later, true
-}
-
-// EndOfLoading returns when a process stopped loading one library after another, if it did that from
-// a trend's start, and not for most of the trend. Otherwise it returns that start.
-func EndOfLoading(process ledger.Samples, t *Trend) time.Duration {
-	const longestPause = 2 * time.Second
-	end := t.From
-	_, loads := process[trace.MetricCodeFiles].Split(t.From)
-	for _, load := range loads {
-		if load.From-end > max(longestPause, t.Span()/16) {
-			break
-		}
-		end = load.To
-	}
-	if end > t.To-t.Span()/4 {
-		return t.From
-	}
-	return end
-}
-
-// endOfFormerFinders returns the last step of a function that once found the heap full so often
-// that its silence since is no chance. It returns 0 if there is none.
-func endOfFormerFinders(steps sites.Group, t *trend) (end time.Duration) {
-	const (
-		leastShare = 0.5
-		chance     = 0.001
-	)
-	all := steps.History()
-	for _, finder := range steps.ByCause() {
-		history := finder.History()
-		last := lastNewHigh(history)
-		own := history.At(last).Minus(history.At(t.From - 1))
-		together := all.At(last).Minus(all.At(t.From - 1))
-		if own.Count < FewSteps || last > t.To-t.Span()/4 {
-			continue
-		}
-		share := min(float64(own.Bytes)/float64(max(together.Bytes, 1)), 0.9)
-		laterSteps := all.Since(last).Peak().Count - all.At(last).Count
-		if share >= leastShare && math.Pow(1-share, float64(laterSteps)) < chance {
-			end = max(end, last)
-		}
-	}
-	return end
-}
-
-func lastNewHigh(history ledger.History) (at time.Duration) {
-	var high int64
-	for _, bucket := range history {
-		if bucket.High.Bytes > high {
-			high = bucket.High.Bytes
-			at = bucket.To
-		}
-	}
-	return at
 }
 
 // chargeHeap gives each stack the steps that it has added in a trend of the heap.

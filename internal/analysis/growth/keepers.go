@@ -69,9 +69,10 @@ func FindKeepers(samples []sites.MallocSample, t *Trend, rate Rate) Keepers {
 
 	var going []*keeper
 	for _, k := range keepersOf(samples) {
-		hasStopped := k.last < t.From || k.idle > pausesUntilStopped*k.pause+all.Work/8
+		// One block says nothing of how long its stack pauses.
+		isIdle := k.amount.Count > 1 && k.idle > pausesUntilStopped*k.pause+all.Work/8
 		switch {
-		case !hasStopped:
+		case k.last >= t.From && !isIdle:
 			going = append(going, k)
 		case k.wasGrowth(rate) && k.last < t.To-t.Span()/4:
 			result.From = max(result.From, k.last)
@@ -86,7 +87,9 @@ func FindKeepers(samples []sites.MallocSample, t *Trend, rate Rate) Keepers {
 	// The work of a set-up is no measure of what came after it.
 	since := totalSince(samples, result.From)
 	floor := bytesAt(rate, since.LeastWork) / paceTolerance
-	confirmed := slices.DeleteFunc(slices.Clone(functions), func(k *keeper) bool { return k.last-k.first < wellApart })
+	confirmed := slices.DeleteFunc(slices.Clone(functions), func(function *keeper) bool {
+		return !slices.ContainsFunc(function.parts, (*keeper).recurs)
+	})
 	kept := bytesOf(confirmed, all.Work)
 	switch {
 	case kept >= max(floor, leastKept):
@@ -110,9 +113,12 @@ func FindKeepers(samples []sites.MallocSample, t *Trend, rate Rate) Keepers {
 	return result
 }
 
+// recurs reports whether a stack has kept blocks well apart in time.
+func (k *keeper) recurs() bool { return k.last-k.first >= wellApart }
+
 // wasGrowth reports whether a stack, for as long as it kept blocks, made a fair part of a heap's growth.
 func (k *keeper) wasGrowth(rate Rate) bool {
-	return k.last-k.first >= wellApart && float64(k.amount.Bytes) >= max(bytesAt(rate, k.active)/4, paceSlack)
+	return k.recurs() && float64(k.amount.Bytes) >= max(bytesAt(rate, k.active)/4, paceSlack)
 }
 
 func bytesAt(rate Rate, work time.Duration) float64 { return float64(rate.Bytes) * work.Seconds() }
@@ -180,14 +186,12 @@ func byFunction(keepers []*keeper) (functions []*keeper) {
 	for _, k := range keepers {
 		f := byCause[k.stack.Cause]
 		if f == nil {
-			f = &keeper{first: k.first, young: k.young}
+			f = &keeper{young: k.young}
 			byCause[k.stack.Cause] = f
 			functions = append(functions, f)
 		}
 		f.parts = append(f.parts, k)
 		f.amount = f.amount.Plus(k.amount)
-		f.first = min(f.first, k.first)
-		f.last = max(f.last, k.last)
 		f.young = min(f.young, k.young)
 	}
 	slices.SortStableFunc(functions, func(a, b *keeper) int { return cmp.Compare(b.amount.Bytes, a.amount.Bytes) })

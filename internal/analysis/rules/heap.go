@@ -39,6 +39,16 @@ func (o *Observation) markAsSteps() {
 	o.rejudge = nil
 }
 
+// endOfSetUp returns when the heap began to grow as it does now, if something else grew it before. Otherwise it is 0.
+func endOfSetUp(host *Account) time.Duration {
+	for _, o := range suspectsIn(host) {
+		if o.Trend != nil && o.Trend.FollowsSetUp {
+			return o.Trend.From
+		}
+	}
+	return 0
+}
+
 // blameHeap makes a suspect of each caller that only found a heap or an arena full, and then moves
 // the blame to those whose blocks stayed, as far as the samples of the process or its peers bear that out.
 func blameHeap(p *sites.Process, host *Account, heaps []*sites.SampledHeap) {
@@ -98,7 +108,7 @@ func measureByResident(heap *Observation, p *sites.Process, others []Observation
 		return
 	}
 	later := *t
-	later.From = growth.EndOfLoading(p.Samples, t)
+	later.From = growth.EndOfLoading(p.Resident, p.Samples, t)
 	// The first quarter can have the start-up.
 	settled := later.From + later.Span()/4
 	rise := p.Resident.Since(later.To - 1).Peak().Minus(p.Resident.At(settled))

@@ -135,6 +135,23 @@ func TestWhoIsBlamedForAHeapsGrowth(t *testing.T) {
 		"a set-up that only the samples show": {func(h *growingHeap) {
 			solving(h).samples("read_mesh", 1, 2, 7.75).samples("leak", 1, 10, 16)
 		}, "leak 12 MiB by sample"},
+		"imports that pause between their libraries": {func(h *growingHeap) {
+			for i, at := range []float64{0.1, 4, 8} {
+				loaded := trace.Reading{Metric: trace.MetricCodeFiles, Value: int64(i + 1)}
+				h.With(&trace.Sample{Time: synthetic.Seconds(at), Process: 1, Readings: []trace.Reading{loaded}})
+			}
+			solving(h.foundBy("solve", 0, 7).foundBy("solve", 0, 7))
+			slices.SortStableFunc(h.Events, func(a, b trace.Event) int { return int(a.Time - b.Time) })
+			for i := range h.Events {
+				h.Events[i].Address = 1<<32 + uint64(i)*128<<10
+			}
+		}, "perhaps solve 12 MiB by steps"},
+		"imports of many functions": {func(h *growingHeap) {
+			for i := range 8 {
+				h.foundBy(fmt.Sprint("register_", i%4, " PyImport_ImportModuleLevelObject"), float64(i), float64(i+1))
+			}
+			h.foundBy("solve", 8, heapSeconds)
+		}, "perhaps solve 12 MiB by steps"},
 		"room for a large temporary": {func(h *growingHeap) {
 			h.foundBy("solve", 0, 1).step("solve", 1.01, 24<<20).foundBy("solve", 1, heapSeconds)
 		}, onlyTheFinder},

@@ -52,6 +52,9 @@ func judgeResident(judged *Process, heap *preloadedHeap) {
 	if heap != nil {
 		p = new(*p)
 		p.Resident = p.Resident.Since(heap.judge.Work.Start)
+	} else if start := endOfSetUp(host); start > 0 {
+		p = new(*p)
+		p.Resident = p.Resident.Since(start)
 	}
 	t := growth.TotalTrend(p.Resident, growth.SmallestResidentRise, p.End)
 	isSteady := t != nil

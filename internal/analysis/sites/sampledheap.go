@@ -1,6 +1,7 @@
 package sites
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -50,7 +51,7 @@ func (h *SampledHeap) AsOf(at time.Duration) (known []MallocSample) {
 			known = append(known, sample)
 		}
 	}
-	slices.SortStableFunc(known, func(a, b MallocSample) int { return int(a.Start - b.Start) })
+	slices.SortStableFunc(known, func(a, b MallocSample) int { return cmp.Compare(a.Start, b.Start) })
 	return known
 }
 
@@ -66,7 +67,8 @@ func sampledHeapOf(p *ledger.Process, table *stacks.Table) *SampledHeap {
 			Kept:         resolveAmounts(s.Kept, trace.KindHost, table),
 		}
 		for i := range s.Stayed {
-			sample.Stayed = append(sample.Stayed, Survivors{&s.Stayed[i], table.Resolve(trace.KindHost, s.Stayed[i].Stack)})
+			stayed := &s.Stayed[i]
+			sample.Stayed = append(sample.Stayed, Survivors{stayed, table.Resolve(trace.KindHost, stayed.Stack)})
 		}
 		heap.Samples = append(heap.Samples, sample)
 	}

@@ -37,6 +37,26 @@ func growthOf(history ledger.History, p *ledger.Process, now time.Duration) heap
 	return heapGrowth{}
 }
 
+// isStarting reports whether a process has been loading code for most of its time. A sample
+// then would spend the budget on its imports.
+func isStarting(p *ledger.Process, now time.Duration) bool {
+	const (
+		quietPart    = 4
+		longestQuiet = 10 * time.Second
+	)
+	loaded := lastLoad(p)
+	return now-loaded < min((loaded-p.Time)/quietPart, longestQuiet)
+}
+
+// lastLoad returns when a process last loaded a file of code, or else when it was first seen.
+func lastLoad(p *ledger.Process) time.Duration {
+	loads := p.Samples[trace.MetricCodeFiles]
+	if len(loads) == 0 {
+		return p.Time
+	}
+	return loads[len(loads)-1].To
+}
+
 // quarterlyRange returns the least and the most bytes in each quarter of a stretch that reaches to the history's end.
 func quarterlyRange(history ledger.History, from, span time.Duration) (lows, highs [4]int64) {
 	for i := range highs {

@@ -44,7 +44,7 @@ type heapState struct {
 
 	sample      *heapSample // nil unless one is being taken
 	taken       int
-	first, next time.Duration // when the first sample began, and when the next may
+	first, next time.Duration // when the first sample since a load of code began, and when the next may
 
 	follower survivors.Follower
 	followed []*followedSample // oldest first
@@ -136,7 +136,7 @@ func (h *heapState) nextCost(growth heapGrowth, now time.Duration) time.Duration
 func (s *heapSampler) growthOf(p *process) heapGrowth {
 	now := s.recorder.Now()
 	held := s.recorder.Ledger.Processes[p.ID]
-	if held.Preloaded != nil {
+	if held.Preloaded != nil || isStarting(held, now) {
 		return heapGrowth{}
 	}
 	// Other allocators take memory in steps that are too large to show a rise, or all at the start.
@@ -146,7 +146,8 @@ func (s *heapSampler) growthOf(p *process) heapGrowth {
 		}
 	}
 	if account := held.Accounts[trace.KindHost]; account != nil {
-		if steps := growthOf(account.HeapHistory, held, now); steps.span > 0 && len(s.targets.allocatorsIn(p.Space)) > 0 {
+		steps := growthOf(account.HeapHistory, held, now)
+		if steps.span > 0 && len(s.targets.allocatorsIn(p.Space)) > 0 {
 			return steps
 		}
 	}
@@ -172,7 +173,7 @@ func (s *heapSampler) start(p *process, growth heapGrowth, mostCost time.Duratio
 	sample.written = sample.from
 	sample.until = sample.from + max(sampleLength, lengthPerSpan*growth.span)
 	sample.clock = survivors.NewClock(sample.from)
-	if p.heap.taken == 0 {
+	if p.heap.taken == 0 || lastLoad(s.recorder.Ledger.Processes[p.ID]) > p.heap.first {
 		p.heap.first = began
 	}
 	p.heap.taken++

@@ -39,8 +39,8 @@ func (pl *placer) placeLeased(
 	// A stop can come between the placing and the lease.
 	const idleFactor = 20
 	if took := bpf.Now() - began; took > leaseTime*2 && took > idleFactor*(processCPUTime()-cpuBefore) {
-		pl.recorder.WarnOnce(fmt.Sprintf("mrtrace was held up as it placed probes on malloc, which slowed pid %d for %s",
-			p.PID, units.Duration(took)))
+		pl.recorder.WarnOnce(fmt.Sprintf("mrtrace was held up as it placed probes on malloc, "+
+			"which slowed pid %d for %s", p.PID, units.Duration(took)))
 	}
 	return problems
 }

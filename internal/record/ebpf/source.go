@@ -117,6 +117,9 @@ func (s *Source) Open(session *record.Session) {
 	}
 	surveyor := &surveyor{recorder: recorder, processes: processes}
 
+	if s.options.Heap.For > 0 {
+		_ = programs.StartLeasing() // while no thread of the job waits for it; the first lease gives the error
+	}
 	session.Schedule(s.reconciler.task)
 	session.Schedule(surveyor.task())
 	if !s.options.Heap.Never {

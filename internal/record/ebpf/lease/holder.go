@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +20,7 @@ type held struct {
 
 // Main is the holder. It returns once mrtrace has closed its socket, or has gone.
 func Main([]string) error {
+	_ = os.WriteFile("/proc/self/comm", []byte(Name), 0) // for ps, and for other tracers to leave it alone
 	leases := map[ID]*held{}
 	var closing sync.WaitGroup
 	var err error

@@ -12,8 +12,9 @@ import (
 // A pool that turns over slowly has new blocks that outlast a sample, and old ones that go meanwhile.
 
 // deductOlder sets the older blocks that were freed against the new ones that are likely to have replaced them.
-// A stack that is seen to free its blocks is the likelier owner of the older ones too.
-func (s *Sample) deductOlder(kept tally) {
+// First come those that are in use as the sample ends, since as many were when it began. Of those
+// that were kept, a stack that is seen to free its blocks is the likelier owner of the older ones too.
+func (s *Sample) deductOlder(kept, inUse tally) {
 	older := maps.Clone(s.olderFreed)
 	for page, count := range s.olderUnsized {
 		size := s.sizeByPage[page]
@@ -26,14 +27,14 @@ func (s *Sample) deductOlder(kept tally) {
 
 	var unmatched float64
 	for _, class := range slices.Sorted(maps.Keys(older)) {
-		freed := float64(older[class])
+		freed := inUse.deduct(float64(older[class]), func(g group) bool { return g.class == class })
 		freed = kept.deduct(freed, func(g group) bool { return g.class == class && frees(g) })
 		if !s.classFrees[class] {
 			freed = kept.deduct(freed, func(g group) bool { return g.class == class })
 		}
 		unmatched += freed
 	}
-	kept.deduct(unmatched, frees)
+	kept.deduct(inUse.deduct(unmatched, frees), frees)
 }
 
 // sizeClass is a range of sizes. There are four for each power of two.

@@ -114,13 +114,18 @@ func (s *Sample) Stayed(work time.Duration) []Stayed {
 	}
 	blocks := map[trace.ID][]Block{}
 	kept := tally{}
+	inUse := tally{}
 	for _, b := range s.live {
-		if b.Work < over(b.Stack) && b.Size > 0 {
+		switch {
+		case b.Size == 0:
+		case b.Work < over(b.Stack):
 			blocks[b.Stack] = append(blocks[b.Stack], b)
 			kept.add(b)
+		case work-b.Work < lifetimeFactor*s.lifetimes[b.Stack]:
+			inUse.add(b)
 		}
 	}
-	s.deductOlder(kept)
+	s.deductOlder(kept, inUse)
 
 	var all []Stayed
 	for stack, amount := range kept.byStack() {

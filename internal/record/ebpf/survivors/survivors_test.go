@@ -86,6 +86,18 @@ func TestAQueueLongerThanTheSampleIsKnownWithoutTheSizesOfItsFrees(t *testing.T)
 	wantOnlyTheLeak(t, "a queue", h.Stayed(h.step), 70, 100)
 }
 
+func TestAStackThatFreesSomeBlocksIsNotChargedWithAnothersTurnover(t *testing.T) {
+	h := &heap{Sample: New()}
+	gradient := h.newAddress()
+	for ; h.step < 80; h.step++ {
+		h.Freed(gradient, 100000, h.step)
+		gradient = h.allocate(churner, 100000)
+		h.Freed(h.allocate(leaker, 100), 100, h.step)
+		h.allocate(leaker, 100)
+	}
+	wantOnlyTheLeak(t, "beside a gradient", h.Stayed(h.step), 70, 100)
+}
+
 func TestABatchThatIsHalfBuiltDoesNotStay(t *testing.T) {
 	for name, freesAreSeen := range map[string]bool{"freed": true, "freed by a function with no probe": false} {
 		h := &heap{Sample: New()}
