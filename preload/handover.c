@@ -3,6 +3,7 @@
 #include "carry.h"
 #include "environment.h"
 #include "program.h"
+#include "session.h"
 
 #include <errno.h>
 #include <string.h>
@@ -19,7 +20,7 @@ static struct stat loaded_file;
 
 void remember_library(void)
 {
-	if (library_path())
+	if (library_path() && !is_confined())
 		get_status(library_path(), &loaded_file);
 }
 
@@ -83,6 +84,9 @@ static bool is_suitable(const char *program, enum lookup lookup)
 
 bool may_hand_on(const char *program, enum lookup lookup, char *const environment[])
 {
+	// The job's filter would stay on the next program, and may forbid these checks too.
+	if (is_confined())
+		return false;
 	int saved_errno = errno;
 	// The library's file is checked last, as close to the exec as can be.
 	bool may = is_suitable(program, lookup) && allows_library(environment) && !has_mixed_ids() && !is_debugged() &&

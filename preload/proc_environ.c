@@ -1,6 +1,7 @@
 #include "proc_environ.h"
 
 #include "file.h"
+#include "session.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -38,7 +39,7 @@ static bool read_fields(uint64_t fields[ENV_END + 1])
 void cut_proc_environ(const char *entry)
 {
 	uint64_t fields[ENV_END + 1] = { 0 };
-	if (!read_fields(fields))
+	if (is_confined() || !read_fields(fields))
 		return;
 	bool is_last = fields[ENV_END] == (uintptr_t)entry + strlen(entry) + 1;
 	bool is_break_steady = fields[THREADS] == 1;

@@ -161,7 +161,7 @@ static bool has_one_thread(void)
 WRAPPER FILE *popen(const char *command, const char *modes)
 {
 	struct starter next = starter(POPEN);
-	if (!next.is_glibc || !has_one_thread() || !may_hand_on(_PATH_BSHELL, AS_PATH, __environ))
+	if (!next.is_glibc || !may_hand_on(_PATH_BSHELL, AS_PATH, __environ) || !has_one_thread())
 		return ((popen_function *)next.function)(command, modes);
 	struct popen_call call = { .command = command, .mode = modes };
 	start_with_library(call_popen, &call, __environ);
