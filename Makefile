@@ -8,6 +8,8 @@ LINT := $(MRTRACE_CACHE)/golangci-lint-$(LINT_VERSION)/golangci-lint
 NFPM_VERSION := v2.48.0
 NFPM := $(MRTRACE_CACHE)/nfpm-$(NFPM_VERSION)/nfpm
 DIST := build/dist
+# Most other fixtures leak on purpose.
+TIDY_FIXTURES := $(addprefix fixtures/workloads/,starts.c bare.c exec-logger.c)
 
 .PHONY: build dist demo test test-gpu bench field accuracy lint generate
 
@@ -56,6 +58,7 @@ accuracy:
 lint: $(LINT)
 	@lab/install lint
 	preload/build lint
+	clang-tidy-14 --quiet $(TIDY_FIXTURES) -- -Wall -Wextra
 	env go vet ./...
 	env go vet -tags manual ./internal/cli
 	env CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/mrtrace
