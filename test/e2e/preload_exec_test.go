@@ -107,10 +107,10 @@ func TestTheLibraryReachesRanksOnThisNodeOnly(t *testing.T) {
 	const network = `ip link add name near type veth peer name far; ip address add 192.0.2.1/24 dev near
 		for link in lo near far; do ip link set $link up; done; ip address add 127.0.0.2/8 dev lo; exec "$@"`
 	testenv.Need(t, "unshare", "ip")
-	for _, c := range []struct{ mpi, commands, loaded, absent string }{
-		{"mpich", "$MPI -n 2 ./rank mpich", "mpich mpich", ""},
+	for _, c := range []struct{ mpi, namespaces, commands, loaded, absent string }{
+		{"mpich", "--net", "$MPI -n 2 ./rank mpich", "mpich mpich", ""},
 		{
-			"openmpi5",
+			"openmpi5", "-rn", // as a user's own root, who has no probes
 			"$MPI " + throughUCX + " -n 2 ./rank ucx; " + remote + " ./rank plain; " +
 				"LD_PRELOAD=libm.so.6 " + remote + " -x LD_PRELOAD ./rank exported",
 			"ucx ucx plain exported", "plain exported",
@@ -121,7 +121,7 @@ func TestTheLibraryReachesRanksOnThisNodeOnly(t *testing.T) {
 			bench := newExecBench(t)
 			_, launcher := buildWith(t, c.mpi, bench.folder)
 			commands := "MPI='" + strings.TrimSuffix(launcher, throughOB1) + "'; " + c.commands
-			log := bench.compare([]string{"unshare", "--net", "sh", "-ec", network, "sh"}, shellJob(job, commands))
+			log := bench.compare([]string{"unshare", c.namespaces, "sh", "-ec", network, "sh"}, shellJob(job, commands))
 			wantLogged(t, log, c.loaded, c.absent)
 		})
 	}

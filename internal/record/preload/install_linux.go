@@ -38,7 +38,8 @@ type Folder struct {
 // or as this process's user if that is nil. The error says why no place will do. Install and Remove also clear away
 // the folders of killed tracers.
 func Install(user *launch.User) (*Folder, error) {
-	return installInFirst([]string{os.Getenv("TMPDIR"), "/tmp", "/dev/shm", "/var/tmp", os.Getenv("XDG_RUNTIME_DIR")}, user)
+	places := []string{os.Getenv("TMPDIR"), "/tmp", "/dev/shm", "/var/tmp", os.Getenv("XDG_RUNTIME_DIR")}
+	return installInFirst(places, user)
 }
 
 func installInFirst(places []string, user *launch.User) (*Folder, error) {
@@ -59,7 +60,8 @@ func installInFirst(places []string, user *launch.User) (*Folder, error) {
 		}
 		reasons = append(reasons, fmt.Sprintf("%s: %v", place, err))
 	}
-	return nil, fmt.Errorf("no folder can hold the library (%s); set TMPDIR to one that can", strings.Join(reasons, "; "))
+	tried := strings.Join(reasons, "; ")
+	return nil, fmt.Errorf("no folder can hold the library (%s); set TMPDIR to one that can", tried)
 }
 
 func installIn(place string, user *launch.User) (*Folder, error) {
