@@ -33,6 +33,12 @@ func userID(owner *launch.User) int {
 	return owner.UID
 }
 
+// hear makes offers of the greetings that have come.
+func (s *Source) hear() {
+	s.lastHeard = s.session.Recorder.Now()
+	s.listener.receive(s.addOffer)
+}
+
 // addOffer takes whatever descriptor a process of the job's user has sent.
 func (s *Source) addOffer(pid, fd int) {
 	m, err := mapMemory(fd)
@@ -75,7 +81,7 @@ func (s *Source) adoptOfferOf(p *record.Process, at time.Duration) {
 	if s.poller != nil || s.streams[p] != nil {
 		return
 	}
-	s.listener.receive(s.addOffer)
+	s.hear()
 	i := slices.IndexFunc(s.offers, func(o offer) bool { return o.pid == p.PID && o.started <= at })
 	if i >= 0 {
 		o := s.offers[i]

@@ -33,7 +33,8 @@ type Source struct {
 	hasCaller atomic.Bool // a connection has come since the last pass
 	timer     *time.Timer // ends the loop's wait when a pass is due
 	interval  time.Duration
-	lastPass  time.Duration // on the trace's clock, as is complete
+	lastPass  time.Duration // on the trace's clock, as are the next two
+	lastHeard time.Duration // every greeting from before this has been received
 	complete  time.Duration // the time up to which the tracker has caught up
 	hasIdle   bool          // some module may have lost its last process
 }
@@ -83,7 +84,7 @@ func (s *Source) CatchUp(until time.Duration) {
 // pass takes up new processes, reads all, and sets the time of the next.
 func (s *Source) pass() {
 	s.hasCaller.Store(false)
-	s.listener.receive(s.addOffer)
+	s.hear()
 	isStarting := len(s.offers) > 0 || s.listener.expectsMessage()
 	s.adoptOffers()
 
@@ -159,7 +160,8 @@ func (s *Source) beforeCodeGoes(p *record.Process, at time.Duration) {
 }
 
 func (s *Source) afterCall(p *record.Process, e *trace.Event) {
-	if s.streams[p] == nil && (s.hasCaller.Load() || len(s.offers) > 0) {
+	// The process may have greeted during the call, and the goroutine that watches the socket not have run yet.
+	if s.streams[p] == nil && (e.Time >= s.lastHeard || len(s.offers) > 0) {
 		s.adoptOfferOf(p, e.Time)
 	}
 	stream := s.streams[p]
@@ -174,7 +176,7 @@ func (s *Source) afterCall(p *record.Process, e *trace.Event) {
 
 // Finish writes what was still waiting, and has the library only forward in the processes that run on.
 func (s *Source) Finish() {
-	s.listener.receive(s.addOffer)
+	s.hear()
 	s.listener.close()
 	for _, o := range s.offers {
 		o.memory.close()

@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/mrtrace/mrtrace/internal/record"
+	"github.com/mrtrace/mrtrace/internal/record/code"
 	"github.com/mrtrace/mrtrace/internal/record/totals"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -54,6 +55,27 @@ func TestSamplesGoToTheirOwnProgramThoughTheTrackerIsAhead(t *testing.T) {
 	r.enter()
 	r.flush()
 	wantStory(t, r, "1 greets, 1 +10, 1 ends, 2 ends, 3 greets, 3 +30, 3 ends")
+}
+
+func TestABlockOfAProgramsFirstProbedCallGetsThatCallsStack(t *testing.T) {
+	r := newRecording(t)
+	p := r.enter()
+	outer := r.Stacks.Intern(code.Stack{Callers: []uint64{500}}, nil, p.Thread)
+	started := r.Recorder.Now()
+	w := r.greet()
+	slot := w.allocate(10, 8, 100, trampolineAlignment)
+	w.samples[slot].stackEnd = uint8(slices.Index(stackEnds[:], trace.StackUnknownCode))
+	returned := r.Recorder.Now()
+	r.source.hasCaller.Store(false) // as if the socket's watcher had not run yet
+	r.Processes.AnnounceCall(p, &trace.Event{Time: returned, Duration: returned - started, Stack: outer})
+	r.flush()
+
+	book := r.Recorder.Ledger
+	stack := book.Stacks[book.Processes[p.ID].Accounts[trace.KindHeap].Sites()[0].Stack]
+	if last := book.Locations[stack.Locations[len(stack.Locations)-1]]; last.Address != 500 || stack.End != trace.StackWhole {
+		t.Errorf("the stack ends at %+v, because %q", last, stack.End.Reason())
+	}
+	r.finish()
 }
 
 func TestAPollerLearnsOfAProgramWhenItGreets(t *testing.T) {
