@@ -39,6 +39,13 @@ func (space Space) Find(address uint64) (*Module, uint64) {
 	return nil, address
 }
 
+// IsOwn reports whether an address is in the code or the data of the library that mrtrace preloads.
+func (space Space) IsOwn(address uint64) bool {
+	return slices.ContainsFunc(space, func(s Segment) bool {
+		return s.Module.IsOwn() && s.Module.ELF.Loads(address-s.Bias)
+	})
+}
+
 // Map puts a module, from an offset in its file, in place of whatever was from start up to end.
 // If the module is nil, or has no code at that offset, the range is left empty.
 func (space *Space) Map(m *Module, start, end, offset uint64) {

@@ -50,7 +50,8 @@ func (w *syscallWriter) write(p *process, call *bpf.Syscall) {
 	if isEvent := w.decode(p, call, e); !isEvent {
 		return
 	}
-	if isOwnCall(p, &call.Call) {
+	mapsOwnData := e.Flags&trace.FlagReplaces != 0 && p.Space.IsOwn(e.Address) // as the loader does
+	if mapsOwnData || isOwnCall(p, &call.Call) {
 		return
 	}
 	if call.Walked != nil || call.Copied != nil {

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 )
 
 var errTruncated = errors.New("it is shorter than its headers say")
@@ -50,6 +51,13 @@ func (f *File) readAt(offset, size uint64) ([]byte, error) {
 func isEOF(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
 
 func isLoadable(segment elf.Prog64) bool { return elf.ProgType(segment.Type) == elf.PT_LOAD }
+
+// Loads reports whether one of the file's addresses is in a segment, such as in its zeroed data.
+func (f *File) Loads(address uint64) bool {
+	return slices.ContainsFunc(f.Segments, func(segment elf.Prog64) bool {
+		return isLoadable(segment) && address-segment.Vaddr < segment.Memsz
+	})
+}
 
 // Bias returns what to add to the file's addresses in a mapping of its code, given the mapping's start,
 // length and offset. It reports false if the mapping has none of the code.
