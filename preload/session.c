@@ -169,11 +169,14 @@ static void wipe_state(void)
 }
 
 // The constructors of the job's libraries run before this one, so nothing about sampling waits for it.
+// It greets for a program that has not allocated yet, which would otherwise pass for one without the library.
 static __attribute__((constructor)) void construct(int count, char **arguments, char **environment)
 {
 	(void)count;
 	(void)arguments;
 	if (is_sampling() && !kernel_wipes)
 		__register_atfork(NULL, NULL, wipe_state, NULL);
+	if (is_sampling() && !process.session.shared)
+		greet_if_due(read_clock(CLOCK_MONOTONIC_COARSE), 0);
 	carry_start(environment);
 }

@@ -30,11 +30,13 @@ func unreachedWarning(header *trace.Header, p *rules.Process) string {
 		return ""
 	}
 	isSuspect := func(o rules.Observation) bool { return o.IsSuspect() }
-	if growth.IsPassingHelper(p.Process, p.Period) && !slices.ContainsFunc(host.Found, isSuspect) {
+	// A forked child is heard from only once it has allocated enough.
+	isMinor := p.InheritsLibrary || growth.IsPassingHelper(p.Process, p.Period)
+	if isMinor && !slices.ContainsFunc(host.Found, isSuspect) {
 		return ""
 	}
 	const unreached = "the preloaded library did not reach it, as with a static or sanitized program, " +
-		"or one that has its own malloc; "
+		"one that has its own malloc, or a low ulimit -v or -f; "
 	if p.Recording.Sampled {
 		return unreached + "its heap shows only in the kernel's totals"
 	}

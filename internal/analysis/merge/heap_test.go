@@ -195,9 +195,14 @@ func TestEachProgramThatTheLibraryMissedIsNamed(t *testing.T) {
 		&trace.Process{PID: 44, Command: "static"},
 		&trace.Process{PID: 45, Command: "sanitized"},
 		&trace.Process{PID: 46, Command: "helper"},
-		&trace.Exit{Process: 5, Time: time.Millisecond})
+		&trace.Exit{Process: 5, Time: time.Millisecond},
+		&trace.Process{PID: 47, Command: "shell"},
+		&trace.Preloaded{Process: 6},
+		&trace.Process{PID: 48, Command: "subshell", Parent: 6, Forked: true},
+		&trace.Process{PID: 49, Command: "subshell", Parent: 7, Forked: true},
+		&trace.Process{PID: 50, Command: "static", Parent: 2, Forked: true})
 	for preload, want := range map[bool][]string{
-		true:  {"static (pid 43) and 1 other process", "sanitized (pid 45)"},
+		true:  {"static (pid 43) and 2 other processes", "sanitized (pid 45)"},
 		false: nil,
 	} {
 		judged := rules.Apply(j.Collect(t))

@@ -23,6 +23,8 @@ type Process struct {
 	// Exit is nil if it outlived the trace.
 	Exit      *trace.Exit
 	Recording Recording
+	// InheritsLibrary says that it is a copy of a process that had the preloaded library.
+	InheritsLibrary bool
 	// Gaps say when calls of any kind may have gone unseen.
 	Gaps []trace.Gap
 
@@ -95,7 +97,19 @@ func processOf(p *ledger.Process, l *ledger.Ledger) *Process {
 		Gaps:        p.Gaps,
 		Samples:     p.Samples,
 		Resident:    ledger.Sum(p.Samples[trace.MetricAnonymous], p.Samples[trace.MetricShared]),
+
+		InheritsLibrary: inheritsLibrary(p, l),
 	}
+}
+
+func inheritsLibrary(p *ledger.Process, l *ledger.Ledger) bool {
+	for p.Forked && p.Parent != 0 {
+		p = l.Processes[p.Parent]
+		if p.Preloaded != nil {
+			return true
+		}
+	}
+	return false
 }
 
 // isWorthReporting leaves out a program that ended before the start, or did next to nothing before it exec'd another.

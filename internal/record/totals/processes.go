@@ -106,6 +106,7 @@ func (f *finder) enter(now time.Duration, identity proc.Identity, hasExecuted bo
 	}
 	described := record.Describe(task, identity.Name, parent)
 	described.Time = now
+	described.Forked = task.IsForked()
 	f.processes.Add(&record.Process{PID: identity.PID, Started: identity.Started, Thread: task}, described)
 	f.found[identity.PID] = identity
 }
