@@ -33,7 +33,8 @@ func (s *Site) IsHeap() bool { return s.Flags&trace.FlagHeap != 0 }
 
 // IsAllocators reports whether a site's mappings are those in which malloc keeps its blocks.
 func (s *Site) IsAllocators() bool {
-	return (s.IsHeap() || s.Stack.ViaAllocator) && !s.IsInterpreters()
+	isMallocsStep := s.IsHeap() && !s.Stack.IsDirectStep
+	return (isMallocsStep || s.Stack.ViaAllocator) && !s.IsInterpreters()
 }
 
 // IsInterpreters reports whether a site's mappings are the arenas of an interpreter's own allocator.

@@ -60,6 +60,19 @@ func arenaOwnerOf(frames []Frame) arenaOwner {
 	return noArena
 }
 
+// isDirectStep reports whether the stack of a system call has a program's own call of sbrk or mprotect, not malloc's.
+func isDirectStep(frames []Frame) bool {
+	steps := []string{"brk", "brk_call", "sbrk", "mprotect"}
+	caller := slices.IndexFunc(frames, func(f Frame) bool { return !slices.Contains(steps, plainName(f)) })
+	return caller > 1 && !isWrapper(frames[caller])
+}
+
+// plainName is a function of glibc's by its public name.
+func plainName(f Frame) string {
+	name := strings.TrimLeft(strings.TrimPrefix(f.Function, "__GI_"), "_")
+	return strings.TrimSuffix(name, "64")
+}
+
 // isGlibcMalloc knows it by its public functions where it is stripped, and by its own where it is linked in.
 func isGlibcMalloc(f Frame) bool {
 	isInLibc := strings.HasPrefix(f.Module, "libc.so") || strings.HasPrefix(f.Module, "libc-2")
@@ -75,7 +88,7 @@ func isMalloc(f Frame) bool {
 
 // isWrapper reports whether a frame only stands between the system call and whoever wanted it.
 func isWrapper(f Frame) bool {
-	name := strings.TrimSuffix(strings.TrimPrefix(strings.TrimLeft(f.Function, "_"), "GI___"), "64")
+	name := plainName(f)
 	return hasAnyPrefix(f.Module, wrapperModules) && !strings.Contains(name, "alloc") || isHook(f) ||
 		name == "mmap" || name == "syscall"
 }

@@ -7,8 +7,37 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
+// framesUnder takes frames as function@module. The default module is the user's program.
+func framesUnder(systemCall, names string) []Frame {
+	frames := []Frame{{Function: systemCall}}
+	for name := range strings.FieldsSeq(names) {
+		function, module, hasModule := strings.Cut(name, "@")
+		if !hasModule {
+			module = "solver"
+		}
+		frames = append(frames, Frame{Function: function, Module: module})
+	}
+	return frames
+}
+
+func TestWhichStepsAreTheProgramsOwn(t *testing.T) {
+	for names, want := range map[string]bool{
+		"__brk@libc.so.6 __GI___sbrk@libc.so.6 grow_pool main":            true,
+		"__GI_mprotect@libc.so.6 commit main":                             true,
+		"brk@libc.so.6 sbrk@libc.so.6 @libc.so.6 @libc.so.6 solve":        false,
+		"brk@libc.so.6 sbrk@libc.so.6 sysmalloc@libc.so.6 malloc solve":   false,
+		"mprotect@libc.so.6 @libmimalloc.so.2 @libmimalloc.so.2 solve":    false,
+		"brk@libc.so.6 sbrk@libc.so.6 @libucm.so.0 @libc.so.6 solve main": false,
+		"brk@libc.so.6":           false,
+		"@static @static @static": false,
+	} {
+		if got := Classify(trace.KindHost, framesUnder("brk", names)).IsDirectStep; got != want {
+			t.Errorf("%s: got %t", names, got)
+		}
+	}
+}
+
 func TestWhichMappingsAreArenas(t *testing.T) {
-	// A frame is function@module, and the default module is the user's program.
 	for names, want := range map[string]arenaOwner{
 		"mmap@libc.so.6 map_buffer main":                                           noArena,
 		"mmap@libc.so.6 @libc.so.6 malloc@libc.so.6 checkpoint":                    noArena,
@@ -25,15 +54,7 @@ func TestWhichMappingsAreArenas(t *testing.T) {
 		"mmap@libc.so.6 _PyMem_ArenaAlloc@libpython3.13.so _PyObject_Malloc embed": interpretersArena,
 		"mmap@libc.so.6 @libjvm.so":                                                interpretersArena,
 	} {
-		frames := []Frame{{Function: "mmap"}}
-		for name := range strings.FieldsSeq(names) {
-			function, module, hasModule := strings.Cut(name, "@")
-			if !hasModule {
-				module = "solver"
-			}
-			frames = append(frames, Frame{Function: function, Module: module})
-		}
-		info := Classify(trace.KindHost, frames)
+		info := Classify(trace.KindHost, framesUnder("mmap", names))
 		if info.GrowsArena != (want != noArena) || info.IsInterpreters != (want == interpretersArena) {
 			t.Errorf("%s: GrowsArena is %t, and IsInterpreters %t", names, info.GrowsArena, info.IsInterpreters)
 		}

@@ -45,6 +45,8 @@ type Info struct {
 	GrowsArena bool
 	// IsInterpreters says that the arena is an interpreter's own, such as pymalloc's, and not malloc's.
 	IsInterpreters bool
+	// IsDirectStep says that it grows a heap of the program's own, which malloc knows nothing of.
+	IsDirectStep bool
 }
 
 var startUpCall = regexp.MustCompile(`^P?MPI_Init(_thread)?$`)
@@ -79,6 +81,7 @@ func Classify(kind trace.Kind, frames []Frame) *Info {
 		info.GrowsArena = owner != noArena
 		info.IsInterpreters = owner == interpretersArena
 		info.ViaAllocator = owner == mallocsArena || info.ViaAllocator && owner == noArena
+		info.IsDirectStep = !info.ViaAllocator && isDirectStep(frames)
 	}
 	return info
 }
