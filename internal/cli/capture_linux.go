@@ -187,6 +187,8 @@ func (c *captureFlags) newSamplingSession(options record.Options) (*record.Sessi
 		outcome := "which names the growing kind and rank but no call site"
 		if c.library.isLoaded {
 			outcome = "and the heap: its leaks get their lines, and other memory only its kind and rank"
+		} else if c.heap > 0 && !options.Attached {
+			outcome += " (without --heap, the preloaded library would name the heap's lines)"
 		}
 		warn(fmt.Sprintf("%v. Sampling the kernel's totals instead, %s; `mrtrace doctor` says more",
 			c.noProbes, outcome))

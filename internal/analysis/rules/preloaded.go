@@ -160,7 +160,8 @@ func (h *preloadedHeap) amendWithoutProbes(o Observation) Observation {
 	}
 	o.Evidence += " No sampled block of the heap accounts for that, which leaves an interpreter's own arenas, " +
 		"the program's own mappings, and fragmentation."
-	const advice = "Without probes those have no call site. " + adviceOnPrivilege
+	const advice = "Python's arenas get their lines with PYTHONMALLOC=malloc. Without probes the others have no " +
+		"call site. " + adviceOnPrivilege
 	o.Advice = strings.Replace(o.Advice, adviceWithoutProbes, advice, 1)
 	if h.leaks() {
 		o.Verdict = verdict.Undecided
