@@ -139,7 +139,8 @@ func TestExecFromAThread(t *testing.T) {
 }
 
 func TestThreadsThatDieInsideACall(t *testing.T) {
-	job := traced(t, fixture("churn")).start()
+	// What a thread allocates in a call that never returns has a cut stack.
+	job := traced(t, "--no-preload", fixture("churn")).start()
 	tr := job.order("die", 2200) // more than the programs have room for at once
 	job.finish(0)
 	tr.check(t, job.report())

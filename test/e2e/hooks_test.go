@@ -97,7 +97,10 @@ func TestReturnProbesGoWhenSeccompComes(t *testing.T) {
 	job := withUCX(traced(t, "--avoid-return-probes", fixture("gpu-hooked")), realDriver(t))
 	job.do("cpcsc")
 	job.finish(0)
-	wantFailedCalls(t, job.report(), 30)
+	r := job.report()
+	wantText(t, r.Warnings[0], "it restricted its own system calls, so its heap was not sampled")
+	r.Warnings = r.Warnings[1:]
+	wantFailedCalls(t, r, 30)
 
 	// These jump through a pointer, so only a return probe can see them end.
 	job = withUCX(traced(t, "--avoid-return-probes", fixture("gpu-hooked")), fixture("cuda-unsafe"))

@@ -36,25 +36,95 @@ func inHostShapes(t *testing.T, function, comment string) string {
 	return marked(t, function, "host-shapes.c", comment)
 }
 
+// withAndWithoutTheLibrary runs a test twice.
+func withAndWithoutTheLibrary(t *testing.T, test func(t *testing.T, hasLibrary bool)) {
+	t.Run("preload", func(t *testing.T) { test(t, true) })
+	t.Run("no preload", func(t *testing.T) { test(t, false) })
+}
+
+// preloading is for a `run` that has not started.
+func (c *child) preloading(hasLibrary bool) {
+	if !hasLibrary {
+		c.Args = slices.Insert(c.Args, 2, "--no-preload")
+	}
+}
+
+// wantSampledSize holds the finding at a place to within 25% of the truth.
+func wantSampledSize(t *testing.T, r *analyzer.Report, at string, truth int64) {
+	t.Helper()
+	f := findingOf(t, r, func(f analyzer.Finding) bool { return place(f) == at })
+	if math.Abs(float64(f.Bytes)/float64(truth)-1) > 0.25 {
+		t.Errorf("%s has %d bytes, and the truth is %d", at, f.Bytes, truth)
+	}
+}
+
 func TestHostLeaks(t *testing.T) {
-	job := shapesOf(t, "host-shapes", all("faulty", "heap", "arena", "mmap", "mremap", "shmat", "window", "first-touch", "copy-on-write")...)
-	wantFindings(t, job.findings(),
-		"copy-on-write: undecided growth of 0 host, * MiB, at none and none",
-		"first-touch: undecided growth of 0 host, * MiB, at none and "+inHostShapes(t, "fill_table", "maps the table"),
-		"heap+arena: leak growth of * host, 29 MiB, at "+inHostShapes(t, "keep_records", "allocates a record"),
-		"mmap: leak growth of 61 host, 15 MiB, at "+inHostShapes(t, "map_buffer", "maps a buffer"),
-		"mremap: leak growth of 1 host, 15 MiB, at "+inHostShapes(t, "extend_log", "extends the log"),
-		"shmat: leak growth of 61 host, 15 MiB, at "+inHostShapes(t, "attach_segment", "attaches a segment"),
-		"window: leak growth of 61 host, 15 MiB, at "+inHostShapes(t, "share_window", "maps a window"))
-	wantText(t, job.errors(), "grows by first touch", "grows by copy-on-write", "steps (sampled)")
+	withAndWithoutTheLibrary(t, func(t *testing.T, hasLibrary bool) {
+		job := shapesOf(t, "host-shapes", all("faulty",
+			"heap", "arena", "mmap", "mremap", "pool", "shmat", "window", "first-touch", "copy-on-write")...)
+		job.preloading(hasLibrary)
+		heapSize, logSize := "29", "15"
+		if hasLibrary {
+			heapSize, logSize = "*", "*"
+		}
+		record := inHostShapes(t, "keep_records", "allocates a record")
+		log := inHostShapes(t, "extend_log", "extends the log")
+		wantFindings(t, job.findings(),
+			"copy-on-write: undecided growth of 0 host, * MiB, at none and none",
+			"first-touch: undecided growth of 0 host, * MiB, at none and "+inHostShapes(t, "fill_table", "maps the table"),
+			"heap+arena: leak growth of * host, "+heapSize+" MiB, at "+record,
+			"mmap: leak growth of 61 host, 15 MiB, at "+inHostShapes(t, "map_buffer", "maps a buffer"),
+			"mremap: leak growth of 1 host, "+logSize+" MiB, at "+log,
+			"pool: leak growth of * host, 15 MiB, at "+inHostShapes(t, "commit_pages", "commits pages"),
+			"shmat: leak growth of 61 host, 15 MiB, at "+inHostShapes(t, "attach_segment", "attaches a segment"),
+			"window: leak growth of 61 host, 15 MiB, at "+inHostShapes(t, "share_window", "maps a window"))
+		wantText(t, job.errors(), "grows by first touch", "grows by copy-on-write", "steps (sampled)")
+		wantSampledSize(t, job.report(), record, 2*61*64*4000)
+		wantSampledSize(t, job.report(), log, 61*256<<10)
+	})
 }
 
 func TestHealthyHostMemory(t *testing.T) {
-	job := shapesOf(t, "host-shapes", all("healthy",
-		"heap", "arena", "mmap", "mremap", "shmat", "window", "reservations", "threads", "files", "first-touch", "copy-on-write", "shm-files")...)
-	job.run(0)
-	wantAllClear(t, job.report())
-	wantText(t, job.errors(), "ok no leak", "level host memory")
+	withAndWithoutTheLibrary(t, func(t *testing.T, hasLibrary bool) {
+		job := shapesOf(t, "host-shapes", all("healthy", "heap", "arena", "mmap", "mremap", "pool", "shmat", "window",
+			"untouched", "reservations", "threads", "files", "first-touch", "copy-on-write", "shm-files")...)
+		job.preloading(hasLibrary)
+		job.run(0)
+		wantAllClear(t, job.report())
+		wantText(t, job.errors(), "ok no leak", "level host memory")
+		if warnings := gaps(job.report()); len(warnings) > 0 {
+			t.Errorf("got %q", warnings)
+		}
+	})
+}
+
+// To the probes, such a block is a mapping that takes no memory. The library knows that it was never freed.
+func TestLostBlocksThatAreNeverTouched(t *testing.T) {
+	t.Parallel()
+	withAndWithoutTheLibrary(t, func(t *testing.T, hasLibrary bool) {
+		job := shapesOf(t, "host-shapes", "untouched faulty")
+		job.preloading(hasLibrary)
+		if !hasLibrary {
+			wantFindings(t, job.findings())
+			return
+		}
+		wantFindings(t, job.findings(),
+			"untouched: leak growth of 61 host, 3904 MiB, at "+inHostShapes(t, "take_spare", "takes a spare block"))
+		wantText(t, job.errors(), "Little of them is resident")
+	})
+}
+
+func TestTheLibrarysOwnMemoryIsNotTheJobs(t *testing.T) {
+	t.Parallel()
+	peak := func(hasLibrary bool) int64 {
+		job := traced(t, fixture("host-shapes"), "mmap", "healthy", "1")
+		job.preloading(hasLibrary)
+		job.run(0)
+		return job.report().Processes[0].Kinds["host"].PeakBytes
+	}
+	if with, without := peak(true), peak(false); with > without {
+		t.Errorf("the job holds %d bytes with the library, and %d without", with, without)
+	}
 }
 
 // It does not run beside other tests, as they share its cgroup.
@@ -68,9 +138,22 @@ func TestFilesInSharedMemoryForbidAnAllClear(t *testing.T) {
 
 func TestCPlusPlusContainers(t *testing.T) {
 	t.Parallel()
-	wantFindings(t, shapesOf(t, "containers", "vector faulty", "map faulty", "vector healthy", "map healthy").findings(),
-		"map: leak growth of * host, 17 MiB, at "+marked(t, "remember_tags", "containers.cpp", "adds to the map"),
-		"vector: leak growth of * host, * MiB, at "+marked(t, "record_residuals", "containers.cpp", "appends to the vector"))
+	withAndWithoutTheLibrary(t, func(t *testing.T, hasLibrary bool) {
+		job := shapesOf(t, "containers", "vector faulty", "map faulty", "vector healthy", "map healthy")
+		job.preloading(hasLibrary)
+		mapSize := "17" // with glibc's overhead
+		if hasLibrary {
+			mapSize = "*"
+		}
+		insertion := marked(t, "remember_tags", "containers.cpp", "adds to the map")
+		wantFindings(t, job.findings(),
+			"map: leak growth of * host, "+mapSize+" MiB, at "+insertion,
+			"vector: leak growth of * host, * MiB, at "+marked(t, "record_residuals", "containers.cpp", "appends to the vector"))
+		if hasLibrary {
+			const nodes, nodeSize = 70 * 4000, 48
+			wantSampledSize(t, job.report(), insertion, nodes*nodeSize)
+		}
+	})
 }
 
 func TestTheFoundingCase(t *testing.T) {

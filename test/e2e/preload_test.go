@@ -21,7 +21,9 @@ const largeBlock = 64 << 20
 // preloadRun prepares `mrtrace run`, with one of the two trackers.
 type preloadRun func(t *testing.T, args ...string) *child
 
-func asNobody(t *testing.T, args ...string) *child { return tracerOf(t, fixture("mrtrace"), "run", args...) }
+func asNobody(t *testing.T, args ...string) *child {
+	return tracerOf(t, fixture("mrtrace"), "run", args...)
+}
 
 func withEachTracker(t *testing.T, test func(t *testing.T, run preloadRun)) {
 	for name, run := range map[string]preloadRun{"root": traced, "nobody": asNobody} {

@@ -57,8 +57,8 @@ func TestStacksAgreeWithLibgcc(t *testing.T) {
 			t.Errorf("scenario %d was recorded %d times", scenario, seen[scenario])
 		}
 	}
-	// Each registration maps its buffer, from the same stack.
-	if r := job.report(); len(truths) != 11 || r.CutStacks != 2*rounds {
+	// Each registration maps its buffer and allocates its region, from the same stack.
+	if r := job.report(); len(truths) != 11 || r.CutStacks != 3*rounds {
 		t.Errorf("%d scenarios and %d cut stacks", len(truths), r.CutStacks)
 	}
 }
