@@ -125,14 +125,21 @@ DEFINE_SHORTCUT(nothrow_new, NEW_NOTHROW)
 DEFINE_SHORTCUT(array_new, NEW_ARRAY)
 DEFINE_SHORTCUT(nothrow_array_new, NEW_ARRAY_NOTHROW)
 
+// UCX can replace new, delete and free while the job runs, by rewriting each file's linkage table, and counts on the
+// runtime's sized delete to call one of those. This call goes through the library's table, and so follows.
+static void standard_delete(void *block)
+{
+	free(block);
+}
+
 // Passes the runtime by. If its call of malloc were sampled, all of a program's calls of new would share a few gates.
 static void take_shortcuts(void)
 {
 	void *const shortcuts[] = { plain_new, nothrow_new, array_new, nothrow_array_new };
 	for (enum wrapped form = NEW; form < NEW_ALIGNED; form++) {
 		runtime_new[form] = next_functions[form];
-		next_functions[form] = form < DELETE ? shortcuts[form - NEW] : next_functions[FREE];
-		is_sampled[form] = true;
+		next_functions[form] = form < DELETE ? shortcuts[form - NEW] : (void *)standard_delete;
+		is_sampled[form] = form < DELETE;
 	}
 }
 

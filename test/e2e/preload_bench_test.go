@@ -44,12 +44,14 @@ build_for_old_glibc() {
 script() { printf '%s\nexec %s "$@"\n' "$1" "$STARTS"; }
 `
 
+var needsConda = regexp.MustCompile(`SYSROOT|CONDA|old_glibc`)
+
 // prepare runs shell commands in the folder.
 func (b *execBench) prepare(commands string) {
 	b.t.Helper()
 	shell := b.command([]string{"sh", "-ec", "umask 022\n" + execBuilders + commands})
 	shell.with("SOURCES=" + filepath.Join(testenv.Root(), "fixtures", "workloads"))
-	if strings.Contains(commands, "SYSROOT") || strings.Contains(commands, "old_glibc") {
+	if needsConda.MatchString(commands) {
 		shell.with("SYSROOT=" + filepath.Join(testenv.Conda(b.t, "sysroot"), "x86_64-conda-linux-gnu", "sysroot"))
 		shell.with("CONDA=" + testenv.Conda(b.t, "openmpi5"))
 	}

@@ -241,3 +241,11 @@ func TestASampledJobOutlivesItsTracer(t *testing.T) {
 		t.Errorf("the job printed %q", got)
 	}
 }
+
+func TestABlockOfUCXsAllocatorIsDeletedThere(t *testing.T) {
+	t.Parallel()
+	bench := newExecBench(t)
+	bench.prepare(`c++ -O2 $SOURCES/ucx-allocator.cpp -o program -I$CONDA/include -L$CONDA/lib \
+		-Wl,--no-as-needed,--allow-shlib-undefined,-z,now,-rpath,$CONDA/lib -lucs -lucm`)
+	bench.compare(nil, []string{"env", "UCX_MEM_MMAP_HOOK_MODE=reloc", "./program"})
+}
