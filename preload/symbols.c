@@ -15,9 +15,10 @@ static struct symbol_table symbol_table_of(const struct link_map *file)
 {
 	struct symbol_table table = { 0 };
 	for (const Elf64_Dyn *entry = file->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
-		// The loader has added the file's base, unless the section is read-only.
+		// The loader has added the file's bias, unless the section is read-only. The vDSO of gVisor and of old
+		// kernels is linked at a negative address.
 		uintptr_t address = entry->d_un.d_ptr;
-		if (address < file->l_addr)
+		if ((intptr_t)address < (intptr_t)file->l_addr)
 			address += file->l_addr;
 		if (entry->d_tag == DT_SYMTAB)
 			table.symbols = (Elf64_Sym *)address;

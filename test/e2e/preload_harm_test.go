@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"debug/elf"
+	"encoding/binary"
 	"os"
 	"path/filepath"
 	"slices"
@@ -248,4 +250,30 @@ func TestABlockOfUCXsAllocatorIsDeletedThere(t *testing.T) {
 	bench.prepare(`c++ -O2 $SOURCES/ucx-allocator.cpp -o program -I$CONDA/include -L$CONDA/lib \
 		-Wl,--no-as-needed,--allow-shlib-undefined,-z,now,-rpath,$CONDA/lib -lucs -lucm`)
 	bench.compare(nil, []string{"env", "UCX_MEM_MMAP_HOOK_MODE=reloc", "./program"})
+}
+
+// The vDSO of gVisor is linked at this address, and the loader leaves its dynamic section as it is.
+func TestAFileMayBeLinkedAtANegativeAddress(t *testing.T) {
+	t.Parallel()
+	bench := newExecBench(t)
+	bench.prepare(`echo 'int unused;' | cc -xc - -shared -nostdlib -Wl,-Ttext-segment=0xffffffffff700000 -o high.so`)
+	makeDynamicSectionReadOnly(filepath.Join(bench.folder, "high.so"))
+	log := bench.compare(nil, shellJob("LD_PRELOAD=./high.so $STARTS show log it"))
+	wantLogged(t, log, "it", "")
+}
+
+func makeDynamicSectionReadOnly(path string) {
+	contents := must(os.ReadFile(path))
+	var header elf.Header64
+	must(binary.Decode(contents, binary.LittleEndian, &header))
+	for i := range header.Phnum {
+		place := contents[header.Phoff+uint64(i*header.Phentsize):]
+		var segment elf.Prog64
+		must(binary.Decode(place, binary.LittleEndian, &segment))
+		if elf.ProgType(segment.Type) == elf.PT_DYNAMIC {
+			segment.Flags = uint32(elf.PF_R)
+			must(binary.Encode(place, binary.LittleEndian, segment))
+		}
+	}
+	must(0, os.WriteFile(path, contents, 0o755))
 }
