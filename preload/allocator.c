@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <malloc.h>
+#include <stdatomic.h>
 
 #include "symbols.h"
 
@@ -14,7 +15,7 @@ static void first_free(void *block)
 void *next_functions[WRAPPED_COUNT] = { [FREE] = first_free };
 bool is_sampled[WRAPPED_COUNT];
 
-static bool is_found;
+static _Atomic bool is_found;
 static bool is_first;
 static allocating *runtime_new[WRAPPED_COUNT];
 
@@ -162,7 +163,6 @@ void find_allocator(void)
 {
 	if (is_found)
 		return;
-	is_found = true;
 
 	const char *missing[WRAPPED_COUNT];
 	int missing_count = 0;
@@ -172,6 +172,8 @@ void find_allocator(void)
 		if (!next)
 			missing[missing_count++] = functions[function].name;
 	}
+	if (atomic_exchange(&is_found, true))
+		return;
 	is_first = comes_here_first(MALLOC) && comes_here_first(REALLOC) && comes_here_first(FREE);
 	if (is_first)
 		choose_sampled();

@@ -56,7 +56,8 @@ extern void *next_functions[WRAPPED_COUNT];
 extern bool is_sampled[WRAPPED_COUNT];
 #pragma GCC visibility pop
 
-// Fills the tables, once. The first call comes before there is a second thread, since making one allocates.
+// Fills the tables. Making a thread allocates, so two can be here at once only if the job's malloc is not the library's.
+// Each then writes the same functions, and nothing is sampled.
 void find_allocator(void);
 
 // Tells whether the job's calls of malloc and free come to the library first.

@@ -277,3 +277,13 @@ func makeDynamicSectionReadOnly(path string) {
 	}
 	must(0, os.WriteFile(path, contents, 0o755))
 }
+
+// Only a program with its own malloc can have a second thread by then.
+func TestTwoThreadsMayMakeTheLibrarysFirstCall(t *testing.T) {
+	t.Parallel()
+	bench := newExecBench(t)
+	bench.prepare(`build program $SOURCES/own-allocator.c -fno-builtin-malloc
+		cc -shared -fPIC -pthread $SOURCES/early-thread.c -o early.so`)
+	log := bench.compare(nil, shellJob("LD_PRELOAD=./early.so ./program show log it"))
+	wantLogged(t, log, "it", "")
+}
