@@ -130,14 +130,9 @@ void check_tracer(void)
 		has_ended = true;
 }
 
+// A child of vfork shares this state, so its parent counts as confined too.
 static void confine(void)
 {
-	if (!is_sampling())
-		return;
-	int owner = process.session.pid;
-	bool is_vfork_child = owner && owner != SYSTEM_CALL(SYS_getpid) && kernel_wipes;
-	if (is_vfork_child)
-		return;
 	struct shared *shared = own_memory();
 	if (shared)
 		__atomic_store_n(&shared->header.confined, 1, __ATOMIC_RELEASE);
