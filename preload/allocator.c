@@ -90,11 +90,7 @@ static bool is_named(const struct link_map *file, const char *prefix)
 	for (const char *letter = name; *letter; letter++)
 		if (*letter == '/')
 			name = letter + 1;
-	while (*prefix && *prefix == *name) {
-		prefix++;
-		name++;
-	}
-	return !*prefix;
+	return after_prefix(name, prefix);
 }
 
 // Tells whether new and delete are known to be malloc and free. The runtime's forms call each other, so that holds

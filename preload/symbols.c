@@ -9,7 +9,12 @@ struct symbol_table {
 	const char *names;
 	const uint32_t *gnu_hash;
 	const uint32_t *hash;
+	const Elf64_Versym *version_numbers;
+	const Elf64_Verdef *versions;
 };
+
+// The rest of an Elf64_Versym says whether the version is the default.
+#define VERSION_NUMBER 0x7fff
 
 static struct symbol_table symbol_table_of(const struct link_map *file)
 {
@@ -28,22 +33,48 @@ static struct symbol_table symbol_table_of(const struct link_map *file)
 			table.gnu_hash = (const uint32_t *)address;
 		else if (entry->d_tag == DT_HASH)
 			table.hash = (const uint32_t *)address;
+		else if (entry->d_tag == DT_VERSYM)
+			table.version_numbers = (const Elf64_Versym *)address;
+		else if (entry->d_tag == DT_VERDEF)
+			table.versions = (const Elf64_Verdef *)address;
 	}
 	return table;
 }
 
-// It does without strcmp, which a library that is not ready yet may have replaced.
+const char *after_prefix(const char *text, const char *prefix)
+{
+	while (*prefix && *prefix == *text) {
+		prefix++;
+		text++;
+	}
+	return *prefix ? NULL : text;
+}
+
+// Tells whether a symbol has a version other than those of glibc, libstdc++ and the vDSO. The loader would pass over it
+// for a caller that was linked against them.
+static bool has_private_version(const struct symbol_table *table, uint32_t index)
+{
+	const Elf64_Verdef *version = table->versions;
+	uint16_t number = version ? table->version_numbers[index] & VERSION_NUMBER : VER_NDX_GLOBAL;
+	if (number <= VER_NDX_GLOBAL)
+		return false;
+	while (version->vd_ndx != number) {
+		if (!version->vd_next)
+			return false;
+		version = (const Elf64_Verdef *)((const char *)version + version->vd_next);
+	}
+	const Elf64_Verdaux *naming = (const Elf64_Verdaux *)((const char *)version + version->vd_aux);
+	const char *name = table->names + naming->vda_name;
+	return !after_prefix(name, "GLIBC") && !after_prefix(name, "CXXABI_") && !after_prefix(name, "LINUX_");
+}
+
 static bool defines(const struct symbol_table *table, uint32_t index, const char *name)
 {
 	const Elf64_Sym *symbol = &table->symbols[index];
 	if (symbol->st_shndx == SHN_UNDEF || !symbol->st_value || ELF64_ST_BIND(symbol->st_info) == STB_LOCAL)
 		return false;
-	const char *other = table->names + symbol->st_name;
-	while (*name && *name == *other) {
-		name++;
-		other++;
-	}
-	return *name == *other;
+	const char *rest = after_prefix(table->names + symbol->st_name, name);
+	return rest && !*rest && !has_private_version(table, index);
 }
 
 static Elf64_Sym *search_gnu_hash(const struct symbol_table *table, const char *name)

@@ -18,7 +18,10 @@ static inline const struct link_map *first_file(void)
 
 const struct link_map *own_file(void);
 
-// Returns the first definition of a function in this file or a later one.
+// Returns what follows a prefix, or NULL. It does without strncmp, which a library that is not ready yet may replace.
+const char *after_prefix(const char *text, const char *prefix);
+
+// Returns the first definition of a function of glibc, libstdc++ or the vDSO, in this file or a later one.
 struct definition find_definition(const struct link_map *file, const char *name);
 
 // Makes the loader pass over these exports of the library from now on, as if it did not have them.

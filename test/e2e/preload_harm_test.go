@@ -287,3 +287,14 @@ func TestTwoThreadsMayMakeTheLibrarysFirstCall(t *testing.T) {
 	log := bench.compare(nil, shellJob("LD_PRELOAD=./early.so ./program show log it"))
 	wantLogged(t, log, "it", "")
 }
+
+func TestALibraryKeepsItsPrivateAllocator(t *testing.T) {
+	t.Parallel()
+	bench := newExecBench(t)
+	bench.prepare(`echo 'PRIVATE { global: *; };' >versions
+		cc -shared -fPIC $SOURCES/private-allocator.c -Wl,--version-script=versions -o private.so`)
+	log := bench.compare(nil, shellJob(`
+		LD_PRELOAD="libstdc++.so.6 ./private.so" $STARTS show log after
+		LD_PRELOAD="./private.so libstdc++.so.6" $STARTS show log before`))
+	wantLogged(t, log, "after before", "")
+}
