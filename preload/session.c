@@ -33,7 +33,7 @@ static _Atomic bool has_ended;
 static _Atomic bool has_filter;
 static bool kernel_wipes; // the state, in a forked child; since Linux 4.14
 static int first_pid;
-static struct shared *mapped; // by this process or by an ancestor
+static struct shared *_Atomic mapped; // by this process or by an ancestor
 static int (*next_prctl)(int, ...);
 
 static void start(void)
@@ -89,9 +89,10 @@ static void greet(uint64_t now)
 	if (atomic_exchange(&session->pid, pid) != pid)
 		return;
 
-	if (mapped)
-		SYSTEM_CALL(SYS_munmap, mapped, sizeof *mapped);
-	mapped = NULL;
+	// It is forgotten first, or the child of another thread's fork could unmap what has taken its place.
+	struct shared *inherited = atomic_exchange(&mapped, NULL);
+	if (inherited)
+		SYSTEM_CALL(SYS_munmap, inherited, sizeof *inherited);
 	struct greeting_result result = greet_tracer(library_folder(), next_functions[MALLOC]);
 	mapped = result.shared;
 	session->tracer_pid = result.tracer_pid;
