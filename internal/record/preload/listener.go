@@ -11,7 +11,10 @@ import (
 )
 
 const (
-	// maxAccepts bounds the work of one look at the socket. It is also the backlog.
+	// backlog is well below the usual RLIMIT_NOFILE of 1024. The memfds that wait for a stopped tracer count as
+	// their user's descriptors in flight, and beyond that limit the kernel lets the job send none of its own.
+	backlog = 512
+	// maxAccepts bounds the work of one look at the socket.
 	maxAccepts = 4096
 	// maxSilent is how many connections are kept that have sent nothing yet. The oldest make room.
 	maxSilent = 256
@@ -44,7 +47,7 @@ func listen(path string, owner int) (*listener, error) {
 		err = giveTo(path, owner)
 	}
 	if err == nil {
-		err = unix.Listen(fd, maxAccepts)
+		err = unix.Listen(fd, backlog)
 	}
 	if err != nil {
 		l.close()

@@ -1,6 +1,7 @@
 package preload
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -65,6 +66,21 @@ func TestConnectionsCostFewDescriptors(t *testing.T) {
 	if kept := openDescriptors() - before - ownEnds; len(got) != 1 || kept > maxSilent {
 		t.Errorf("%d were heard, and %d descriptors are kept", len(got), kept)
 	}
+}
+
+func TestAStoppedTracerLeavesTheJobRoomToSendDescriptors(t *testing.T) {
+	const usualLimit = 1024
+	_, path := newListener(t)
+	for range usualLimit {
+		fd := must(unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0))
+		err := unix.Connect(fd, &unix.SockaddrUnix{Name: path})
+		succeed(t, unix.Close(fd))
+		if errors.Is(err, unix.EAGAIN) {
+			return
+		}
+		succeed(t, err)
+	}
+	t.Errorf("%d memfds can wait in the socket", usualLimit)
 }
 
 func TestOnlyASealedMemfdOfTheLibraryIsMapped(t *testing.T) {
