@@ -1,11 +1,13 @@
 // The wrappers of C++'s new and delete, by their mangled names. They hold nothing that an exception would have to undo.
 #include "sampler.h"
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it takes the definition for a product
 #define DEFINE_NEW(name, form, parameters, ...)          \
 	WRAPPER void *name parameters                    \
 	{                                                \
 		ALLOCATE(form, name, size, __VA_ARGS__); \
 	}
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define DEFINE_DELETE(name, form, parameters, ...) \
 	WRAPPER void name parameters               \

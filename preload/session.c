@@ -147,7 +147,7 @@ __attribute__((visibility("default"))) int prctl(int option, ...)
 	va_list list;
 	va_start(list, option);
 	for (int i = 0; i < 4; i++)
-		arguments[i] = va_arg(list, unsigned long);
+		arguments[i] = va_arg(list, unsigned long); // NOLINT(clang-analyzer-valist.Uninitialized): it is started
 	va_end(list);
 
 	if (!has_started)

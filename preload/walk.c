@@ -126,7 +126,7 @@ static bool step_simply(struct walk *walk, const union step *step)
 	// This is the sampler's innermost loop, and a branch on each register would often be mispredicted.
 #pragma unroll
 	for (enum column column = 0; column < SP; column++) {
-		uintptr_t below = step->saved[column];
+		long below = step->saved[column];
 		const uint64_t *saved = (const uint64_t *)cfa - below;
 		walk->registers[column] = *(__builtin_unpredictable(below) ? saved : &walk->registers[column]);
 	}
