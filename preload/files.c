@@ -35,6 +35,11 @@ void prepare_files(void)
 	find_object = find_definition(first_file(), "_dl_find_object").address;
 }
 
+void distrust_records(void)
+{
+	find_object = NULL;
+}
+
 // Returns the loader's record of the file that starts nearest below an address.
 static const struct link_map *nearest_record(uintptr_t code)
 {

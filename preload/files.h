@@ -11,4 +11,8 @@ struct description {
 // Must be called once before find_description.
 void prepare_files(void);
 
+// Is for a forked child. The loader's records are on the heap, and the child lacks the pages that they share with a buffer
+// that was registered after ibv_fork_init. So from now on each is checked before it is read.
+void distrust_records(void);
+
 struct description find_description(uintptr_t code);

@@ -89,6 +89,8 @@ static void greet(uint64_t now)
 	if (atomic_exchange(&session->pid, pid) != pid)
 		return;
 
+	if (pid != first_pid)
+		distrust_records();
 	// It is forgotten first, or the child of another thread's fork could unmap what has taken its place.
 	struct shared *inherited = atomic_exchange(&mapped, NULL);
 	if (inherited)

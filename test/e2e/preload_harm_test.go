@@ -298,3 +298,12 @@ func TestALibraryKeepsItsPrivateAllocator(t *testing.T) {
 		LD_PRELOAD="./private.so libstdc++.so.6" $STARTS show log before`))
 	wantLogged(t, log, "after before", "")
 }
+
+func TestAChildMayLackPagesOfItsParentsHeap(t *testing.T) {
+	t.Parallel()
+	bench := newExecBench(t)
+	bench.prepare(`cc $SOURCES/forks-without-page.c -o program -ldl -Wl,-z,now
+		echo 'void *kept; void use_new(void) { kept = __builtin_malloc(1 << 20); }' >plugin.c
+		cc -shared -fPIC plugin.c -o plugin.so -Wl,-z,now`)
+	bench.compare(nil, []string{"./program", "./plugin.so"})
+}
