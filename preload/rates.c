@@ -19,12 +19,16 @@
 #define BIRTHS_STEP 160
 #define MAX_BIRTH_STEPS 11
 
+// A site that frees most blocks may be losing the rest. Once it holds this many intervals, it gets a larger quota.
+#define HOLDER_INTERVALS 4
+#define HOLDER_QUOTA_BITS 3
+
 // Blocks of this size are all taken, however many are freed, while there have been fewer recent births than this.
 #define BIG_BLOCK (64 << 10)
 #define BIG_BLOCK_BIRTHS 1024
 
-// A site's first 256 live blocks are all taken, and 177 more each time that it doubles. That gives its size a standard
-// error of 4.4%. The quota shrinks only once half of the slots are taken.
+// A site's first 512 live blocks are all taken, and about 200 more each time that it doubles. That gives its size a
+// standard error of 4.4%. The quota shrinks only once half of the slots are taken.
 #define LIVE_QUOTA_BITS 8
 #define CROWDED 14336
 #define CROWDED_STEP 1536
@@ -124,20 +128,26 @@ static struct site *entry_of(uint64_t site, int which)
 	return &process.rates.sites[(site >> which * SITE_BITS) % (1 << SITE_BITS)];
 }
 
+static uint64_t live_bytes_of(uint64_t site)
+{
+	return least(entry_of(site, 0)->live_bytes, entry_of(site, 1)->live_bytes);
+}
+
 static uint64_t interval_for_freed(uint64_t site, size_t size)
 {
 	uint64_t births = process.rates.births;
 	if (size >= BIG_BLOCK && births < BIG_BLOCK_BIRTHS)
 		return 0;
 	uint64_t freed = least(entry_of(site, 0)->freed_bytes, entry_of(site, 1)->freed_bytes);
-	return freed << least(births / BIRTHS_STEP, MAX_BIRTH_STEPS) >> FREED_QUOTA_BITS;
+	uint64_t interval = freed << least(births / BIRTHS_STEP, MAX_BIRTH_STEPS) >> FREED_QUOTA_BITS;
+	bool is_holder = live_bytes_of(site) / HOLDER_INTERVALS >= interval;
+	return is_holder ? interval >> HOLDER_QUOTA_BITS : interval;
 }
 
 static uint64_t interval_for_live(uint64_t site)
 {
-	uint64_t live = least(entry_of(site, 0)->live_bytes, entry_of(site, 1)->live_bytes);
 	uint64_t steps = least(excess(process.rates.live, CROWDED) / CROWDED_STEP, LIVE_QUOTA_BITS);
-	return live >> (LIVE_QUOTA_BITS - steps);
+	return live_bytes_of(site) >> (LIVE_QUOTA_BITS - steps);
 }
 
 // Growth counts for more as the room shrinks.

@@ -26,7 +26,7 @@ const (
 
 // quickCases are those that CI runs. They need only what `make test` installs.
 var quickCases = []string{
-	"after-setup", "old-libc", "thirteen-bytes", "queue-tcmalloc", "memo-jemalloc", "mpi-wrapper",
+	"after-setup", "old-libc", "thirteen-bytes", "queue-tcmalloc", "memo-jemalloc", "mpi-wrapper", "error-path",
 	"queue-twin", "mpi4py", "perl",
 }
 
