@@ -94,7 +94,7 @@ func gradeReport(c fieldCase, markers []marker, report *analyzer.Report) result 
 		r.grade = gradeHealthy(report.Verdict)
 	case unwatched:
 		r.grade = missed
-		if report.Triage[analyzer.KindMR] == analyzer.Unwatched {
+		if report.Triage[analyzer.KindCUDADevice] == analyzer.Unwatched {
 			r.grade = right
 		}
 	default:
