@@ -256,7 +256,7 @@ func TestWhatServesAHeapIsReported(t *testing.T) {
 			job := test.run(t, append(test.args, "heap", "faulty")...)
 			job.run(0)
 			f := only(t, job.report())
-			if f.Verdict != analyzer.Leak || place(f) != want || string(f.HeapMethod) != test.method {
+			if f.Verdict != analyzer.Leak || place(f) != want || f.HeapMethod != test.method {
 				t.Errorf("got %+v", f)
 			}
 		})
