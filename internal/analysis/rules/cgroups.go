@@ -161,7 +161,10 @@ func writtenSince(p *Process, t *growth.Trend) (bytes int64) {
 		bytes += p.Samples[metric].Last().Bytes - before
 	}
 	for _, site := range p.Account(trace.KindHost).Sites {
-		if site.Flags&trace.FlagShared != 0 {
+		// The segments that MPI maps at its start and unmaps at its end can't have made a steady rise.
+		_, later := site.History.Split(t.From + t.Span()/4)
+		isBusyMidway := len(later) > 0 && later[0].From < t.To-t.Span()/4
+		if site.Flags&trace.FlagShared != 0 && isBusyMidway {
 			bytes += site.Acquired.Bytes - site.Live.Bytes
 		}
 	}

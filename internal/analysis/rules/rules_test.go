@@ -188,6 +188,32 @@ func TestACgroupsGrowthIsItsMembers(t *testing.T) {
 	}
 }
 
+func TestAStrangersSharedMemoryIsNotBlamedOnSegmentsThatLastTheRun(t *testing.T) {
+	const size = 10 << 20
+	for name, c := range map[string]struct {
+		born, life float64
+		want       int
+	}{"from start to end": {born: 0.01, life: 9.5}, "one after another": {born: 1, life: 0.5, want: 1}} {
+		j := &synthetic.Job{End: 10, Stacks: []string{"share main"}}
+		j.With(&trace.Cgroup{Path: "/shared", Version: 2}).Sampling(trace.MetricCgroup, 1, 0)
+		for i := range int64(10) {
+			reading := trace.Reading{Metric: trace.MetricShared, Value: i * size}
+			j.With(&trace.Sample{Time: synthetic.Seconds(float64(i)), Cgroup: 1, Readings: []trace.Reading{reading}})
+			mapped := call(float64(i)*c.born, trace.OpAcquire, trace.KindHost)
+			mapped.Address += uint64(i) * size
+			mapped.Length = size
+			mapped.Flags = trace.FlagShared
+			j.Events = append(j.Events, mapped, with(mapped, func(e *trace.Event) {
+				e.Op = trace.OpUnmap
+				e.Time += synthetic.Seconds(c.life)
+			}))
+		}
+		if found := suspects(t, j); len(found) != c.want {
+			t.Errorf("%s: %+v", name, found)
+		}
+	}
+}
+
 // The resident size is sampled too seldom to show that its climb has ended, but the calls show it.
 func TestACacheOfMappingsThatHasFilledIsQuiet(t *testing.T) {
 	const capacity, steps, size, stepTime = 40, 55, 64 << 10, 0.1
