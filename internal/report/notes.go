@@ -12,7 +12,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// HeapCallCost is about what a probed call of malloc or free costs the job.
+// HeapCallCost is about what a probed call of malloc or free costs the job. It can be as little as half of that.
 const HeapCallCost = 10 * time.Microsecond
 
 // notes says what the report rests on, and what it leaves out.
@@ -75,8 +75,9 @@ func heapCostNotes(r *analyzer.Report) []paragraph {
 		return nil
 	}
 	cost := time.Duration(r.HeapCalls) * HeapCallCost
-	text := fmt.Sprintf("malloc and free were probed for %s, which at about %d µs each cost the job %s.",
-		units.Count(r.HeapCalls, "call"), HeapCallCost.Microseconds(), units.Duration(cost))
+	text := fmt.Sprintf("malloc and free were probed for %s, which at %d to %d µs each cost the job %s to %s.",
+		units.Count(r.HeapCalls, "call"), HeapCallCost.Microseconds()/2, HeapCallCost.Microseconds(),
+		units.Duration(cost/2), units.Duration(cost))
 	return []paragraph{{"note", text}}
 }
 

@@ -219,6 +219,17 @@ func TestEachProgramThatTheLibraryMissedIsNamed(t *testing.T) {
 	}
 }
 
+func TestARevisedSamplesCallsCountOnce(t *testing.T) {
+	j := synthetic.Lasting(6)
+	for _, s := range [][3]time.Duration{{1, 2, 100}, {1, 3, 250}, {4, 5, 30}} {
+		end := s[1] * time.Second
+		j.With(&trace.MallocSample{Process: 1, From: s[0] * time.Second, To: end, Checked: end, Calls: int64(s[2])})
+	}
+	if calls := reportOn(t, j).HeapCalls; calls != 280 {
+		t.Errorf("got %d calls", calls)
+	}
+}
+
 func TestLostSamplesAreShownAndNotBlamedOnTheRing(t *testing.T) {
 	r := reportOn(t, synthetic.Lasting(6).With(&trace.Loss{Process: 1, Samples: 7}))
 	if r.LostSamples != 7 || r.LostEvents != 7 || r.Verdict != verdict.Undecided {

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"math"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/rules"
@@ -94,7 +95,7 @@ func heapCallsOf(p *rules.Process) (calls int64) {
 	if p.Heap == nil {
 		return calls
 	}
-	for _, sample := range p.Heap.Samples {
+	for _, sample := range p.Heap.AsOf(math.MaxInt64) { // the last revision of each
 		isInWindow := window != nil && window.Start <= sample.Start && sample.End <= window.End
 		if !isInWindow {
 			calls += sample.Calls
