@@ -33,6 +33,8 @@ type Keepers struct {
 	Share float64
 	// Calls counts those in the samples.
 	Calls int64
+	// AreAbsent says that samples of much of the growth have shown next to no block that stays.
+	AreAbsent bool
 	// WereFollowed is false for a trace whose samples have only what was live at their end.
 	WereFollowed bool
 }
@@ -67,8 +69,9 @@ func FindKeepers(samples []sites.MallocSample, t *Trend, rate Rate) Keepers {
 	all := totalOf(samples)
 	result := Keepers{From: t.From, Share: 1, Calls: all.Calls, WereFollowed: true}
 
+	keepers := keepersOf(samples)
 	var going []*keeper
-	for _, k := range keepersOf(samples) {
+	for _, k := range keepers {
 		// One block says nothing of how long its stack pauses.
 		isIdle := k.amount.Count > 1 && k.idle > pausesUntilStopped*k.pause+all.Work/8
 		switch {
@@ -103,7 +106,8 @@ func FindKeepers(samples []sites.MallocSample, t *Trend, rate Rate) Keepers {
 	case all.SawFinders && bytesOf(functions, all.Work) >= max(floor, leastKept):
 		result.Doubt = "too few of its blocks were seen, or all in one moment"
 	default:
-		return Keepers{}
+		sawMuch := all.SawFinders && all.LeastWork >= t.Span()/3
+		return Keepers{AreAbsent: sawMuch && bytesOf(keepers, all.Work) < floor/paceTolerance}
 	}
 	for _, function := range functions {
 		for _, k := range function.parts {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/analysis/rules"
 	"github.com/mrtrace/mrtrace/internal/analysis/synthetic"
+	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -160,6 +161,20 @@ func TestWhoIsBlamedForAHeapsGrowth(t *testing.T) {
 		c.build(h)
 		if got := h.blame(t); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestAHeapIsNoLeakIfLongSamplesShowNothingStay(t *testing.T) {
+	for seconds, want := range map[float64]verdict.Verdict{1: verdict.Leak, 10: verdict.Undecided} {
+		h := newGrowingHeap().foundBy("solve", 0, heapSeconds)
+		s := h.sample(4, "log", 0.1)
+		s.Work = synthetic.Seconds(seconds)
+		s.LeastWork = s.Work
+		s.To = s.From + s.Work
+		s.Checked = s.To
+		if found := suspects(t, h.Job); len(found) != 1 || found[0].Verdict != want || !found[0].Unconfirmed {
+			t.Errorf("a sample of %v s gives %+v", seconds, found)
 		}
 	}
 }

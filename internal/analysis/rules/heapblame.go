@@ -13,9 +13,23 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
+const (
+	withoutKeepersWords = "The heap grew, but not by blocks that stay: it is fragmenting, or the program calls its " +
+		"allocator by other names than malloc and new. This function only found the heap full."
+	adviceOnFragments = "Reuse large buffers, or try another allocator. With glibc, MALLOC_MMAP_THRESHOLD_=65536 " +
+		"keeps large blocks out of the heap."
+)
+
 // blameSurvivors returns the observations that take the place of a heap's, or nil if no sample says more than it.
 func blameSurvivors(heap Observation, p *sites.Process, heaps []*sites.SampledHeap) []Observation {
 	keepers, whose := findKeepers(&heap, p, heaps)
+	if keepers.AreAbsent && heap.Unexplained == nil {
+		heap.Verdict = verdict.Undecided
+		heap.Evidence += " " + withoutKeepersWords
+		heap.Advice = adviceOnFragments
+		heap.Settings = nil
+		return []Observation{heap}
+	}
 	if len(keepers.Stacks) == 0 {
 		return nil
 	}

@@ -145,10 +145,8 @@ func (h *preloadedHeap) amend(o Observation, p *sites.Process, rise residentRise
 	o.Sampled = true
 	o.Unconfirmed = true
 	o.Method = MethodSteps
-	o.Evidence = rise.words + ". The heap grew, but not by blocks that stay: it is fragmenting, or the " +
-		"program calls its allocator by other names than malloc and new. This function only found the heap full."
-	o.Advice = "Reuse large buffers, or try another allocator. With glibc, MALLOC_MMAP_THRESHOLD_=65536 " +
-		"keeps large blocks out of the heap."
+	o.Evidence = rise.words + ". " + withoutKeepersWords
+	o.Advice = adviceOnFragments
 	o.Settings = nil
 	o.rejudge = nil
 	return o
