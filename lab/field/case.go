@@ -52,6 +52,8 @@ const (
 	defaultSeconds = 20
 	// attachSeconds makes up for the part of a job that comes before the attach.
 	attachSeconds = 5
+	// guestAttachSeconds is the same where mrtrace starts on an emulated CPU.
+	guestAttachSeconds = 60
 )
 
 // allCases returns the table's cases, each followed by its twin.
@@ -81,8 +83,11 @@ func (c fieldCase) twin() fieldCase {
 // secondsIn returns the job's length when it is traced in that way.
 func (c fieldCase) secondsIn(how way) int {
 	seconds := cmp.Or(c.seconds, defaultSeconds)
-	if how == attached {
-		return seconds + attachSeconds
+	switch {
+	case how != attached:
+		return seconds
+	case inGuest:
+		return seconds + guestAttachSeconds
 	}
-	return seconds
+	return seconds + attachSeconds
 }
