@@ -167,6 +167,7 @@ func (b *bench) compareLaunches(a application, costs *applicationCosts) error {
 
 	steps := max(int(warmUpSteps*turn/takeSteps(warmUpSteps, plain, traced)[0].job), 1)
 	var launch comparison
+	stopSwapping := swapCores(plain.job, traced.job)
 	for range turns {
 		spent := takeSteps(steps, plain, traced)
 		without := spent[0]
@@ -175,6 +176,7 @@ func (b *bench) compareLaunches(a application, costs *applicationCosts) error {
 		costs.turns.add(with.job, without.job)
 		costs.tracer = append(costs.tracer, float64(with.tracer)/float64(without.job))
 	}
+	stopSwapping()
 	percent, _ := launch.slowdown()
 	costs.launches = append(costs.launches, fmt.Sprintf("%+.1f%%", percent))
 	plain.finish()

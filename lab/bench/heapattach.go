@@ -20,6 +20,7 @@ func measureHeapAttach(b *bench) error {
 	)
 	first := b.startHeapCosts()
 	second := b.startHeapCosts()
+	defer swapCores(first.pid(), second.pid())()
 	noise := math.Abs(percentLost(untraced, first, second))
 
 	var results []string
