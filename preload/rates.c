@@ -9,23 +9,25 @@
 #define RECENT_KEPT 192
 #define GROWTH_KEPT 240
 
-// One busy gate gets about 6,000 candidates a second, and thousands of them about 40,000.
+// One busy gate gets about 2,000 candidates a second, and thousands of them about 6,000.
 #define GATE_QUOTA_BITS 13
-#define CANDIDATES_STEP 1536
+#define CANDIDATES_STEP 320
 #define MAX_INTERVAL_BITS 31 // so that a weight has 32 bits
 
-// One site of temporaries gets about 300 samples a second, and hundreds of them about 3,000.
+// One site of temporaries gets about 200 samples a second, and hundreds of them about 1,000.
 #define FREED_QUOTA_BITS 8
-#define BIRTHS_STEP 160
+#define BIRTHS_STEP 96
 #define MAX_BIRTH_STEPS 11
 
-// A site that frees most blocks may be losing the rest. Once it holds this many intervals, it gets a larger quota.
+// Temporaries need few samples, and a leak needs many. A site that has freed nothing of late, or holds this many
+// intervals all the same, is a holder. It gets a larger quota, at its gate too.
 #define HOLDER_INTERVALS 4
 #define HOLDER_QUOTA_BITS 3
 
-// Blocks of this size are all taken, however many are freed, while there have been fewer recent births than this.
-#define BIG_BLOCK (64 << 10)
-#define BIG_BLOCK_BIRTHS 1024
+// Another 1,000 samples a second go evenly by bytes, whoever allocates them and however many are freed. That bounds
+// the error of a large leak among temporaries. Blocks of the least interval are then all taken.
+#define BYTES_QUOTA_BITS 9
+#define LEAST_BYTES_INTERVAL (16 << 10)
 
 // A site's first 512 live blocks are all taken, and about 200 more each time that it doubles. That gives its size a
 // standard error of 4.4%. The quota shrinks only once half of the slots are taken.
@@ -63,10 +65,15 @@ static uint64_t excess(int64_t value, int64_t allowed)
 	return value > allowed ? value - allowed : 0;
 }
 
+static uint64_t interval_for_bytes(void)
+{
+	return most(process.rates.bytes >> BYTES_QUOTA_BITS, LEAST_BYTES_INTERVAL);
+}
+
 static void set_gate(uint32_t gate, uint64_t bytes)
 {
 	uint64_t steps = least(process.rates.candidates / CANDIDATES_STEP, GATE_QUOTA_BITS);
-	uint64_t interval = bytes >> (GATE_QUOTA_BITS - steps);
+	uint64_t interval = least(bytes >> (GATE_QUOTA_BITS - steps), interval_for_bytes());
 	uint32_t mask = (1U << least(63 - __builtin_clzll(interval | 1), MAX_INTERVAL_BITS)) - 1;
 	// Every call of every thread reads the gates, so they are written only when they change.
 	if (process.gates[gate] != mask)
@@ -101,6 +108,7 @@ bool age_rates(uint64_t now)
 	uint64_t kept = kept_after(epoch - last, RECENT_KEPT);
 	decay(&rates->candidates, kept);
 	decay(&rates->births, kept);
+	decay(&rates->bytes, kept);
 	decay(&rates->backlog, kept);
 	rates->growth = (int64_t)(excess(rates->growth, 0) * kept_after(epoch - last, GROWTH_KEPT) / WHOLE);
 	for (uint32_t gate = 0; gate < GATE_COUNT; gate++) {
@@ -113,11 +121,19 @@ bool age_rates(uint64_t now)
 	return true;
 }
 
+// Returns the bytes that a candidate stands for.
+static uint64_t charge_for(uint64_t interval, size_t size)
+{
+	return most(interval, least(size, MAX_AMOUNT) + 1);
+}
+
 uint64_t count_candidate(uint32_t gate, uint64_t interval, size_t size)
 {
 	uint64_t bytes = least(size, MAX_AMOUNT) + 1;
 	process.rates.candidates++;
-	process.rates.gate_bytes[gate] += most(interval, bytes);
+	uint64_t charge = charge_for(interval, size);
+	process.rates.bytes += least(charge, least(interval_for_bytes(), MAX_AMOUNT));
+	process.rates.gate_bytes[gate] += charge;
 	set_gate(gate, process.rates.gate_bytes[gate]);
 	return least((interval + bytes - 1) / bytes, UINT32_MAX);
 }
@@ -133,15 +149,31 @@ static uint64_t live_bytes_of(uint64_t site)
 	return least(entry_of(site, 0)->live_bytes, entry_of(site, 1)->live_bytes);
 }
 
-static uint64_t interval_for_freed(uint64_t site, size_t size)
+static uint64_t interval_for_temporaries(uint64_t site)
 {
-	uint64_t births = process.rates.births;
-	if (size >= BIG_BLOCK && births < BIG_BLOCK_BIRTHS)
-		return 0;
 	uint64_t freed = least(entry_of(site, 0)->freed_bytes, entry_of(site, 1)->freed_bytes);
-	uint64_t interval = freed << least(births / BIRTHS_STEP, MAX_BIRTH_STEPS) >> FREED_QUOTA_BITS;
-	bool is_holder = live_bytes_of(site) / HOLDER_INTERVALS >= interval;
-	return is_holder ? interval >> HOLDER_QUOTA_BITS : interval;
+	return freed << least(process.rates.births / BIRTHS_STEP, MAX_BIRTH_STEPS) >> FREED_QUOTA_BITS;
+}
+
+bool is_holder(uint64_t site)
+{
+	return live_bytes_of(site) / HOLDER_INTERVALS >= interval_for_temporaries(site);
+}
+
+void favour_gate(uint32_t gate, uint64_t interval, size_t size)
+{
+	uint64_t charge = charge_for(interval, size);
+	uint64_t refund = charge - (charge >> HOLDER_QUOTA_BITS);
+	// As in decay, what another thread adds meanwhile may be lost.
+	uint64_t bytes = excess((int64_t)process.rates.gate_bytes[gate], (int64_t)refund);
+	atomic_store_explicit(&process.rates.gate_bytes[gate], bytes, memory_order_relaxed);
+	set_gate(gate, bytes);
+}
+
+static uint64_t interval_for_freed(uint64_t site)
+{
+	uint64_t of_site = interval_for_temporaries(site) >> (is_holder(site) ? HOLDER_QUOTA_BITS : 0);
+	return least(of_site, interval_for_bytes());
 }
 
 static uint64_t interval_for_live(uint64_t site)
@@ -168,7 +200,7 @@ static uint64_t interval_for_backlog(void)
 
 uint64_t site_weight(uint64_t site, size_t size)
 {
-	uint64_t of_site = most(interval_for_freed(site, size), interval_for_live(site));
+	uint64_t of_site = most(interval_for_freed(site), interval_for_live(site));
 	uint64_t of_process = most(interval_for_growth(), interval_for_backlog());
 	return least(most(of_site, of_process) / most(size, 1), UINT32_MAX);
 }

@@ -21,3 +21,9 @@ void count_death(uint64_t site, size_t size, uint32_t weight);
 
 // Notes how many chunks the tracer has still to read.
 void note_backlog(uint32_t chunks);
+
+// Tells whether a site's blocks seem to stay.
+bool is_holder(uint64_t site);
+
+// Takes back most of what count_candidate has charged to a gate, once the candidate has become a holder's sample.
+void favour_gate(uint32_t gate, uint64_t interval, size_t size);

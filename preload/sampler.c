@@ -96,29 +96,33 @@ static bool record_birth(struct shared *shared, const struct sample *birth, stru
 }
 
 // The numbers that give a sample are a part of those that pass its gate, so its chance is exactly 1 / weight.
-static __attribute__((noinline)) void draw(struct shared *shared, struct sample *birth, uint64_t random,
+// Returns true for a sample of a holder.
+static __attribute__((noinline)) bool draw(struct shared *shared, struct sample *birth, uint64_t random,
 					   uintptr_t caller_sp)
 {
 	struct walk walk;
 	save_registers(walk.registers);
 	if (!start_walk(&walk, caller_sp))
-		return;
+		return false;
 	birth->site = site_of(&walk, birth->length);
 	if (!birth->site) {
 		is_careful = true;
-		return;
+		return false;
 	}
 	uint64_t weight = site_weight(birth->site, birth->length);
 	if (weight > birth->weight)
 		birth->weight = weight;
 	if (random > UINT64_MAX / birth->weight)
-		return;
+		return false;
 
+	bool was_holder = is_holder(birth->site);
 	count_birth(birth->site, birth->length, birth->weight);
 	if (!record_birth(shared, birth, &walk)) {
 		count_death(birth->site, birth->length, birth->weight);
 		__atomic_fetch_add(&shared->header.lost_births, 1, __ATOMIC_RELAXED);
+		return false;
 	}
+	return was_holder;
 }
 
 // Returns the call's random number, given what the wrapper has drawn, and has the next calls go the right way.
@@ -180,7 +184,7 @@ void *consider(void *block, size_t size, uint32_t gate, uint64_t random, uintptr
 	if (age_rates(now))
 		check_tracer();
 	struct shared *shared = process.session.shared ? own_memory() : greet_if_due(now, size);
-	if (shared)
-		draw(shared, &birth, widen(random, mask), caller_sp);
+	if (shared && draw(shared, &birth, widen(random, mask), caller_sp))
+		favour_gate(gate, mask + 1ULL, size);
 	return block;
 }

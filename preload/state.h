@@ -41,6 +41,7 @@ struct site {
 struct rates {
 	_Atomic uint64_t epoch;
 	_Atomic uint64_t candidates, births; // recently
+	_Atomic uint64_t bytes; // recently, with no block counting for more than one sample
 	_Atomic int64_t growth; // recent births less deaths
 	_Atomic int64_t live;
 	_Atomic uint64_t backlog; // chunks that the tracer has not read
@@ -111,6 +112,13 @@ static inline void write_cached(struct cached *entry, uint64_t key, const uint64
 	entry->first = words[0];
 	entry->second = words[1];
 	entry->check = checksum(key, words[0], words[1]);
+}
+
+static inline void copy_cached(struct cached *to, struct cached *from)
+{
+	to->first = from->first;
+	to->second = from->second;
+	to->check = from->check;
 }
 
 static inline bool read_cached(struct cached *entry, uint64_t key, uint64_t words[2])

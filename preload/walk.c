@@ -178,17 +178,25 @@ static __attribute__((noinline)) bool step_by_row(struct walk *walk, uintptr_t d
 	return true;
 }
 
+// The cache has two entries for each hash, since a miss takes a hundred times as long as a hit.
+static union step step_at(uintptr_t code)
+{
+	struct cached *pair = &process.code.rules[2 * (code * HASH_FACTOR >> (65 - RULE_BITS))];
+	union step step;
+	if (read_cached(&pair[0], code, step.words) || read_cached(&pair[1], code, step.words))
+		return step;
+	step = find_step(code);
+	copy_cached(&pair[1], &pair[0]);
+	write_cached(&pair[0], code, step.words);
+	return step;
+}
+
 bool step_out(struct walk *walk)
 {
 	if (++walk->steps > MAX_STEPS)
 		return stop(walk, STACK_TOO_DEEP);
 	uintptr_t code = frame_of(walk) - 1;
-	struct cached *entry = &process.code.rules[code * HASH_FACTOR >> (64 - RULE_BITS)];
-	union step step;
-	if (!read_cached(entry, code, step.words)) {
-		step = find_step(code);
-		write_cached(entry, code, step.words);
-	}
+	union step step = step_at(code);
 	if (step.kind == STEP_NONE)
 		return stop(walk, step.end);
 	bool has_stepped = step.kind == STEP_SIMPLE ? step_simply(walk, &step) : step_by_row(walk, step.description, code);
