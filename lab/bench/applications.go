@@ -36,13 +36,14 @@ func measureLAMMPS(b *bench) error {
 	})
 }
 
-func measurePyTorch(b *bench) error {
+// measurePyTorch takes the width of the layers. The narrower they are, the more of its time goes to small blocks.
+func measurePyTorch(b *bench, width string) error {
 	if b.pytorch == "" {
 		panic("PyTorch comes from conda-forge, and micromamba is not installed")
 	}
 	return b.measureApplication(application{
-		name:    "A PyTorch training loop",
-		command: []string{filepath.Join(b.pytorch, "bin", "python"), "fixtures/workloads/training-costs.py"},
+		name:    "A PyTorch training loop, with layers of " + width,
+		command: []string{filepath.Join(b.pytorch, "bin", "python"), "fixtures/workloads/training-costs.py", width},
 		setUp:   func() string { return "" },
 		steps:   "%d\n",
 	})

@@ -30,13 +30,15 @@ func allBenchmarks() map[string]benchmark {
 		"heap: busy rank": measureBusyRank,
 		"heap: LAMMPS":    measureLAMMPS,
 		"heap: loops":     measureHeapLoops,
-		"heap: PyTorch":   measurePyTorch,
 		"memory":          measureMemory,
 		"not traced":      measureNotTraced,
 		"ping-pong":       measurePingPong,
 	}
 	for prologue, build := range buildsByPrologue {
 		all["pair of functions that start with "+prologue] = func(b *bench) error { return measurePair(b, build) }
+	}
+	for _, width := range []string{"128", "1024"} {
+		all["heap: PyTorch "+width] = func(b *bench) error { return measurePyTorch(b, width) }
 	}
 	for i, p := range programs {
 		all[fmt.Sprint("report ", i+1)] = func(b *bench) error { return measureReport(b, p) }
