@@ -70,6 +70,8 @@ func publish(r *merge.Report) *Report {
 		GPUs:         convertEach(r.GPUs, func(g merge.GPUTotals) GPUTotals { return GPUTotals(g) }),
 		Warnings:     copyOf(r.Warnings),
 		Sites:        copies.publishSites(r.Processes),
+
+		UnwatchedHardware: copyOf(r.UnwatchedHardware),
 	}
 }
 

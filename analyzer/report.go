@@ -8,7 +8,7 @@ type Report struct {
 	// Schema is the version of the JSON form, which is 1.
 	Schema int `json:"schema"`
 	// Verdict is the gravest among the findings, and at least [Undecided] if a
-	// trace was damaged, events were lost, something stayed unwatched or the run was too short.
+	// trace was damaged, events were lost, calls went unseen or the run was too short.
 	Verdict Verdict `json:"verdict"`
 	// LostEvents counts those that happened and could not be recorded.
 	LostEvents int64 `json:"lost_events"`
@@ -23,6 +23,9 @@ type Report struct {
 	// Triage has every kind of memory, such as [KindMR], with its gravest trend in any
 	// process. A kind that one trace did not watch is never [Level]: it is [Unwatched] or worse.
 	Triage map[string]Trend `json:"triage"`
+	// UnwatchedHardware names, sorted, the adapters and GPUs that a process can have used and that mrtrace can't
+	// watch: "amd-gpu", "intel-gpu", "omni-path", "psm3" or "slingshot". Verdict and Triage say nothing of them.
+	UnwatchedHardware []string `json:"unwatched_hardware"`
 	// Jobs are in the order of their IDs.
 	Jobs []Job `json:"jobs"`
 	// Processes are all that were traced. Other fields name them by their indexes.

@@ -104,6 +104,9 @@ func (p *Process) writeLifecycle(write func(trace.Record)) {
 	for _, gap := range p.Gaps {
 		write(&gap)
 	}
+	for _, unwatched := range p.Unwatched {
+		write(&unwatched)
+	}
 	if p.Lost.Total() > 0 {
 		write(&trace.Loss{Process: p.ID, Calls: p.Lost.Calls, Syscalls: p.Lost.Syscalls, Samples: p.Lost.Samples})
 	}

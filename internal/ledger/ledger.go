@@ -98,6 +98,8 @@ func (l *Ledger) Apply(record trace.Record) error {
 		return l.addLibrary(r)
 	case *trace.Gap:
 		return l.update(r.Process, r.Time, func(p *Process) { p.Gaps = append(p.Gaps, *r) })
+	case *trace.Unwatched:
+		return l.update(r.Process, r.Time, func(p *Process) { p.Unwatched = append(p.Unwatched, *r) })
 	case *trace.Loss:
 		return l.addLoss(r)
 	case *trace.Clock:

@@ -13,6 +13,7 @@ type Process struct {
 	Exit          *trace.Exit // nil while it lives
 	Libraries     []trace.Library
 	Gaps          []trace.Gap
+	Unwatched     []trace.Unwatched
 	Lost          trace.Loss
 	MallocSamples []*trace.MallocSample
 	HeapWindow    *trace.HeapWindow

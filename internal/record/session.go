@@ -84,6 +84,7 @@ func (s *Session) scheduleCommonTasks(options Options) {
 	s.Schedule(totalsTask(s.Recorder, s.Processes, options.Output.SizeInMemory()))
 	s.Schedule(gpuTask(s.Recorder, s.Processes))
 	s.Schedule(regionLimitsTask(s.Recorder))
+	s.WatchLibraries(s.Recorder.lookForHardware)
 	if options.Progress != nil {
 		s.Schedule(progressTask(s.Recorder, options.Progress))
 	}

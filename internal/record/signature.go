@@ -46,6 +46,9 @@ func signature(p *ledger.Process) string {
 	for _, gap := range p.Gaps {
 		fmt.Fprintln(&key, gap.Kind, gap.Reason)
 	}
+	for _, unwatched := range p.Unwatched {
+		fmt.Fprintln(&key, unwatched.Hardware)
+	}
 	for _, kind := range slices.Sorted(maps.Keys(p.Accounts)) {
 		signAccount(&key, p, kind)
 	}

@@ -30,6 +30,9 @@ func Answer(r *analyzer.Report) (verdict, sentence string) {
 		sentence = allClear(r)
 	}
 
+	if titles := unwatchedTitles(r); titles != "" {
+		sentence += "; not watched: " + titles
+	}
 	if killed := killedProcesses(r); len(killed) > 0 && killed[0].End == analyzer.EndOOMKilled {
 		sentence = fmt.Sprintf("%s was killed for lack of memory; %s", processName(killed[0]), sentence)
 	}
@@ -60,6 +63,8 @@ func allClear(r *analyzer.Report) string {
 		return "nothing piles up but what is known already"
 	case wasOnlySampled:
 		return "no leak in what was sampled"
+	case len(r.UnwatchedHardware) > 0:
+		return "no leak in what was watched"
 	default:
 		return "no leak"
 	}
@@ -87,5 +92,5 @@ func extent(r *analyzer.Report) string {
 
 // overview is what stands between the answer and the findings.
 func overview(r *analyzer.Report) []paragraph {
-	return slices.Concat(triage(r), kernelTotals(r), jobParagraphs(r), endParagraphs(r))
+	return slices.Concat(triage(r), unwatchedParagraphs(r), kernelTotals(r), jobParagraphs(r), endParagraphs(r))
 }

@@ -49,7 +49,7 @@ func triage(r *analyzer.Report) []paragraph {
 		case !isIdle[k] || k.isHostMemory():
 			paragraphs = append(paragraphs, state.describe(r, k))
 		case k.isRegions() && !usesRDMA:
-			paragraphs = append(paragraphs, state.describeNoRDMA(k))
+			paragraphs = append(paragraphs, state.describeNoRDMA(r, k))
 		case k.needsCUDA():
 			idleCUDA = append(idleCUDA, k)
 			continue
@@ -104,16 +104,20 @@ func (s kindState) describe(r *analyzer.Report, k kind) paragraph {
 	return s.labelled(opening + s.describeObjects(k))
 }
 
-func (s kindState) describeNoRDMA(regions kind) paragraph {
+func (s kindState) describeNoRDMA(r *analyzer.Report, regions kind) paragraph {
+	opening := "No RDMA use was seen: "
+	if hasUnwatchedNetwork(r) {
+		opening = "No use of verbs was seen: "
+	}
 	switch {
 	case s.trend == analyzer.Unwatched:
 		return s.notWatched(regions.Title)
 	case s.isSampled:
-		return s.labelled("No RDMA use was seen: the kernel listed no region.")
+		return s.labelled(opening + "the kernel listed no region.")
 	case s.hasProbedLibrary:
-		return s.labelled("No RDMA use was seen: libibverbs was loaded, but nothing was registered.")
+		return s.labelled(opening + "libibverbs was loaded, but nothing was registered.")
 	default:
-		return s.labelled("No RDMA use was seen: no process loaded libibverbs.")
+		return s.labelled(opening + "no process loaded libibverbs.")
 	}
 }
 

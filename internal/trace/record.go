@@ -40,6 +40,7 @@ var recordTypes = map[protowire.Number]reflect.Type{
 	22: reflect.TypeFor[HeapWindow](),
 	23: reflect.TypeFor[MallocSample](),
 	24: reflect.TypeFor[Preloaded](),
+	25: reflect.TypeFor[Unwatched](),
 }
 
 // recordNumbers is the reverse of recordTypes.
@@ -201,6 +202,14 @@ type Gap struct {
 	Reason        string        `field:"4"`
 	HidesReleases bool          `field:"5"` // and lasts, so that growth proves nothing
 	Duration      time.Duration `field:"6"` // if the gap has closed
+}
+
+// Unwatched says that a process has loaded the library of some hardware that is there, and whose calls have no probes.
+type Unwatched struct {
+	Time     time.Duration `field:"1"`
+	Process  ID            `field:"2"`
+	Hardware string        `field:"3"` // its name in the catalog
+	Library  string        `field:"4"` // the file's name
 }
 
 // Loss counts events that happened and could not be recorded. Losses add up.

@@ -8,6 +8,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/analysis/growth"
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
+	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
@@ -34,6 +35,16 @@ func (m *Merger) addHealth(name string, t *sites.Trace) {
 	m.report.LostEvents += t.Lost.Total()
 	m.report.LostSyscalls += t.Lost.Syscalls
 	m.report.LostSamples += t.Lost.Samples
+}
+
+// addUnwatched names the hardware that a process can have used unseen. No other trace could show more
+// of it, so the verdict stays that of what was watched.
+func (m *Merger) addUnwatched(entry *Process, all []trace.Unwatched) {
+	for _, u := range all {
+		m.report.UnwatchedHardware = sortedSet(append(m.report.UnwatchedHardware, u.Hardware))
+		title := middleware.HardwareNamed(u.Hardware).Title
+		m.warnings.addFor(entry, fmt.Sprintf("it loaded %s, and mrtrace can't watch %s", u.Library, title))
+	}
 }
 
 // sharedAFullCgroup reports whether the tracer shared a cgroup that had less left than it would use up in a moment.

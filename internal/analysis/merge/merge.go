@@ -129,6 +129,7 @@ func (m *Merger) addProcess(t *sites.Trace, p *rules.Process) {
 			m.report.Verdict = verdict.Undecided
 		}
 	}
+	m.addUnwatched(entry, p.Unwatched)
 	if entry.End == endOOMKilled {
 		m.report.Verdict = verdict.Undecided
 	}

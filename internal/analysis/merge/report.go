@@ -31,6 +31,8 @@ type Report struct {
 	Cgroups      []Cgroup
 	GPUs         []GPUTotals
 	Warnings     []string
+
+	UnwatchedHardware []string
 }
 
 // Cgroup is the group that limits some of the processes.

@@ -27,6 +27,8 @@ type Process struct {
 	InheritsLibrary bool
 	// Gaps say when calls of any kind may have gone unseen.
 	Gaps []trace.Gap
+	// Unwatched is the hardware that it can have used unseen.
+	Unwatched []trace.Unwatched
 
 	// Samples are the kernel's figures for it, and Resident is the sum of its anonymous and shared memory.
 	Samples  ledger.Samples
@@ -95,6 +97,7 @@ func processOf(p *ledger.Process, l *ledger.Ledger) *Process {
 		Period:      periodOf(p, l),
 		Exit:        p.Exit,
 		Gaps:        p.Gaps,
+		Unwatched:   p.Unwatched,
 		Samples:     p.Samples,
 		Resident:    ledger.Sum(p.Samples[trace.MetricAnonymous], p.Samples[trace.MetricShared]),
 
@@ -125,7 +128,7 @@ func isWorthReporting(p *ledger.Process, start time.Duration) bool {
 			return true
 		}
 	}
-	return p.Exit.Cause != trace.ExitByExec || p.Lost.Total() != 0
+	return p.Exit.Cause != trace.ExitByExec || p.Lost.Total() != 0 || len(p.Unwatched) > 0
 }
 
 // kindsOf returns the kinds that every report has, and any other that a process has used.

@@ -42,10 +42,9 @@ func (s *Source) Describe(header *trace.Header) {
 func (s *Source) Open(session *record.Session) {
 	s.finder = newFinder(session.Recorder, session.Processes)
 	s.regions = newRegionLister(session.Recorder, session.Processes)
-	cuda := &cudaDetector{recorder: session.Recorder, processes: session.Processes}
 	session.Schedule(&record.Task{Interval: record.SampleInterval, RestFactor: 30, Prepare: s.finder.prepare})
 	session.Schedule(&record.Task{Interval: record.SampleInterval, RestFactor: 20, Prepare: s.regions.prepare})
-	session.Schedule(&record.Task{Interval: record.SampleInterval, RestFactor: 50, Prepare: cuda.prepare})
+	session.WatchLibraries(cudaDetector{session.Recorder}.look)
 }
 
 // Follow selects the job's processes, and starts a witness for the relay.
