@@ -189,6 +189,7 @@ func (copies stackCopies) publishFinding(f merge.Finding) Finding {
 		Unconfirmed:    f.Unconfirmed,
 		ConfirmWith:    f.ConfirmWith,
 		Unexplained:    f.Unexplained,
+		Cache:          f.Cache,
 		Limit:          f.Limit,
 		LimitValue:     f.LimitValue,
 		SecondsToLimit: f.SecondsToLimit,

@@ -33,6 +33,9 @@ type Finding struct {
 	// Unexplained says what grows, if no call does it: [UnexplainedFirstTouch]
 	// or one of its like. There is no Stack then. Otherwise it is empty.
 	Unexplained string `json:"unexplained"`
+	// Cache names the library's bounded cache that the objects are in, such as "HDF5's metadata cache".
+	// Evidence then gives the bound. Otherwise it is empty.
+	Cache string `json:"cache"`
 
 	// Limit is the one that the growth reaches first, such as [LimitMemlock]. It is empty if none is known.
 	Limit string `json:"limit"`
@@ -81,7 +84,7 @@ type Finding struct {
 	Evidence string `json:"evidence"`
 	// Advice says what to change, or how to settle a doubt. It can be empty.
 	Advice string `json:"advice"`
-	// Settings are the library's, any one of which bounds the growth.
+	// Settings are the library's, which bound the growth. Any one is enough, unless Advice joins them with "and".
 	Settings []Setting `json:"settings"`
 }
 

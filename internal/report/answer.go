@@ -28,6 +28,9 @@ func Answer(r *analyzer.Report) (verdict, sentence string) {
 	default:
 		verdict = "ok"
 		sentence = allClear(r)
+		for _, f := range fillingCaches(r) {
+			sentence += "; " + headline(f)
+		}
 	}
 
 	if titles := unwatchedTitles(r); titles != "" {
@@ -70,7 +73,7 @@ func allClear(r *analyzer.Report) string {
 	}
 }
 
-// concerns are the findings that are not benign. People are shown no others.
+// concerns are the findings that are not benign.
 func concerns(r *analyzer.Report) []*analyzer.Finding {
 	var found []*analyzer.Finding
 	for i := range r.Findings {
@@ -79,6 +82,22 @@ func concerns(r *analyzer.Report) []*analyzer.Finding {
 		}
 	}
 	return found
+}
+
+func isFillingCache(f *analyzer.Finding) bool { return f.Cache != "" && f.Verdict == analyzer.Benign }
+
+func fillingCaches(r *analyzer.Report) (found []*analyzer.Finding) {
+	for i := range r.Findings {
+		if isFillingCache(&r.Findings[i]) {
+			found = append(found, &r.Findings[i])
+		}
+	}
+	return found
+}
+
+// shownFindings are those that people are shown. A cache is no concern, but it answers why memory grows.
+func shownFindings(r *analyzer.Report) []*analyzer.Finding {
+	return append(concerns(r), fillingCaches(r)...)
 }
 
 // extent says how much was traced, as in "3 processes for 35.6 s".

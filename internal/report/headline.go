@@ -14,8 +14,13 @@ func headline(f *analyzer.Finding) string {
 	if words := rules.Headline(f.Rule, f.Unexplained, k.Title); words != "" {
 		return words
 	}
-	if f.Verdict == analyzer.Leak {
+	switch {
+	case f.Verdict == analyzer.Leak:
 		return k.Title + " " + k.grows() + " without bound"
+	case isFillingCache(f):
+		return f.Cache + " is filling, below its bound"
+	case f.Cache != "":
+		return k.Title + " " + k.grows() + ", perhaps only as " + f.Cache + " fills"
 	}
 	return k.Title + " may be growing"
 }
@@ -27,6 +32,8 @@ func headlineWithSite(f *analyzer.Finding) string { return headline(f) + siteCla
 func siteClause(f *analyzer.Finding) string {
 	site, hasSite := siteName(f.Stack, f.SiteFrame)
 	switch {
+	case f.Cache != "" && f.Verdict != analyzer.Leak: // which has many
+		return ""
 	case f.Unconfirmed && hasSite:
 		return ", perhaps in " + site + ", an unconfirmed suspect"
 	case f.Unconfirmed:

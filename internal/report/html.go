@@ -38,7 +38,7 @@ type htmlFinding struct {
 // HTML writes the report as one page that loads nothing and runs nothing.
 // It has charts only if the report was made with [analyzer.Options.Curves].
 func HTML(w io.Writer, r *analyzer.Report) error {
-	shown, more := firstOf(concerns(r), maxHTMLFindings)
+	shown, more := firstOf(shownFindings(r), maxHTMLFindings)
 	page := htmlPage{
 		Extent:       extent(r),
 		Overview:     overview(r),

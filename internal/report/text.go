@@ -23,7 +23,7 @@ func Text(w io.Writer, r *analyzer.Report) error {
 	page.wrap(fmt.Sprintf("%-4s ", verdict), fmt.Sprintf("%s. Traced %s.", sentence, extent(r)))
 	page.paragraphs(overview(r))
 
-	shown, more := firstOf(concerns(r), maxTextFindings)
+	shown, more := firstOf(shownFindings(r), maxTextFindings)
 	for _, f := range shown {
 		page.finding(viewFinding(f, r))
 	}

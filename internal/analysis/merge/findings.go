@@ -124,6 +124,10 @@ func keysOf(at location, o *rules.Observation) []findingKey {
 	if o.Failed != nil {
 		key.reason = o.Failed.Reason
 	}
+	if o.Cache != "" {
+		key.cause = o.Cache
+		return []findingKey{key}
+	}
 	if !countsSteps(o) || o.Unconfirmed || stack.Site < 0 {
 		return []findingKey{key}
 	}
@@ -146,6 +150,7 @@ func (fs *findings) findingFor(at location, o *rules.Observation) *joined {
 			Verdict:     o.Verdict,
 			Kind:        at.account.Kind.String(),
 			Unexplained: o.UnexplainedName(),
+			Cache:       o.Cache,
 			Unconfirmed: o.Unconfirmed,
 		},
 		callers: map[string]*Caller{},

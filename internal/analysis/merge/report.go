@@ -168,6 +168,7 @@ type Finding struct {
 	Unconfirmed    bool
 	ConfirmWith    string
 	Unexplained    string
+	Cache          string
 
 	Limit          string
 	LimitValue     int64

@@ -67,8 +67,12 @@ func adviceOnStore(stack *stacks.Stack, held trace.Amount, environment []string)
 	if len(settings) == 0 {
 		return advice, nil
 	}
+	conjunction := " or "
+	if stack.Store.NeedsAllSettings {
+		conjunction = " and "
+	}
 	advice += fmt.Sprintf(" For %s, set %s. That needs a restart.",
-		strings.TrimSpace(library+" "+version), strings.Join(choices, " or "))
+		strings.TrimSpace(library+" "+version), strings.Join(choices, conjunction))
 	if version == "" && stack.Store.DependsOnVersion() {
 		advice += " Its version could not be read, and older ones have other names for this."
 	}

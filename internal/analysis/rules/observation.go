@@ -28,6 +28,8 @@ type Observation struct {
 	Failed *FailedCalls
 	// Unexplained is nil unless it is about growth that no call explains.
 	Unexplained *Unexplained
+	// Cache names the bounded cache that its objects are in, or is empty.
+	Cache string
 	// SharedBy names what it is about, if other processes have the same observation, so that it counts once.
 	SharedBy string
 

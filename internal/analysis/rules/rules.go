@@ -62,6 +62,7 @@ func Apply(t *sites.Trace) *Trace {
 	}
 	result.Warnings = judgeCgroups(t.Node.Host, t.Cgroups, result.Judged)
 	for _, p := range result.Judged {
+		judgeCaches(p)
 		for _, a := range p.Judged {
 			a.Status = statusOf(a)
 		}

@@ -25,7 +25,8 @@ func statusOf(a *Account) Status {
 	if !a.Coverage.Watched {
 		return Unwatched
 	}
-	if a.growsWithOthers && len(a.Found) == 0 {
+	isCache := func(o Observation) bool { return o.Cache != "" }
+	if a.growsWithOthers && len(a.Found) == 0 || slices.ContainsFunc(a.Found, isCache) {
 		return Grows
 	}
 	status := Level

@@ -89,6 +89,14 @@ func Classify(kind trace.Kind, frames []Frame) *Info {
 // UserFrames returns the frames from the user's code outwards, or all if none is the user's.
 func (i *Info) UserFrames() []Frame { return i.Frames[max(i.Own, 0):] }
 
+// Bound returns that of the cache that the stack adds to, or nil.
+func (i *Info) Bound() *middleware.Bound {
+	if i.Store == nil {
+		return nil
+	}
+	return i.Store.Bound
+}
+
 // Function returns the name of the probed function, or "" for a stack with no frames.
 func (i *Info) Function() string {
 	if len(i.Frames) == 0 {
@@ -181,7 +189,12 @@ func storeOf(kind trace.Kind, inLibraries []Frame) (*middleware.Library, *middle
 		if library == nil {
 			continue
 		}
-		if store := library.StoreOf(kind, functions); store != nil {
+		store := library.StoreOf(kind, functions)
+		if store == nil {
+			continue
+		}
+		// A cache's bound does not hold for what another library keeps when the cache calls it.
+		if store.Bound == nil || decidingLibrary(inLibraries[:i]) == "" {
 			return library, store
 		}
 	}

@@ -1,8 +1,9 @@
 // Package middleware is what mrtrace knows about the libraries between a program and its memory:
 // how to recognise their frames, which caches and pools they keep, and which settings bound those.
 //
-// All of it is in table.go, which has a [Library] for each. A library has a [Store] for each cache or pool,
-// and a store has a [Setting] for each environment variable that bounds it.
+// table.go has a [Library] for each. A library has a [Store] for each cache or pool, and a store has a [Setting]
+// for each environment variable that bounds it. caches.go has the stores that have a [Bound] by default.
+// hardware.go has the [Hardware] whose libraries have no probes.
 //
 // # Adding a setting
 //

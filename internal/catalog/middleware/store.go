@@ -18,8 +18,11 @@ type Store struct {
 	Lazy bool
 	// Advice is whole sentences for a user who sees it grow. A report adds the settings to them.
 	Advice string
-	// settings are alternatives: each one bounds it.
-	settings []Setting
+	// settings are alternatives, each of which bounds it, unless NeedsAllSettings.
+	settings         []Setting
+	NeedsAllSettings bool
+	// Bound is nil unless the library bounds it by default. Only a store with functions can have one.
+	Bound *Bound
 }
 
 // Setting is an environment variable that bounds a store.
@@ -50,13 +53,14 @@ func (s *Store) fits(kind trace.Kind, stack []string) bool {
 	if !slices.Contains(s.kinds, kind) {
 		return false
 	}
-	return len(s.functions) == 0 || slices.ContainsFunc(stack, s.hasFunction)
+	return len(s.functions) == 0 || slices.ContainsFunc(stack, s.HasFunction)
 }
 
-func (s *Store) hasFunction(function string) bool { return hasAnyPrefix(function, s.functions) }
+// HasFunction reports whether a function is one of those by which the store is known.
+func (s *Store) HasFunction(function string) bool { return hasAnyPrefix(function, s.functions) }
 
 // GrowsIn reports whether a function is where a pool takes more memory.
-func (s *Store) GrowsIn(function string) bool { return s.isPool && s.hasFunction(function) }
+func (s *Store) GrowsIn(function string) bool { return s.isPool && s.HasFunction(function) }
 
 // Settings returns those that a version of the library has. With no version, it returns the newest's.
 func (s *Store) Settings(version string) []Setting {

@@ -103,22 +103,10 @@ var libraries = []Library{
 					{Name: "FI_EFA_MR_MAX_CACHED_COUNT", Value: "{count}", Default: "90% of the device's limit"},
 				},
 			},
-			{
-				kinds: regions,
-				Lazy:  true,
-				Advice: "Close each fi_mr that the program opens. " +
-					"If libfabric's cache holds them, reuse or free the buffers, or lower its bounds.",
-				settings: []Setting{
-					{Name: "FI_MR_CACHE_MAX_SIZE", Value: "{bytes}", Default: "half of the RAM for each core"},
-					{Name: "FI_MR_CACHE_MAX_COUNT", Value: "{count}", Default: "1024"},
-				},
-			},
-			{
-				kinds:    imports,
-				Lazy:     true,
-				Advice:   "libfabric's IPC cache keeps peers' buffers open. Reuse the buffers, or lower its bound.",
-				settings: []Setting{{Name: "FI_MR_CACHE_MAX_COUNT", Value: "{count}", Default: "1024"}},
-			},
+			libfabricRegionCache,
+			libfabricImportCache,
+			{kinds: regions, Lazy: true, Advice: libfabricRegionAdvice, settings: libfabricRegionSettings},
+			{kinds: imports, Lazy: true, Advice: libfabricImportAdvice, settings: libfabricImportSettings},
 		},
 	},
 	{
@@ -199,6 +187,7 @@ var libraries = []Library{
 		modules:   []string{"libc10", "libtorch"},
 		functions: []string{"c10::", "torch::"},
 		stores: []Store{
+			primitiveCache, // which can be linked into it
 			{
 				kinds: onDevice,
 				Advice: "PyTorch's caching allocator grows. If torch.cuda.memory_allocated() grows too, " +
@@ -221,6 +210,13 @@ var libraries = []Library{
 			},
 		},
 	},
+	{
+		Name:      "oneDNN",
+		modules:   []string{"libdnnl"},
+		functions: []string{"dnnl::", "dnnl_", "ideep::"},
+		stores:    []Store{primitiveCache},
+	},
+	{Name: "HDF5", modules: []string{"libhdf5"}, stores: []Store{hdf5MetadataCache, hdf5ChunkCache}},
 	{Name: "CUDA", Role: Conduit, modules: []string{"libcuda.", "libcudart", "libgdrapi"}},
 	{Name: "rdma-core", Role: Conduit, modules: []string{"libibverbs", "libmlx5", "librdmacm", "libefa", "librxe"}},
 	{
@@ -275,7 +271,7 @@ var relatedSettings = []string{
 var (
 	systemFolders   = []string{"/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"}
 	commonLibraries = []string{
-		"libopenblas", "libblas", "liblapack", "libmkl", "libfftw", "libhdf5", "libnetcdf", "libhwloc",
+		"libopenblas", "libblas", "liblapack", "libmkl", "libfftw", "libnetcdf", "libhwloc",
 		"libcublas", "libcudnn", "libcufft",
 	}
 )

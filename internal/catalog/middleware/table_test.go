@@ -48,6 +48,9 @@ func checkStore(t *testing.T, l *Library, index int) {
 	if store.isPool && len(store.functions) == 0 {
 		t.Errorf("store %d is a pool, and needs the functions in which it grows", index)
 	}
+	if store.Bound != nil {
+		checkBound(t, store)
+	}
 	for _, kind := range store.kinds {
 		if l.StoreOf(kind, store.functions) != store {
 			t.Errorf("an earlier store takes the %v of store %d", kind, index)
@@ -55,6 +58,22 @@ func checkStore(t *testing.T, l *Library, index int) {
 	}
 	for _, setting := range store.settings {
 		checkSetting(t, l, setting)
+	}
+}
+
+func checkBound(t *testing.T, store *Store) {
+	b := store.Bound
+	if b.Cache == "" || b.Scope == "" || len(store.functions) == 0 {
+		t.Errorf("the bound of %q needs a Cache, a Scope, and a store with functions", b.Cache)
+	}
+	countsEntries := b.entries > 0 && len(b.variables) > 0
+	if countsEntries == (b.Bytes > 0) {
+		t.Errorf("%s needs either Bytes, or entries and variables", b.Cache)
+	}
+	for _, name := range b.variables {
+		if !IsSetting(name) {
+			t.Errorf("%q is no variable that a trace keeps", name)
+		}
 	}
 }
 
