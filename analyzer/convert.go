@@ -71,7 +71,7 @@ func publish(r *merge.Report) *Report {
 		Warnings:     copyOf(r.Warnings),
 		Sites:        copies.publishSites(r.Processes),
 
-		UnwatchedHardware: copyOf(r.UnwatchedHardware),
+		UnwatchedHardware: convertEach(r.UnwatchedHardware, func(h merge.Hardware) Hardware { return Hardware(h) }),
 	}
 }
 

@@ -23,9 +23,9 @@ type Report struct {
 	// Triage has every kind of memory, such as [KindMR], with its gravest trend in any
 	// process. A kind that one trace did not watch is never [Level]: it is [Unwatched] or worse.
 	Triage map[string]Trend `json:"triage"`
-	// UnwatchedHardware names, sorted, the adapters and GPUs that a process can have used and that mrtrace can't
-	// watch: "amd-gpu", "intel-gpu", "omni-path", "psm3" or "slingshot". Verdict and Triage say nothing of them.
-	UnwatchedHardware []string `json:"unwatched_hardware"`
+	// UnwatchedHardware is what a process can have used and mrtrace can't watch, in the order
+	// of its names. Verdict and Triage say nothing of it.
+	UnwatchedHardware []Hardware `json:"unwatched_hardware"`
 	// Jobs are in the order of their IDs.
 	Jobs []Job `json:"jobs"`
 	// Processes are all that were traced. Other fields name them by their indexes.
@@ -72,6 +72,13 @@ const (
 	Level     Trend = "level"     // or not used at all
 	Unwatched Trend = "unwatched" // nothing is known
 )
+
+// Hardware is a sort of adapter or GPU.
+type Hardware struct {
+	Name      string `json:"name"`       // "amd-gpu", "intel-gpu", "omni-path", "psm3" or "slingshot"
+	Title     string `json:"title"`      // its memory in words, such as "Slingshot registrations"
+	IsNetwork bool   `json:"is_network"` // it does RDMA, though not through libibverbs
+}
 
 // Job is what the traces have of one job's ranks.
 type Job struct {

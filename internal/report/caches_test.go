@@ -55,7 +55,7 @@ func TestACacheIsJudgedAgainstItsBound(t *testing.T) {
 	}{
 		"below it": {
 			keeping(sizes{header: 8000, layout: 4000}), []string{"benign " + metadata},
-			"ok no leak; HDF5's metadata cache is filling, below its bound",
+			"ok no leak in what was sampled; HDF5's metadata cache is filling, below its bound",
 		},
 		"above what one file can have on disk": {
 			keeping(sizes{header: 80000, layout: 40000}), []string{"undecided " + metadata}, "H5Pset_mdc_config",

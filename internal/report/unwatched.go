@@ -5,14 +5,13 @@ import (
 	"strings"
 
 	"github.com/mrtrace/mrtrace/analyzer"
-	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 )
 
 // unwatchedTitles is the like of "Slingshot registrations, AMD GPU memory", or empty.
 func unwatchedTitles(r *analyzer.Report) string {
 	var titles []string
-	for _, name := range r.UnwatchedHardware {
-		titles = append(titles, middleware.HardwareNamed(name).Title)
+	for _, h := range r.UnwatchedHardware {
+		titles = append(titles, h.Title)
 	}
 	return strings.Join(titles, ", ")
 }
@@ -26,6 +25,5 @@ func unwatchedParagraphs(r *analyzer.Report) []paragraph {
 
 // hasUnwatchedNetwork reports whether RDMA can have gone past libibverbs.
 func hasUnwatchedNetwork(r *analyzer.Report) bool {
-	isNetwork := func(name string) bool { return middleware.HardwareNamed(name).IsNetwork }
-	return slices.ContainsFunc(r.UnwatchedHardware, isNetwork)
+	return slices.ContainsFunc(r.UnwatchedHardware, func(h analyzer.Hardware) bool { return h.IsNetwork })
 }

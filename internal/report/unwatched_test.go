@@ -28,7 +28,10 @@ func jobOn(hardware, library string) *synthetic.Job {
 func TestTheAnswerNamesUnwatchedHardwareOfAnyTrace(t *testing.T) {
 	slingshot := jobOn("slingshot", "libcxi.so.1")
 	r := reportOn(t, slingshot, synthetic.Lasting(10), jobOn("amd-gpu", "libhsa-runtime64.so.1"), slingshot)
-	wantSame(t, "the hardware", r.UnwatchedHardware, []string{"amd-gpu", "slingshot"})
+	wantSame(t, "the hardware", r.UnwatchedHardware, []analyzer.Hardware{
+		{Name: "amd-gpu", Title: "AMD GPU memory"},
+		{Name: "slingshot", Title: "Slingshot registrations", IsNetwork: true},
+	})
 
 	const answer = "no leak in what was watched; not watched: AMD GPU memory, Slingshot registrations"
 	wantSame(t, "the answer", Brief(r), "ok, "+answer)

@@ -3,8 +3,9 @@ package e2e
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
+
+	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
 // The job has a /dev of its own, with Slingshot's device and without Omni-Path's. It loads a stand-in for the
@@ -20,7 +21,7 @@ func TestUnwatchedHardwareIsNamed(t *testing.T) {
 		LD_PRELOAD="$0/libcxi.so.1 $0/libpsm2.so.2" exec sh -c 'echo loaded; read line; true'`
 	words := []string{"unshare", "--mount", "sh", "-c", script, folder}
 	isNamed := func(tracer *child) bool {
-		return exists(tracer.trace) && slices.Equal(tracer.report().UnwatchedHardware, []string{"slingshot"})
+		return len(records[trace.Unwatched](tracer.trace)) > 0
 	}
 
 	started := traced(t, append([]string{"--"}, words...)...).start()
@@ -31,7 +32,9 @@ func TestUnwatchedHardwareIsNamed(t *testing.T) {
 	for _, tracer := range []*child{started, attached} {
 		eventually(t, "the hardware to be named", func() bool { return isNamed(tracer) })
 	}
-	attached.detach()
+	if got := attached.detach().UnwatchedHardware; len(got) != 1 || got[0].Name != "slingshot" {
+		t.Errorf("got %+v", got)
+	}
 	started.finish(0)
-	wantText(t, started.errors(), "not watched: Slingshot registrations")
+	wantText(t, started.errors(), "Slingshot registrations: not watched")
 }

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -41,9 +42,13 @@ func (m *Merger) addHealth(name string, t *sites.Trace) {
 // of it, so the verdict stays that of what was watched.
 func (m *Merger) addUnwatched(entry *Process, all []trace.Unwatched) {
 	for _, u := range all {
-		m.report.UnwatchedHardware = sortedSet(append(m.report.UnwatchedHardware, u.Hardware))
-		title := middleware.HardwareNamed(u.Hardware).Title
-		m.warnings.addFor(entry, fmt.Sprintf("it loaded %s, and mrtrace can't watch %s", u.Library, title))
+		row := middleware.HardwareNamed(u.Hardware)
+		byName := func(h Hardware, name string) int { return cmp.Compare(h.Name, name) }
+		if i, isListed := slices.BinarySearchFunc(m.report.UnwatchedHardware, row.Name, byName); !isListed {
+			h := Hardware{Name: row.Name, Title: row.Title, IsNetwork: row.IsNetwork}
+			m.report.UnwatchedHardware = slices.Insert(m.report.UnwatchedHardware, i, h)
+		}
+		m.warnings.addFor(entry, fmt.Sprintf("it loaded %s, and mrtrace can't watch %s", u.Library, row.Title))
 	}
 }
 

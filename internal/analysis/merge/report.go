@@ -32,7 +32,14 @@ type Report struct {
 	GPUs         []GPUTotals
 	Warnings     []string
 
-	UnwatchedHardware []string
+	UnwatchedHardware []Hardware
+}
+
+// Hardware is a sort of adapter or GPU.
+type Hardware struct {
+	Name      string
+	Title     string
+	IsNetwork bool
 }
 
 // Cgroup is the group that limits some of the processes.
