@@ -10,7 +10,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// WatchLibraries schedules a task that looks at each process whose libraries have changed in size, by the totals.
+// WatchLibraries schedules a task that looks at each new process, and again when it has loaded more code.
 // Look is like a Task's Prepare, for one process.
 func (s *Session) WatchLibraries(look func(*Process) Work) {
 	w := &libraryWatcher{recorder: s.Recorder, processes: s.Processes, look: look}
@@ -21,7 +21,7 @@ type libraryWatcher struct {
 	recorder  *Recorder
 	processes *Processes
 	look      func(*Process) Work
-	sizes     map[*Process]int64 // as they were at the last look
+	sizes     map[*Process]int64 // trace.MetricCodeFiles at the last look
 }
 
 func (w *libraryWatcher) prepare() Work {
@@ -29,7 +29,7 @@ func (w *libraryWatcher) prepare() Work {
 	var works []Work
 	for p := range w.processes.All() {
 		sizes[p], _ = w.recorder.Ledger.Processes[p.ID].Samples.Latest(trace.MetricCodeFiles)
-		if sizes[p] == w.sizes[p] {
+		if before, isKnown := w.sizes[p]; isKnown && sizes[p] == before {
 			continue
 		}
 		if work := w.look(p); work != nil {

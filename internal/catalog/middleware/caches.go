@@ -16,6 +16,8 @@ var hdf5MetadataCache = Store{
 		// The nodes of indexes and heaps are entries.
 		"H5B_create", "H5B_insert", "H5B2_create", "H5B2_insert", "H5HL_create", "H5HL_insert", "H5HF_create",
 		"H5HF_insert", "H5HG_insert",
+		// The table of open objects gives its nodes back to a free list, from which the cache takes them.
+		"H5FO_",
 	},
 	Advice: "Close each HDF5 identifier. To hold less, close files that are not in use or reopen them now and " +
 		"then, which empties their metadata caches, or lower max_size with H5Pset_mdc_config.",
