@@ -37,8 +37,8 @@ func take(j *synthetic.Job, stack string, count int, kind trace.Kind, size uint6
 	return j
 }
 
-func withBlocks(j *synthetic.Job, stack string, count int) *synthetic.Job {
-	return take(j, stack, count, trace.KindHeap, blockSize, 0)
+func withBlocks(j *synthetic.Job, count int) *synthetic.Job {
+	return take(j, "keep", count, trace.KindHeap, blockSize, 0)
 }
 
 func withSteps(j *synthetic.Job, stack string, count int) *synthetic.Job {
@@ -94,9 +94,9 @@ func wantFindings(t *testing.T, r *merge.Report, want ...string) {
 
 func TestMarginsAddInQuadrature(t *testing.T) {
 	r := merged(filter.Filter{},
-		leaking(t, withBlocks(rank(0, 3), "keep", 100), rules.MethodPreload, 3000),
-		leaking(t, withBlocks(rank(1, 3), "keep", 100), rules.MethodPreload, 4000),
-		leaking(t, withBlocks(rank(2, 3), "keep", 100), rules.MethodWindow, 0))
+		leaking(t, withBlocks(rank(0, 3), 100), rules.MethodPreload, 3000),
+		leaking(t, withBlocks(rank(1, 3), 100), rules.MethodPreload, 4000),
+		leaking(t, withBlocks(rank(2, 3), 100), rules.MethodWindow, 0))
 	wantFindings(t, r, "ranks [0 1 2] by preload: 300 KiB ± 5000 in 300, unconfirmed false")
 	if r.HeapCalls != 100 {
 		t.Errorf("%d calls were probed, want those of the window", r.HeapCalls)
@@ -105,7 +105,7 @@ func TestMarginsAddInQuadrature(t *testing.T) {
 
 func TestMethodsMergeAlikeInAnyOrder(t *testing.T) {
 	traces := []*rules.Trace{
-		leaking(t, withBlocks(rank(0, 3), "keep", 128), rules.MethodPreload, 3000),
+		leaking(t, withBlocks(rank(0, 3), 128), rules.MethodPreload, 3000),
 		leaking(t, withSteps(rank(1, 3), viaMalloc+"keep", 2), rules.MethodSample, 0),
 		leaking(t, withSteps(rank(2, 3), viaMalloc+"keep", 50), rules.MethodSteps, 0),
 	}
@@ -163,7 +163,7 @@ func TestASuppressedSuspectIsNoSilentAllClear(t *testing.T) {
 }
 
 func TestNoByteCountsAsABlockAndAsAStep(t *testing.T) {
-	j := withBlocks(synthetic.Lasting(6), "keep", 256)
+	j := withBlocks(synthetic.Lasting(6), 256)
 	withSteps(j, viaMalloc+"bystander", 2)
 	withSteps(j, arena, 1)
 	take(j, "map_table", 1, trace.KindHost, 64<<10, 0)

@@ -61,7 +61,7 @@ func blameHeap(p *sites.Process, host *Account, heaps []*sites.SampledHeap) {
 	}
 	if heap, rest, grows := mallocsGrowth(p, host.Found); grows && host.HeapMethod != MethodPreload {
 		if blamed := blameSurvivors(heap, p, heaps); blamed != nil {
-			host.Found = append(rest, blamed...)
+			host.Found = slices.Concat(rest, blamed)
 		}
 	}
 }
