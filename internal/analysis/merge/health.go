@@ -27,6 +27,10 @@ func (m *Merger) addHealth(name string, t *sites.Trace) {
 		m.Doubt(fmt.Sprintf("%s is incomplete: mrtrace was killed or is still writing it, or the file was cut; "+
 			"it covers the first %s", name, length))
 	}
+	if launchedNoRank(t) {
+		m.Doubt(fmt.Sprintf("no rank of %s was watched, only the launcher; "+
+			"put `mrtrace run` after %[1]s and its options", t.Header.Launch.Launcher))
+	}
 	if t.Unknown > 0 {
 		m.Warn(fmt.Sprintf("%s has %s that only a newer mrtrace understands", name, units.Count(t.Unknown, "event")))
 	}

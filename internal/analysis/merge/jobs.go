@@ -49,18 +49,22 @@ func (js *jobs) add(t *sites.Trace, isFirst bool) {
 	js.expectsAll = js.expectsAll || isWholeLaunch || !isFirst
 
 	askedFor := int(min(launch.Ranks, jobenv.MaxRanks))
-	hasRank := false
 	for _, p := range t.Processes {
 		if jobenv.Rank(p.Environment) == nil {
 			continue
 		}
-		hasRank = true
 		id := js.idOf(p.Environment)
 		js.sizes[id] = max(js.sizes[id], cmp.Or(jobenv.Size(p.Environment), askedFor))
 	}
-	if launch.Launcher != "" && !hasRank {
+	if launchedNoRank(t) {
 		js.sizes[""] = max(js.sizes[""], askedFor)
 	}
+}
+
+// launchedNoRank reports whether a trace is of a launcher, and has none of its ranks.
+func launchedNoRank(t *sites.Trace) bool {
+	isRank := func(p *sites.Process) bool { return jobenv.Rank(p.Environment) != nil }
+	return t.Header.Launch.Launcher != "" && !slices.ContainsFunc(t.Processes, isRank)
 }
 
 // list sets each job against its processes.

@@ -22,6 +22,8 @@ func TestRankAndJob(t *testing.T) {
 		"PALS_RANKID=9 PALS_APID=ab":                                            {9, "ab"},
 		"FLUX_TASK_RANK=1 FLUX_JOB_ID=f2":                                       {1, "f2"},
 		"SLURM_PROCID=0 SLURM_JOB_ID=88 ENVIRONMENT=BATCH":                      {none, "88"},
+		"SLURM_PROCID=0 SLURM_JOB_ID=88 SLURM_STEP_ID=4294967290":               {none, "88.4294967290"},
+		"SLURM_PROCID=0 SLURM_JOB_ID=88 SLURM_STEP_ID=-5":                       {none, "88.-5"},
 		"SLURM_PROCID=0 SLURM_JOB_ID=88 ENVIRONMENT=BATCH SLURM_STEP_ID=0":      {0, "88.0"},
 		"PMI_RANK=x PMIX_RANK=-1 SLURM_PROCID=2":                                {2, ""},
 	} {

@@ -53,8 +53,10 @@ func (l *launcher) rankIn(environment []string) (rank int, found bool) {
 	return rank, err == nil && rank >= 0
 }
 
+// isSlurmScript reports whether a process is in a batch script or in the shell of salloc, and not in a step of srun.
 func isSlurmScript(environment []string) bool {
-	return Lookup(environment, slurmStep) == "" && slices.Contains(environment, slurmBatchEntry)
+	step := Lookup(environment, slurmStep)
+	return slices.Contains(slurmScriptSteps, step) || step == "" && slices.Contains(environment, slurmBatchEntry)
 }
 
 // OfProgram returns a program's environment, less Slurm's task number if it only starts ranks:

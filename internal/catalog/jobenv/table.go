@@ -33,6 +33,9 @@ var launchers = []launcher{
 
 var slurmSizes = []string{"SLURM_STEP_NUM_TASKS", slurmTasks}
 
+// slurmScriptSteps are the steps of salloc's shell and of a batch script. Slurm writes them unsigned or signed.
+var slurmScriptSteps = []string{"4294967290", "4294967291", "-6", "-5"}
+
 // jobVariables name a job, and the first that is set is taken.
 var jobVariables = []string{
 	// The schedulers come first, since theirs is the number that a user has.
