@@ -1,4 +1,4 @@
-// Package cgroup finds a process's control groups and reads their memory controller, of version 1 or 2.
+// Package cgroup finds a process's control groups and reads their memory and pids controllers, of version 1 or 2.
 //
 // It needs no privilege, and is safe for concurrent use. The mounts are read once, at the first call.
 package cgroup
@@ -78,11 +78,11 @@ func (m *machine) memberships(pid int) []procfs.Cgroup {
 // unifiedHierarchy is the ID of version 2's only hierarchy.
 const unifiedHierarchy = 0
 
-// leafOf returns the group that a process is in, and the folder of the outermost group that is mounted.
-func (m *machine) leafOf(pid int) (leaf Group, topFolder string) {
+// leafOf returns the group that a process is in for a controller, and the folder of the outermost that is mounted.
+func (m *machine) leafOf(pid int, controller string) (leaf Group, topFolder string) {
 	for _, membership := range m.memberships(pid) {
 		// A machine can have both versions, but a controller is in only one.
-		if slices.Contains(membership.Controllers, "memory") {
+		if slices.Contains(membership.Controllers, controller) {
 			leaf = Group{Path: membership.Path, Version: 1}
 			break
 		}
@@ -91,7 +91,7 @@ func (m *machine) leafOf(pid int) (leaf Group, topFolder string) {
 		}
 	}
 	for _, mount := range m.mounts() { // a later mount can hide an earlier one
-		if mountsMemory(mount, leaf.Version) && isWithin(leaf.Path, mount.Root) {
+		if mountsController(mount, leaf.Version, controller) && isWithin(leaf.Path, mount.Root) {
 			topFolder = path.Join(m.root, mount.MountPoint)
 			leaf.folder = path.Join(topFolder, strings.TrimPrefix(leaf.Path, mount.Root))
 		}
@@ -99,12 +99,12 @@ func (m *machine) leafOf(pid int) (leaf Group, topFolder string) {
 	return leaf, topFolder
 }
 
-// mountsMemory reports whether a mount is of the hierarchy in which a version has the memory controller.
-func mountsMemory(mount *procfs.MountInfo, version uint8) bool {
+// mountsController reports whether a mount is of the hierarchy in which a version has a controller.
+func mountsController(mount *procfs.MountInfo, version uint8, controller string) bool {
 	switch version {
 	case 1:
-		_, hasMemory := mount.SuperOptions["memory"]
-		return mount.FSType == "cgroup" && hasMemory
+		_, hasController := mount.SuperOptions[controller]
+		return mount.FSType == "cgroup" && hasController
 	case 2:
 		return mount.FSType == "cgroup2"
 	}
@@ -118,12 +118,12 @@ func isWithin(inner, outer string) bool {
 }
 
 func (m *machine) holds(g Group, pid int) bool {
-	leaf, _ := m.leafOf(pid)
+	leaf, _ := m.leafOf(pid, "memory")
 	return isWithin(leaf.Path, g.Path)
 }
 
 func (m *machine) limiting(pid int) Group {
-	leaf, topFolder := m.leafOf(pid)
+	leaf, topFolder := m.leafOf(pid, "memory")
 	var chosen Group
 	lowest := int64(noLimit)
 	for g := leaf; g.folder != ""; g = g.parent() {

@@ -36,6 +36,7 @@ func TestLimitingAndItsUsage(t *testing.T) {
 			Usage{Anonymous: 50000, Shared: 20000, Cached: 10000, Kernel: 2007, Limit: 100000, Headroom: 27993},
 		},
 		{"a lower inner limit", "v2", 21, 2, "/slurm/job_88/step_1", Usage{Anonymous: 3000, Kernel: 1317, Limit: 4000}},
+		{"memory.high", "v2", 22, 2, "/slurm/job_88/step_2", limited},
 		{"no limit", "v2", 10, 2, "/user.slice/session-3.scope", unlimited},
 		{
 			"a limit above", "v1", 20, 1, "/slurm/job_88",
@@ -56,6 +57,16 @@ func TestLimitingAndItsUsage(t *testing.T) {
 				t.Errorf("got %+v and %v, want %+v", usage, err, c.usage)
 			}
 		})
+	}
+}
+
+func TestTasksAreLimitedByTheGroupWithTheLeastRoom(t *testing.T) {
+	m := load(t, "v2")
+	if limit, room, isLimited := m.limitingTasks(22).Room(); limit != 1000 || room != 10 || !isLimited {
+		t.Errorf("got %d of %d, %t", room, limit, isLimited)
+	}
+	if _, _, isLimited := m.limitingTasks(10).Room(); isLimited {
+		t.Error("a session with no pids.max has a limit")
 	}
 }
 

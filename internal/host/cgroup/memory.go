@@ -65,7 +65,7 @@ func usageV2(stat map[string]int64) Usage {
 // limit returns the group's own limit, or noLimit. It fails for the root, and for a group that counts no memory.
 func (g Group) limit() (int64, error) {
 	if g.Version == 2 {
-		return g.readNumber("memory.max")
+		return g.limitV2()
 	}
 	// Only the root has this file.
 	if _, err := os.Stat(path.Join(g.folder, "release_agent")); err == nil {
@@ -75,6 +75,16 @@ func (g Group) limit() (int64, error) {
 	limit, err := g.readNumber("memory.limit_in_bytes")
 	if limit >= unlimitedV1 {
 		return noLimit, err
+	}
+	return limit, err
+}
+
+// limitV2 counts memory.high too: above it a job is throttled until it all but stands still.
+func (g Group) limitV2() (int64, error) {
+	limit, err := g.readNumber("memory.max")
+	high, highErr := g.readNumber("memory.high")
+	if highErr == nil && high != noLimit && (limit == noLimit || high < limit) {
+		return high, err
 	}
 	return limit, err
 }
