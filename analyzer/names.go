@@ -41,16 +41,37 @@ const (
 	UnexplainedQueuePairs       = "queue-pairs"       // RDMA queue pairs
 	UnexplainedCompletionQueues = "completion-queues" // RDMA completion queues
 	UnexplainedDomains          = "domains"           // RDMA protection domains
+	UnexplainedJobMemory        = "job-memory"        // the sum over processes that are each level
+
+	// These are counts, and their findings' Kind is [KindHost].
+	UnexplainedProcesses         = "processes"          // the job's running processes
+	UnexplainedZombies           = "zombies"            // children that have ended and were not waited for
+	UnexplainedThreads           = "threads"            // running threads
+	UnexplainedThreadStacks      = "thread-stacks"      // stacks of threads that were not joined
+	UnexplainedSockets           = "sockets"            // open sockets
+	UnexplainedPipes             = "pipes"              // open ends of pipes
+	UnexplainedIOUring           = "io-uring"           // open io_uring rings
+	UnexplainedEventDescriptors  = "event-descriptors"  // eventfd, epoll, timerfd and their like
+	UnexplainedFiles             = "files"              // open files, folders and memfds
+	UnexplainedDeviceDescriptors = "device-descriptors" // open devices, RDMA event channels and dma-bufs
+	UnexplainedDescriptors       = "descriptors"        // descriptors of no one type
+	UnexplainedFileMappings      = "file-mappings"      // mappings of files and shared memory
+	UnexplainedMappings          = "mappings"           // mappings of no one type
 )
 
 // The limits that growth can reach: the values of [Finding.Limit] and [Curve.Limit].
 const (
 	LimitMemlock = "memlock" // the process's RLIMIT_MEMLOCK
 	LimitRegions = "regions" // the adapter's max_mr, which is a number and not a size
-	LimitCgroup  = "cgroup"  // the cgroup's memory limit
+	LimitCgroup  = "cgroup"  // the cgroup's memory limit, or its memory.high if that is lower
 	LimitRAM     = "ram"     // the machine's memory
 	LimitGPU     = "gpu"     // the GPU's memory
 	LimitBAR1    = "bar1"    // the window through which adapters and the CPU reach a GPU's memory
+
+	// These are numbers too.
+	LimitOpenFiles = "open-files" // the process's RLIMIT_NOFILE
+	LimitMapCount  = "map-count"  // vm.max_map_count
+	LimitPIDs      = "pids"       // the cgroup's pids.max
 )
 
 // How a kind of memory was watched: the values of [Usage.Watched].

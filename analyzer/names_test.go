@@ -43,6 +43,9 @@ func TestTheConstantsAreThoseOfTheTables(t *testing.T) {
 	}
 	for _, row := range rules.AllUnexplained() {
 		tables["Unexplained"] = append(tables["Unexplained"], row.Name)
+		for _, use := range row.Uses {
+			tables["Limit"] = append(tables["Limit"], string(use.Limit))
+		}
 	}
 	for prefix, names := range tables {
 		slices.Sort(names)

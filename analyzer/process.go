@@ -28,7 +28,8 @@ type Process struct {
 	// Kinds has every kind of memory, such as [KindMR]. Kinds overlap, so never add them up.
 	Kinds map[string]Usage `json:"kinds"`
 	// Totals are the kernel's figures, as far as they were sampled. "anonymous", "shared", "cached", "kernel"
-	// and "pinned" are in bytes. "regions", "queue_pairs", "completion_queues" and "domains" are numbers.
+	// and "pinned" are in bytes. "regions", "queue_pairs", "completion_queues", "domains", "threads",
+	// "descriptors" and "mappings" are numbers.
 	Totals map[string]Total `json:"totals"`
 }
 

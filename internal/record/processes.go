@@ -38,6 +38,7 @@ func (p *Process) IsGone() bool {
 type Processes struct {
 	recorder *Recorder
 	byPID    map[int]*Process
+	untraced map[int]*untraced // by pid
 
 	endHooks  []ProcessHook
 	codeHooks []ProcessHook
@@ -49,7 +50,7 @@ type Processes struct {
 type ProcessHook func(p *Process, at time.Duration)
 
 func newProcesses(recorder *Recorder) *Processes {
-	return &Processes{recorder: recorder, byPID: map[int]*Process{}}
+	return &Processes{recorder: recorder, byPID: map[int]*Process{}, untraced: map[int]*untraced{}}
 }
 
 // Add enters a process in the table and, with its description, in the trace.

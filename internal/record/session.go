@@ -82,6 +82,8 @@ func NewSession(options Options, tracker Tracker, others ...Source) (*Session, e
 // scheduleCommonTasks adds the tasks that a session has whatever its sources.
 func (s *Session) scheduleCommonTasks(options Options) {
 	s.Schedule(totalsTask(s.Recorder, s.Processes, options.Output.SizeInMemory()))
+	s.Schedule(countsTask(s.Recorder, s.Processes))
+	s.OnFlush(s.Processes.noteUntraced)
 	s.Schedule(gpuTask(s.Recorder, s.Processes))
 	s.Schedule(regionLimitsTask(s.Recorder))
 	s.WatchLibraries(s.Recorder.lookForHardware)

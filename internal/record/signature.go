@@ -30,6 +30,10 @@ var (
 		trace.MetricRegions, trace.MetricUnexplainedRegions, trace.MetricQueuePairs,
 		trace.MetricCompletionQueues, trace.MetricDomains,
 	}
+	// In a short life these only tell how far the start had come.
+	judgedInLongLives = []trace.Metric{
+		trace.MetricThreads, trace.MetricZombies, trace.MetricDescriptors, trace.MetricAllMappings,
+	}
 )
 
 // signature is equal for ended processes of which a report would say much the same. Sizes count to a factor of two.
@@ -42,6 +46,11 @@ func signature(p *ledger.Process) string {
 	}
 	for _, metric := range judgedCounts {
 		fmt.Fprintln(&key, shapeOf(p, p.Samples[metric], smallCount))
+	}
+	if lifetime(p) >= shortLife {
+		for _, metric := range judgedInLongLives {
+			fmt.Fprintln(&key, shapeOf(p, p.Samples[metric], smallCount))
+		}
 	}
 	for _, gap := range p.Gaps {
 		fmt.Fprintln(&key, gap.Kind, gap.Reason)

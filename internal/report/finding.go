@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/internal/analysis/rules"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
@@ -88,6 +89,8 @@ func countedNoun(f *analyzer.Finding) string {
 		return "step"
 	case f.Rule == analyzer.RuleFailedAcquire, releasesNoObject:
 		return "call"
+	case rules.CountedNoun(f.Unexplained) != "":
+		return rules.CountedNoun(f.Unexplained)
 	case f.Unexplained != "" && f.Unexplained != analyzer.UnexplainedRegions:
 		plural := strings.ReplaceAll(f.Unexplained, "-", " ") // such as "queue pairs"
 		return strings.TrimSuffix(plural, "s")
@@ -102,8 +105,8 @@ func limitClause(f *analyzer.Finding) string {
 		return ""
 	}
 	limit := fmt.Sprintf("%s (%s)", limitName(f.Limit), kindNamed(f.Kind).quantity(f.LimitValue))
-	if f.Limit == analyzer.LimitRegions {
-		limit = "the adapter's limit of " + units.Count(f.LimitValue, "region")
+	if words, isNumber := numberLimits[f.Limit]; isNumber {
+		limit = fmt.Sprintf(words.format, units.Count(f.LimitValue, words.noun))
 	}
 	if f.SecondsToLimit < 1 {
 		return fmt.Sprintf("; %s has been reached", limit)

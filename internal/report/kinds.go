@@ -94,6 +94,14 @@ var limitNames = map[string]string{
 	analyzer.LimitBAR1:    "BAR1",
 }
 
+// numberLimits are those that are no size. Each format takes a number of its noun.
+var numberLimits = map[string]struct{ format, noun string }{
+	analyzer.LimitRegions:   {"the adapter's limit of %s", "region"},
+	analyzer.LimitOpenFiles: {"the limit of %s (ulimit -n)", "open file"},
+	analyzer.LimitMapCount:  {"the limit of %s (vm.max_map_count)", "mapping"},
+	analyzer.LimitPIDs:      {"the cgroup's limit of %s (pids.max)", "task"},
+}
+
 func limitName(limit string) string {
 	if name, isKnown := limitNames[limit]; isKnown {
 		return name

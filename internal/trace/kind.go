@@ -75,6 +75,11 @@ const (
 	LimitRAM     Limit = "ram"
 	LimitGPU     Limit = "gpu"
 	LimitBAR1    Limit = "bar1" // the window through which adapters and the CPU reach a GPU's memory
+
+	// These are limits on a number, and belong to no kind.
+	LimitOpenFiles Limit = "open-files" // the process's RLIMIT_NOFILE
+	LimitMapCount  Limit = "map-count"  // vm.max_map_count
+	LimitPIDs      Limit = "pids"       // the cgroup's pids.max
 )
 
 // Overlap says whose bytes a kind's bytes are.

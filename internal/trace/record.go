@@ -202,6 +202,8 @@ type Gap struct {
 	Reason        string        `field:"4"`
 	HidesReleases bool          `field:"5"` // and lasts, so that growth proves nothing
 	Duration      time.Duration `field:"6"` // if the gap has closed
+	// IsOfOther says that what goes unseen is another process of the job, which may not be traced.
+	IsOfOther bool `field:"7"`
 }
 
 // Unwatched says that a process has loaded the library of some hardware that is there, and whose calls have no probes.

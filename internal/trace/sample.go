@@ -59,6 +59,24 @@ const (
 	MetricData              // VmData: private writable memory, resident or not
 	MetricWritten           // what a process has written, to anything
 	MetricFallocated        // what it has reserved in files in memory
+
+	MetricThreads          // how many a process has
+	MetricZombies          // its children that have ended, and that it has not waited for
+	MetricDescriptors      // how many it has open
+	MetricDescriptorLimit  // its soft RLIMIT_NOFILE
+	MetricSockets          // those of its descriptors that are sockets
+	MetricPipes            // those that are ends of pipes
+	MetricRings            // those of io_uring
+	MetricEventDescriptors // those of eventfd, epoll, timerfd, inotify and their like
+	MetricFiles            // those of files, folders and memfds
+	MetricDevices          // those of devices, RDMA event channels and dma-bufs
+	MetricAllMappings      // how many mappings a process has
+	MetricFileMappings     // those of files and shared memory, other than code
+	MetricStacks           // the anonymous ones with a guard page below, as threads' stacks have
+	MetricTaskLimit        // the pids.max of the cgroup with the least room for a process's tasks
+	MetricTaskHeadroom     // how many more processes and threads that allows
+	MetricProcesses        // of the machine: how many of the traced processes are running
+	MetricJobMemory        // of the machine: their anonymous memory; of a forked one, the private
 )
 
 // Cgroup is a group of processes whose memory the kernel adds up.

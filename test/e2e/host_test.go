@@ -87,7 +87,8 @@ func TestHostLeaks(t *testing.T) {
 func TestHealthyHostMemory(t *testing.T) {
 	withAndWithoutTheLibrary(t, func(t *testing.T, hasLibrary bool) {
 		job := shapesOf(t, "host-shapes", all("healthy", "heap", "arena", "mmap", "mremap", "pool", "shmat", "window",
-			"untouched", "reservations", "threads", "files", "first-touch", "copy-on-write", "shm-files")...)
+			"untouched", "reservations", "threads", "files", "first-touch", "copy-on-write", "shm-files",
+			"sockets", "children")...)
 		job.preloading(hasLibrary)
 		job.run(0)
 		wantAllClear(t, job.report())
@@ -131,8 +132,14 @@ func TestTheLibrarysOwnMemoryIsNotTheJobs(t *testing.T) {
 func TestFilesInSharedMemoryForbidAnAllClear(t *testing.T) {
 	job := traced(t, "--fail-on", "undecided", "--", fixture("host-shapes"), "shm-files", "faulty")
 	job.run(3)
-	if f := only(t, job.report()); f.Unexplained != "shared-memory" || f.Bytes < 40<<20 || job.report().Triage["host"] != analyzer.Grows {
+	r := job.report()
+	f := findingOf(t, r, func(f analyzer.Finding) bool { return f.Unexplained == "shared-memory" })
+	if f.Bytes < 40<<20 || r.Triage["host"] != analyzer.Grows {
 		t.Errorf("got %+v", f)
+	}
+	isLinkedToFiles := len(f.Linked) == 1 && r.Findings[f.Linked[0]].Unexplained == "files"
+	if !isLinkedToFiles || len(findings(r, analyzer.Undecided)) != 2 {
+		t.Errorf("want it linked to the files that are never closed; got %+v", r.Findings)
 	}
 }
 
@@ -285,7 +292,7 @@ func testCgroupLimit(t *testing.T) {
 	job := traced(t, "sh", "-c", `echo $$ >$1/cgroup.procs; "$0" shm-files faulty 61 200000 & exec "$0" mmap faulty 61 200000`, fixture("host-shapes"), folder)
 	job.run(0)
 	r := job.report()
-	f := r.Findings[0]
+	f := findingOf(t, r, func(f analyzer.Finding) bool { return f.Unexplained == "" })
 	i := slices.IndexFunc(r.Cgroups, func(g analyzer.Cgroup) bool { return g.Path == "/limited" })
 	if i < 0 || r.Cgroups[i].Version != version || r.Cgroups[i].LimitBytes != limit || r.Cgroups[i].Totals["shared"].PerSecond == 0 {
 		t.Fatalf("got %+v", r.Cgroups)

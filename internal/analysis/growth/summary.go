@@ -36,6 +36,9 @@ var totalTable = []struct {
 	{trace.MetricQueuePairs, "queue_pairs", false},
 	{trace.MetricCompletionQueues, "completion_queues", false},
 	{trace.MetricDomains, "domains", false},
+	{trace.MetricThreads, "threads", false},
+	{trace.MetricDescriptors, "descriptors", false},
+	{trace.MetricAllMappings, "mappings", false},
 }
 
 // Summarize returns the totals that were sampled, by name. A noisy one has a rate only if it rises by leastRise.

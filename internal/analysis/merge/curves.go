@@ -60,9 +60,13 @@ func curveOfKind(a *sites.Account, p *sites.Process, node *sites.Node) *Curve {
 	return c
 }
 
-// sizeOfFinding is the size of what an observation is about, or else that of its kind.
-func sizeOfFinding(o *rules.Observation, a *sites.Account, p *sites.Process) ledger.History {
+// sizeOfFinding is the size of what an observation is about, or else that of its kind. A count has none.
+func sizeOfFinding(o *rules.Observation, a *sites.Account, p *sites.Process, node *sites.Node) ledger.History {
 	switch {
+	case o.Unexplained != nil && o.Unexplained.IsOfJob:
+		return node.Samples[o.Unexplained.Drawn]
+	case o.IsCount():
+		return nil
 	case countsSteps(o):
 		return a.HeapHistory
 	case len(o.Sites) > 0:

@@ -206,7 +206,7 @@ func (f *joined) takeWitness(at location, o *rules.Observation) {
 		f.OtherParty = cmp.Or(o.OtherParty, "The memory was allocated here:")
 	}
 	if at.drawsCurves && o.IsSuspect() {
-		f.Curve = draw(sizeOfFinding(o, at.account, at.process), at.account.Period)
+		f.Curve = draw(sizeOfFinding(o, at.account, at.process, at.node), at.account.Period)
 	}
 }
 

@@ -25,7 +25,7 @@ type demand struct {
 
 func (d demand) secondsLeft() float64 { return float64(d.headroom) / d.perSecond }
 
-// demandsOf lists the limits that an observation's growth runs into: those of its kind's row.
+// demandsOf lists the limits that an observation's growth runs into: those of its kind's row, and any on its number.
 func demandsOf(at location, o *rules.Observation) (list []demand) {
 	if o.Trend == nil || !o.IsSuspect() {
 		return nil
@@ -38,11 +38,31 @@ func demandsOf(at location, o *rules.Observation) (list []demand) {
 	for _, limit := range kind.Info().Limits {
 		list = append(list, demandsOn(limit, rate, at, o)...)
 	}
+	if o.IsCount() {
+		list = append(list, countDemands(at, o)...)
+	}
 	if kind == trace.KindMR {
 		limits, heldRate := underRegions(at.account, at.process, o)
 		for _, limit := range limits {
 			list = append(list, demandsOn(limit, heldRate, at, o)...)
 		}
+	}
+	return list
+}
+
+// countDemands is for processes, threads, descriptors and mappings.
+func countDemands(at location, o *rules.Observation) (list []demand) {
+	for _, use := range o.Unexplained.Uses {
+		value, room, isKnown := rules.Room(use.Limit, at.process.Samples, at.node.Samples, o.Trend.To)
+		if !isKnown || o.Rate.Count <= 0 {
+			continue
+		}
+		scope := fmt.Sprint("process ", at.entry.ID)
+		if use.Limit == trace.LimitPIDs { // a job's processes on one node that have the same limit share it
+			scope = fmt.Sprint(at.node.Host, " ", value)
+		}
+		perSecond := use.Each * o.Rate.Count
+		list = append(list, demand{limit: use.Limit, scope: scope, value: value, headroom: room, perSecond: perSecond})
 	}
 	return list
 }

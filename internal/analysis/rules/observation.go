@@ -126,6 +126,9 @@ func (o *Observation) UnexplainedName() string {
 	return o.Unexplained.Name
 }
 
+// IsCount reports whether it is about processes, threads, descriptors or mappings that pile up.
+func (o *Observation) IsCount() bool { return o.Unexplained != nil && o.Unexplained.count != nil }
+
 // IsSuspect reports whether the verdict is any but benign.
 func (o *Observation) IsSuspect() bool { return o.Verdict != verdict.Benign }
 

@@ -2,7 +2,7 @@
 // each account of a trace, and gives observations: findings in one process.
 //
 // table.go has the rules, each of which has a file of its own. unexplained.go has the
-// table of what can grow with no call to explain it.
+// table of what can grow with no call to explain it, and counts.go its rows for threads, descriptors and their like.
 package rules
 
 import (
@@ -61,7 +61,10 @@ func Apply(t *sites.Trace) *Trace {
 		result.Judged = append(result.Judged, judgeProcess(p, t.Node, t.Heaps))
 	}
 	result.Warnings = judgeCgroups(t.Node.Host, t.Cgroups, result.Judged)
+	launches := launchesOf(t.Processes)
+	judgeJob(t, result.Judged, launches)
 	for _, p := range result.Judged {
+		judgeCounts(p, t.Node, launches)
 		judgeCaches(p)
 		for _, a := range p.Judged {
 			a.Status = statusOf(a)

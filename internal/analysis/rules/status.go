@@ -35,6 +35,7 @@ func statusOf(a *Account) Status {
 	}
 	for _, o := range suspectsIn(a) {
 		switch {
+		case o.IsCount() && o.Amount().Bytes == 0: // what piles up is not memory
 		case o.isShortage(): // it may be level only because it can go no further
 			status = Unclear
 		case o.Verdict == verdict.Leak, o.Unexplained != nil && o.Trend.Span() >= growth.ShortestLeak/2:

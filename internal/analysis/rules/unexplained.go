@@ -19,15 +19,22 @@ type Unexplained struct {
 	// Headline says what grows.
 	Headline string
 	// Drawn is the metric that a chart of it shows, or 0 for the curve of its
-	// kind. IsOfCgroup says that this is the cgroup's, and not the process's.
+	// kind. IsOfCgroup says that this is the cgroup's, and not the process's, and
+	// IsOfJob that it is the sum over the trace's processes.
 	Drawn      trace.Metric
 	IsOfCgroup bool
+	IsOfJob    bool
+	// Noun is what it counts, and Uses are the limits on that number. Only the rows of counts.go have them.
+	Noun string
+	Uses []Use
 
 	kind   trace.Kind
 	advice string
 	// find adds an observation if it grows in a process. It is nil for host
 	// memory, which resident.go and cgroups.go judge once all kinds are done.
 	find func(row *Unexplained, p *sites.Process, found []Observation) []Observation
+	// count is in place of find for what piles.go judges, last of all.
+	count *counting
 }
 
 // The names that other files look up.
@@ -46,7 +53,9 @@ const (
 )
 
 // unexplainedTable has the rows in the order in which they are looked for.
-var unexplainedTable = []Unexplained{
+var unexplainedTable = slices.Concat(memoryRows, countRows)
+
+var memoryRows = []Unexplained{
 	{
 		Name:     firstTouch,
 		Headline: "host memory grows by first touch, with no call to explain it",
@@ -128,6 +137,14 @@ var unexplainedTable = []Unexplained{
 
 // AllUnexplained returns the rows of the table of unexplained growth.
 func AllUnexplained() []Unexplained { return slices.Clone(unexplainedTable) }
+
+// CountedNoun returns what a finding counts, if it is about one of the rows of counts.go. Otherwise it returns "".
+func CountedNoun(unexplained string) string {
+	if row := unexplainedNamed(unexplained); row != nil {
+		return row.Noun
+	}
+	return ""
+}
 
 func unexplainedNamed(name string) *Unexplained {
 	for i := range unexplainedTable {

@@ -18,6 +18,8 @@ type Process struct {
 	PID         int
 	Command     string
 	Environment []string
+	// Parent is the nearest that is worth reporting of those that forked it, or that it replaced. It can be nil.
+	Parent *Process
 	// Period is the time in which it was traced.
 	Period
 	// Exit is nil if it outlived the trace.
@@ -117,7 +119,7 @@ func inheritsLibrary(p *ledger.Process, l *ledger.Ledger) bool {
 
 // isWorthReporting leaves out a program that ended before the start, or did next to nothing before it exec'd another.
 func isWorthReporting(p *ledger.Process, start time.Duration) bool {
-	if p.Exit == nil {
+	if p.Exit == nil || slices.ContainsFunc(p.Gaps, func(gap trace.Gap) bool { return gap.IsOfOther }) {
 		return true
 	}
 	if p.Exit.Time < start {

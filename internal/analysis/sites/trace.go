@@ -83,15 +83,19 @@ func Collect(t *replay.Trace) *Trace {
 	}
 	recording := recordingOf(t.Ledger)
 	unplaced := t.UnplacedLoss()
+	nearest := map[trace.ID]*Process{} // each process, or else its Parent
 	for _, p := range t.Processes[1:] {
 		heap := sampledHeapOf(p, t.StackTable)
 		if heap != nil {
 			result.Heaps = append(result.Heaps, heap)
 		}
+		nearest[p.ID] = nearest[p.Parent]
 		if !isWorthReporting(p, t.Start) {
 			continue
 		}
 		process := processOf(p, t.Ledger)
+		process.Parent = nearest[p.Parent]
+		nearest[p.ID] = process
 		process.Recording = recording
 		process.Cgroup = result.Cgroups[t.CgroupOf(p)]
 		process.Heap = heap

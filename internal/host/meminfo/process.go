@@ -19,6 +19,9 @@ type process struct {
 
 	nextWritten time.Duration
 	written     int64
+
+	private     int64 // only if it is forked
+	descriptors list
 }
 
 // refresh reads again what is due.
@@ -44,6 +47,7 @@ func (p *process) values(status proc.Status, withMapped bool) metrics {
 		trace.MetricPinned:       status.Pinned,
 		trace.MetricMemlockLimit: p.memlock,
 		trace.MetricWritten:      p.written,
+		trace.MetricThreads:      status.Threads,
 	}
 	if withMapped {
 		values[trace.MetricData] = roundToStep(status.Data)
@@ -52,10 +56,30 @@ func (p *process) values(status proc.Status, withMapped bool) metrics {
 	return values
 }
 
+// addDescriptors adds their number. That is cheap, so it does not wait for Counter to find their types.
+func (p *process) addDescriptors(values metrics, now time.Duration, task proc.Task) {
+	_ = p.descriptors.read(now, func() error { // Counter reports a denial
+		count, err := task.CountDescriptors()
+		if err == nil {
+			values[trace.MetricDescriptors] = count
+		}
+		return err
+	})
+}
+
+// ownMemory is the process's part of the job's anonymous memory. What it shares since a fork is its parent's.
+func (p *process) ownMemory(status proc.Status) int64 {
+	if p.isForked {
+		return min(p.private, status.Anonymous)
+	}
+	return status.Anonymous
+}
+
 // addPrivate adds a task's private memory, and returns how long that took to read.
-func addPrivate(values metrics, task proc.Task) time.Duration {
+func (p *process) addPrivate(values metrics, task proc.Task) time.Duration {
 	began := time.Now()
 	if private, err := task.Private(); err == nil {
+		p.private = private
 		values[trace.MetricPrivate] = roundToStep(private)
 	}
 	return time.Since(began)

@@ -45,6 +45,7 @@ type Sampler struct {
 
 // Take returns a sample of each subject that is still there, of their cgroups and of the machine. A cgroup's
 // definition comes before its first use. Now is the time in the trace. Take can block on a process's locks.
+// The calling goroutine should be locked to its thread, whose time on a CPU is taken as the cost.
 func (s *Sampler) Take(now time.Duration, subjects []Subject) []trace.Record {
 	if s.groupIDs == nil {
 		s.groupIDs = map[cgroup.Group]trace.ID{}
@@ -52,7 +53,7 @@ func (s *Sampler) Take(now time.Duration, subjects []Subject) []trace.Record {
 	previous := s.processes
 	s.processes = map[trace.ID]*process{}
 	groupsInUse := map[cgroup.Group]int64{} // with the sum of their subjects' OwnShared
-	var ownInSubjects int64
+	var ownInSubjects, jobMemory int64
 	var privateCost time.Duration
 	var records []trace.Record
 
@@ -76,10 +77,12 @@ func (s *Sampler) Take(now time.Duration, subjects []Subject) []trace.Record {
 		status.Shared = max(status.Shared-subject.OwnShared, 0)
 		values := p.values(status, subject.WithMapped)
 		values[trace.MetricCgroup] = int64(s.groupIDs[p.group])
+		p.addDescriptors(values, now, subject.Task)
 		// A page that is copied on write leaves the resident size as it was.
 		if p.isForked && now >= s.nextPrivate {
-			privateCost += addPrivate(values, subject.Task)
+			privateCost += p.addPrivate(values, subject.Task)
 		}
+		jobMemory += p.ownMemory(status)
 		records = append(records, &trace.Sample{Time: now, Process: subject.ID, Readings: values.sorted()})
 	}
 	if privateCost > 0 {
@@ -91,7 +94,10 @@ func (s *Sampler) Take(now time.Duration, subjects []Subject) []trace.Record {
 			records = append(records, &trace.Sample{Time: now, Cgroup: s.groupIDs[group], Readings: values.sorted()})
 		}
 	}
-	return append(records, &trace.Sample{Time: now, Readings: s.machineValues(now, ownInSubjects).sorted()})
+	machine := s.machineValues(now, ownInSubjects)
+	machine[trace.MetricProcesses] = int64(len(s.processes))
+	machine[trace.MetricJobMemory] = roundToStep(jobMemory)
+	return append(records, &trace.Sample{Time: now, Readings: machine.sorted()})
 }
 
 // defineGroup numbers a group and appends its definition, if it is new.

@@ -2,13 +2,14 @@ package proc
 
 import "os"
 
-// Status is a process's memory totals, in bytes.
+// Status is a process's memory totals, in bytes, and its number of threads.
 type Status struct {
 	Anonymous  int64 // resident, swapped out, or in huge pages
 	Shared     int64 // resident shared memory
 	Cached     int64 // resident pages of files
 	Pinned     int64
 	Data, Code int64 // mapped, whether resident or not
+	Threads    int64
 }
 
 // Status returns the totals of the task's process. The error is ErrGone if the task has no memory:
@@ -26,6 +27,7 @@ func parseStatus(text string) (Status, error) {
 		Pinned:    sizeField(text, "VmPin"),
 		Data:      sizeField(text, "VmData"),
 		Code:      sizeField(text, "VmLib"),
+		Threads:   numberField(text, "Threads"),
 	}, nil
 }
 

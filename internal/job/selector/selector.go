@@ -91,9 +91,23 @@ func (s *Selector) isEligible(p proc.Identity) bool {
 // Find lists the processes that match, and their descendants, parents first.
 // Those that are known already are taken to match, and are listed too.
 func (s *Selector) Find(isKnown func(proc.Identity) bool) ([]proc.Identity, error) {
-	tree, err := proc.Tree(func(p proc.Identity) bool { return isKnown(p) || s.Matches(p) })
-	found := slices.DeleteFunc(tree, func(p proc.Identity) bool { return !isKnown(p) && !s.isEligible(p) })
+	found, _, err := s.Search(isKnown)
 	return found, err
+}
+
+// Search is like Find, and also lists those that it leaves out because they may not be traced.
+func (s *Selector) Search(isKnown func(proc.Identity) bool) (found, refused []proc.Identity, err error) {
+	tree, err := proc.Tree(func(p proc.Identity) bool { return isKnown(p) || s.Matches(p) })
+	for _, p := range tree {
+		switch {
+		case isKnown(p) || s.isEligible(p):
+			found = append(found, p)
+		case p.IsKernel, s.IsOpen() && s.isPartOfTracing(p):
+		default:
+			refused = append(refused, p)
+		}
+	}
+	return found, refused, err
 }
 
 // NothingFound returns an error that says what was looked for.

@@ -25,11 +25,12 @@ type joiner struct {
 // between the listing of /proc and the moment from which it is followed.
 func (j *joiner) joinTree(ctx context.Context) error {
 	for ctx.Err() == nil {
-		tree, err := j.selector.Find(j.isJoined)
+		tree, refused, err := j.selector.Search(j.isJoined)
 		if err != nil {
 			return err
 		}
 		joined, err := j.joinAll(tree, trigger{})
+		j.processes.RefuseAll(refused)
 		// For an open selector the search goes on anyway, and may never find a quiet moment.
 		if err != nil || joined == 0 || j.selector.IsOpen() {
 			return err
@@ -96,10 +97,11 @@ func (j *joiner) searchTask() *record.Task {
 		why := trigger{bpf.Header{Time: lastSearch}, "it came to match"}
 		lastSearch = bpf.Now()
 		return func() record.Apply {
-			found, err := own.Find(isKnown)
+			found, refused, err := own.Search(isKnown)
 			return func() {
 				if err == nil {
 					_, err = j.joinAll(slices.DeleteFunc(found, isKnown), why)
+					j.processes.RefuseAll(refused)
 				}
 				if err != nil {
 					j.recorder.WarnOnce(fmt.Sprintf("processes that start from now on may be missed: %v", err))

@@ -84,10 +84,8 @@ func (l *lifecycle) executed(r *bpf.Exec) {
 		l.end(before, trace.Exit{Time: l.recorder.Since(r.Time), Cause: trace.ExitByExec})
 	}
 	if l.isUnprivileged && r.IsPrivileged {
-		if previous != 0 {
-			const reason = "it started a program with more privilege, which only root can trace"
-			l.recorder.NoteGap(previous, trace.Gap{Reason: reason})
-		}
+		identity, _ := proc.Identify(r.PID) // it may have ended
+		l.processes.shared.Refuse(proc.Identity{PID: r.PID, Name: r.Name, Started: identity.Started}, previous)
 		return
 	}
 	if l.isUnprivileged && r.Held && proc.Task(r.PID).RunsSetID() {

@@ -40,11 +40,12 @@ func (f *finder) prepare() record.Work {
 	isKnown := f.processes.Snapshot()
 	clear(f.met)
 	return func() record.Apply {
-		found, err := f.selector.Find(isKnown)
+		found, refused, err := f.selector.Search(isKnown)
 		kills := meminfo.OOMKills()
 		return func() {
 			if err == nil {
 				f.update(f.recorder.Now(), found, kills)
+				f.processes.RefuseAll(refused)
 			}
 		}
 	}
@@ -91,6 +92,10 @@ func (f *finder) enter(now time.Duration, identity proc.Identity, hasExecuted bo
 	case known == nil:
 	case known.Started != identity.Started:
 		f.end(known, trace.Exit{Time: now, Cause: trace.ExitUnnoticed})
+	case f.hasSlippedAway(identity):
+		f.end(known, trace.Exit{Time: now, Cause: trace.ExitByExec})
+		f.processes.Refuse(identity, known.ID)
+		return
 	case isSameImage && !hasExecuted:
 		return
 	default:
@@ -109,6 +114,15 @@ func (f *finder) enter(now time.Duration, identity proc.Identity, hasExecuted bo
 	described.Forked = task.IsForked()
 	f.processes.Add(&record.Process{PID: identity.PID, Started: identity.Started, Thread: task}, described)
 	f.found[identity.PID] = identity
+}
+
+// hasSlippedAway reports whether a known process has started a program that may not be traced.
+func (f *finder) hasSlippedAway(identity proc.Identity) bool {
+	if identity.Image != 0 || identity.Name == f.found[identity.PID].Name || f.selector.Allows(identity.PID) {
+		return false
+	}
+	_, err := proc.Task(identity.PID).MappedSizes() // a process that is ending has no image either
+	return err == nil
 }
 
 func (f *finder) end(p *record.Process, exit trace.Exit) {
