@@ -216,7 +216,7 @@ var libraries = []Library{
 		functions: []string{"dnnl::", "dnnl_", "ideep::"},
 		stores:    []Store{primitiveCache},
 	},
-	{Name: "HDF5", modules: []string{"libhdf5"}, stores: []Store{hdf5MetadataCache, hdf5ChunkCache}},
+	{Name: "libhdf5", modules: []string{"libhdf5"}, stores: []Store{hdf5MetadataCache, hdf5ChunkCache}},
 	{Name: "CUDA", Role: Conduit, modules: []string{"libcuda.", "libcudart", "libgdrapi"}},
 	{Name: "rdma-core", Role: Conduit, modules: []string{"libibverbs", "libmlx5", "librdmacm", "libefa", "librxe"}},
 	{
