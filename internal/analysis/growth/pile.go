@@ -180,7 +180,8 @@ func (p *pile) evidence() string {
 	}
 	made := about + units.Count(f.released+f.kept, trace.KindHeap.Noun())
 	age := units.Duration(f.oldest)
-	text := fmt.Sprintf("Of %s made here, none was released in the course of the work. They are up to %s old", made, age)
+	text := fmt.Sprintf("Of %s made here, none was released in the course of the work. They are up to %s old",
+		made, age)
 	if f.released > 0 {
 		text = fmt.Sprintf("Of %s made here, %s released%s. The other %s are up to %s old",
 			made, were(f.released), f.howSoon(), units.Number(f.kept), age)

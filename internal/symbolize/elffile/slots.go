@@ -16,7 +16,7 @@ type Slot struct {
 
 // Slots returns the slots of functions, by their addresses.
 func (f *File) Slots() map[uint64]Slot {
-	const relocationSize = 24 // of an Elf64_Rela
+	const relocationSize = 24 // with its addend
 	symbols := f.DynamicSymbols()
 	slots := map[uint64]Slot{}
 	for _, section := range []string{".rela.dyn", ".rela.plt"} {

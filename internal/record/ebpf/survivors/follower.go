@@ -17,19 +17,19 @@ const (
 // Witness is a block that stayed in a sample, and stands for others of its stack.
 type Witness struct {
 	Block
-	isFreed  bool
-	hasPrint bool
-	print    uint64
-	changes  int
+	isFreed        bool
+	hasFingerprint bool
+	fingerprint    uint64
+	changes        int
 }
 
 // Read notes a fingerprint of the block's first bytes.
-func (w *Witness) Read(print uint64) {
-	if w.hasPrint && print != w.print {
+func (w *Witness) Read(fingerprint uint64) {
+	if w.hasFingerprint && fingerprint != w.fingerprint {
 		w.changes++
 	}
-	w.print = print
-	w.hasPrint = true
+	w.fingerprint = fingerprint
+	w.hasFingerprint = true
 }
 
 // Unmapped notes that the block's memory is gone.
