@@ -67,6 +67,10 @@ func TestACacheIsJudgedAgainstItsBound(t *testing.T) {
 			keeping(sizes{"H5FL_malloc@libhdf5.so " + header: 8000, "H5FL_malloc@libhdf5.so " + dataspace: 2000}),
 			[]string{"leak ", "benign " + metadata}, "H5S_copy",
 		},
+		"with a sliver of a leak": {
+			keeping(sizes{"H5FL_malloc@libhdf5.so " + header: 200, "H5FL_malloc@libhdf5.so " + dataspace: 20000}),
+			[]string{"leak "}, "H5S_copy",
+		},
 		"held by identifiers too small to be a finding": {
 			keeping(sizes{header: 8000, layout: 4000, id: 16}), []string{"leak " + metadata}, "handles pile up",
 		},
@@ -97,6 +101,20 @@ func TestACacheIsJudgedAgainstItsBound(t *testing.T) {
 			wantSame(t, "the findings", got, c.want)
 			wantWords(t, render(t, Text, r), c.words)
 		})
+	}
+}
+
+func TestACachesTemporariesAreNotItsSize(t *testing.T) {
+	const blocks, size = 600, 8000
+	h := synthetic.NewHeap(20, 1)
+	for i := range blocks {
+		born := 20 * float64(i) / blocks
+		h.Block(header, size, born, synthetic.Never)
+		h.Block(layout, 50<<20, born, born+0.001)
+	}
+	r := reportOn(t, h.Job())
+	if len(r.Findings) != 1 || r.Findings[0].Verdict != analyzer.Benign || r.Findings[0].Bytes > 2*blocks*size {
+		t.Errorf("got %+v", r.Findings)
 	}
 }
 

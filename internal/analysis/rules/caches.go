@@ -67,9 +67,13 @@ func takeCache(found []Observation, bound *middleware.Bound) (parts, rest []Obse
 			continue
 		}
 		inCache, outside := o.Split(func(stack *stacks.Stack) bool { return stack.Bound() == bound })
-		if inCache != nil {
-			parts = append(parts, *inCache)
+		// Through a library's free lists, a few of a leak's blocks pass for the cache's.
+		const leastShare = 16
+		if inCache == nil || leastShare*inCache.Amount().Bytes < o.Amount().Bytes {
+			rest = append(rest, o)
+			continue
 		}
+		parts = append(parts, *inCache)
 		if outside != nil {
 			rest = append(rest, *outside)
 		}
@@ -114,15 +118,37 @@ func joinParts(parts []Observation) Observation {
 // extendTo makes an observation one of all that some sites held, of which it had only what was seen to pile up.
 func (o *Observation) extendTo(all sites.Group) {
 	before := o.Amount()
-	o.Objects = all.AtPeak()
-	o.Rate = growth.RateOf(o.Amount().Minus(all.History().At(o.Trend.From)), o.Trend.Span())
+	ending := sites.Period{Start: o.Trend.To - o.Trend.Span()/16, End: o.Trend.To - o.Trend.Span()/32}
+	for _, site := range all {
+		held := heldThroughout(site, ending)
+		piled, hasPiled := o.Shares[site]
+		if held.Bytes <= piled.Bytes {
+			continue
+		}
+		if !hasPiled {
+			o.Sites = append(o.Sites, site)
+		}
+		o.Shares[site] = held
+	}
 	o.Margin = int64(float64(o.Margin) * math.Sqrt(float64(o.Amount().Bytes)/float64(max(before.Bytes, 1))))
+}
+
+// heldThroughout leaves out a site's temporaries, which a peak would count.
+func heldThroughout(site *sites.Site, in sites.Period) trace.Amount {
+	least := site.History.At(in.End)
+	_, later := site.History.Split(in.Start)
+	for _, b := range later {
+		if b.From <= in.End && b.Low.Bytes < least.Bytes {
+			least = b.Low
+		}
+	}
+	return least
 }
 
 // cacheFill is how full a cache was in one process.
 type cacheFill struct {
 	*middleware.Bound
-	// held is its peak, and counts entries. Limit is the bound, in bytes or in entries as the cache counts.
+	// held is what it came to hold, and counts entries. Limit is the bound, in bytes or in entries as the cache counts.
 	held  trace.Amount
 	limit int64
 	// isWhole says that all that it holds was seen, and so were the handles.
