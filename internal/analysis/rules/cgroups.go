@@ -163,7 +163,7 @@ func writtenSince(p *Process, t *growth.Trend) (bytes int64) {
 	for _, site := range p.Account(trace.KindHost).Sites {
 		// The segments that MPI maps at its start and unmaps at its end can't have made a steady rise.
 		_, later := site.History.Split(t.From + t.Span()/4)
-		isBusyMidway := len(later) > 0 && later[0].From < t.To-t.Span()/4
+		isBusyMidway := site.Acquired.Count >= growth.FewSteps && len(later) > 0 && later[0].From < t.To-t.Span()/4
 		if site.Flags&trace.FlagShared != 0 && isBusyMidway {
 			bytes += site.Acquired.Bytes - site.Live.Bytes
 		}
