@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	withoutKeepersWords = "The heap grew, but not by blocks that stay: it is fragmenting, or the program calls its " +
-		"allocator by other names than malloc and new. This function only found the heap full."
+	withoutKeepersWords = "The heap grew, but not by blocks that stay: it is fragmenting, blocks are replaced by " +
+		"larger ones, or the program calls its allocator by other names than malloc and new. " +
+		"This function only found the heap full."
 	adviceOnFragments = "Reuse large buffers, or try another allocator. With glibc, MALLOC_MMAP_THRESHOLD_=65536 " +
 		"keeps large blocks out of the heap."
 )
