@@ -53,7 +53,7 @@ const (
 	// attachSeconds makes up for the part of a job that comes before the attach.
 	attachSeconds = 5
 	// guestAttachSeconds is the same where mrtrace starts on an emulated CPU.
-	guestAttachSeconds = 60
+	guestAttachSeconds = 25
 )
 
 // allCases returns the table's cases, each followed by its twin.
