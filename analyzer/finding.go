@@ -98,7 +98,7 @@ type Spread struct {
 
 // Caller is one stack's part of a finding.
 type Caller struct {
-	Share     float64 `json:"share"`      // of the finding's bytes, or else of its count, from 0 to 1
+	Share     float64 `json:"share"`      // of all callers' bytes, or else of their count, from 0 to 1
 	Count     int64   `json:"count"`      // its part of [Finding.Count]
 	Bytes     int64   `json:"bytes"`      // its part of [Finding.Bytes]
 	Stack     []Frame `json:"stack"`      // innermost first

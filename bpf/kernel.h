@@ -103,8 +103,14 @@ struct inode {
 	struct super_block *i_sb;
 };
 
+struct address_space {
+	atomic_t i_mmap_writable;
+};
+
 struct file {
+	unsigned int f_mode;
 	struct inode *f_inode;
+	struct address_space *f_mapping;
 };
 
 struct fdtable {

@@ -12,6 +12,7 @@
 #define MAP_STACK 0x20000
 #define MADV_DONTNEED 4
 #define ENOMEM 12
+#define FMODE_CREATED 0x100000
 #define TMPFS_MAGIC 0x01021994
 #define HUGETLBFS_MAGIC 0x958458f6
 #define ZERO_DEVICE (1 << 20 | 5)
@@ -41,6 +42,20 @@ static __always_inline enum backing backing_of(__u64 flags, __u32 fd)
 	if (magic == HUGETLBFS_MAGIC)
 		return BACKING_ANONYMOUS;
 	return magic == TMPFS_MAGIC && flags & MAP_SHARED ? BACKING_MEMORY_FILE : BACKING_OTHER;
+}
+
+// It takes the registers of an mmap that has returned, so the file's mappings include the new one.
+static __always_inline __u64 describe_mapping(const struct registers *regs)
+{
+	enum backing backing = backing_of(regs->r10, regs->r8);
+	if (backing != BACKING_MEMORY_FILE)
+		return backing;
+	struct file *file = file_of(regs->r8);
+	bool is_mapped = BPF_CORE_READ(file, f_mapping, i_mmap_writable.counter) > 1;
+	bool adds_to_it = regs->r9 || BPF_CORE_READ(file, f_mode) & FMODE_CREATED;
+	if (is_mapped && !adds_to_it)
+		backing = BACKING_MAPPED_FILE;
+	return BPF_CORE_READ(file, f_inode, i_ino) << BACKING_INODE_SHIFT | backing;
 }
 
 static __always_inline void capture_stack_within_budget(struct thread *thread, struct process *process)
@@ -82,7 +97,7 @@ static __always_inline void after_memory_call(struct process *process, __u32 pid
 	record->failed = failed;
 	record->values.row = syscall;
 	save_syscall_arguments(regs, record->values.fields);
-	record->file = syscall == SYS_MMAP ? backing_of(regs->r10, regs->r8) : BACKING_OTHER;
+	record->file = syscall == SYS_MMAP ? describe_mapping(regs) : BACKING_OTHER;
 	if (failed)
 		read_limits(&record->limits);
 

@@ -131,10 +131,13 @@ enum backing {
 	BACKING_OTHER,
 	BACKING_ANONYMOUS,
 	BACKING_MEMORY_FILE,
+	BACKING_MAPPED_FILE, // a memory file that was mapped already, and that this descriptor did not create
+	BACKING_INODE_SHIFT = 8,
 };
 
 // Followed in the ring by frame_words 64-bit words. A system call has its number
 // as the row, its first four arguments as fields, and an enum backing as the file.
+// From bit BACKING_INODE_SHIFT up, that has the inode of a memory file.
 struct call_record {
 	struct header header;
 	__u64 started;

@@ -65,7 +65,7 @@ func TestOneFindingSpansRanks(t *testing.T) {
 	}})
 	wantWords(t, mergedText(t, folder),
 		"Job 88: 8 of 8 ranks watched on n0, n1.", "ranks 1-6 (6 of 8)", "+38 MiB/s in all",
-		"from 40 MiB to 400 MiB, with a median of 80 MiB. Outliers: rank 5.", "Rank 5: Rose")
+		"from 40 MiB to 400 MiB, with a median of 80 MiB. Outliers: rank 5.", "Rank 5: Of")
 
 	data, _ := invoke(t, 0, "pprof", "-o", "-", folder)
 	p, err := profile.ParseData([]byte(data))

@@ -75,6 +75,9 @@ func (a *Account) find(e *trace.Event) *Object {
 // insert makes an object, and counts it as live.
 func (a *Account) insert(e *trace.Event) *Object {
 	o := a.newObject(e)
+	if e.Condition == trace.Sound && o.isRepeat() {
+		o.Flags |= trace.FlagRepeats
+	}
 	o.index()
 	if o.isContextBound() {
 		a.contextBound++
@@ -100,10 +103,8 @@ func (o *Object) remove(by *trace.Event) {
 	a.countInDomain(o, -1)
 	a.countSize(o, -1)
 	a.rememberRelease(o, by)
-	if a.IsSampled() {
-		a.liveVariance -= o.variance() >> varianceShift
-		a.retire(o, by.Time)
-	}
+	a.liveVariance -= o.variance() >> varianceShift
+	a.retire(o.site, o.cohort(), by.Time)
 	a.move(o.site, by.Time, o.signedAmount(-1))
 }
 

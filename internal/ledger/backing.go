@@ -160,7 +160,7 @@ func (h *hostMemory) voteOnBacking(o *Object) {
 	var vote trace.ID
 	middle := spanOf(o.Address+o.Length/2, 1)
 	if _, mappedBy, found := h.mapped.last(middle); found {
-		vote = mappedBy.Stack
+		vote = mappedBy.site.Stack
 	}
 	if site.BackingLead == 0 || site.Backing == vote {
 		site.Backing = vote

@@ -21,10 +21,6 @@ func (p *Process) startSampling(r *trace.Preloaded) {
 	p.account(trace.KindHeap) // the heap is watched, even if no sample follows
 }
 
-func (a *Account) cellWidth(at time.Duration) time.Duration {
-	return CellWidth(at - max(a.process.Time, a.process.ledger.Start))
-}
-
 // weight is the number of objects that o stands for.
 func (o *Object) weight() int64 { return int64(max(o.Weight, 1)) }
 
@@ -39,21 +35,12 @@ func (o *Object) variance() uint64 {
 	return uint64(min(weight*(weight-1)*size*size, most))
 }
 
-// retire enters a sampled block that has ended in its site's cohorts.
-func (a *Account) retire(o *Object, at time.Duration) {
-	block := o.cohort()
-	block.DiedFrom = max(at, o.Time)
-	block.DiedTo = block.DiedFrom
-	block.Longest = block.DiedTo - o.Time
-	o.site.Released = addReleased(o.site.Released, block, a.cellWidth(at))
-}
-
 // moveSampled is move. A short-lived block can stand for far more than was ever live at once, so
 // a history has the mean level of each cell, and a peak has to be one beyond its margin of error.
 func (a *Account) moveSampled(site *Site, at time.Duration, by trace.Amount) {
 	a.updateAtPeak(site)
 	site.Live = site.Live.Plus(by)
-	(*History)(&site.History).recordInCell(at, site.Live, a.cellWidth(at))
+	(*History)(&site.History).recordInCell(at, site.Live, max(by.Count, 0), a.cellWidth(at))
 	a.Live = a.Live.Plus(by)
 	margin := trace.Margin(math.Ldexp(float64(a.liveVariance), varianceShift))
 	if a.Live.Bytes-margin > a.Peak.Bytes-a.PeakMargin {
@@ -66,9 +53,10 @@ func (a *Account) moveSampled(site *Site, at time.Duration, by trace.Amount) {
 
 // recordInCell notes a level in a history that has one bucket for each cell. A bucket goes from
 // the start of its cell to the last change, and its Low and High are both the mean of that time.
-func (h *History) recordInCell(at time.Duration, level trace.Amount, width time.Duration) {
+func (h *History) recordInCell(at time.Duration, level trace.Amount, acquired int64, width time.Duration) {
 	buckets := *h
-	next := trace.Bucket{From: at.Truncate(width), To: at, Low: h.Last(), High: h.Last(), Last: level}
+	next := trace.Bucket{From: cellOf(at, width), To: at, Low: h.Last(), High: h.Last(), Last: level}
+	next.Acquired = acquired
 	if n := len(buckets); n > 0 {
 		next.From = max(next.From, buckets[n-1].To)
 		next.To = max(next.To, buckets[n-1].To)
@@ -85,7 +73,7 @@ func (h *History) recordInCell(at time.Duration, level trace.Amount, width time.
 // withMean appends a bucket, or joins it to the last one if that is in the same cell.
 func (h History) withMean(next trace.Bucket, width time.Duration) History {
 	n := len(h)
-	if n == 0 || h[n-1].To < next.To.Truncate(width) {
+	if n == 0 || h[n-1].To < cellOf(next.To, width) {
 		return append(h, next)
 	}
 	last := &h[n-1]
@@ -96,6 +84,7 @@ func (h History) withMean(next trace.Bucket, width time.Duration) History {
 	last.Low = last.High
 	last.Last = next.Last
 	last.To = next.To
+	last.Acquired += next.Acquired
 	return h
 }
 
@@ -117,12 +106,4 @@ func (h History) Mean(from, to time.Duration) (bytes int64) {
 	}
 	add(level, since, to)
 	return int64(math.Round(sum / float64(to-from)))
-}
-
-// foldLiving keeps the cohorts of an ended process's sampled blocks, and lets the blocks go.
-func (a *Account) foldLiving() {
-	for site, cohorts := range a.LivingCohorts() {
-		site.Living = cohorts
-	}
-	a.objects = table[*Object]{}
 }

@@ -49,7 +49,7 @@ func (l *Ledger) Brief(write func(trace.Record)) {
 
 func (a *Account) writeSitesWithSums(write func(trace.Record)) {
 	end := a.process.ledger.End(a.process)
-	living := a.LivingCohorts()
+	living := a.livingCohorts(func(o *Object) bool { return !o.isImported() }) // which have their events
 	for _, site := range a.allSites() {
 		totals := site.SiteTotals
 		totals.Living = living[site]
@@ -132,7 +132,7 @@ func (l *Ledger) writeEnd(write func(trace.Record), writeSites func(*Account, fu
 			write(p.Exit)
 		}
 	}
-	write(&trace.Checkpoint{Time: l.Now})
+	write(&trace.Checkpoint{Time: l.Now, HasLifetimes: !l.LacksLifetimes})
 	for _, p := range l.Processes[1:] {
 		for a := range p.accounts {
 			write(&a.Totals)
@@ -148,6 +148,7 @@ func (a *Account) writeImports(write func(trace.Record)) {
 	for _, o := range oldestMatching(a.Objects(), (*Object).isImported) {
 		write(&trace.Event{
 			Op:      trace.OpAcquire,
+			Time:    o.Time,
 			Process: a.Process,
 			Kind:    o.Kind,
 			Flags:   trace.FlagImported,

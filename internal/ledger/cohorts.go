@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"cmp"
 	"math"
 	"math/bits"
 	"slices"
@@ -10,7 +9,8 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// A site sums its sampled blocks up in cohorts, by the cells of time in which they were born and died.
+// A site sums its objects' lifetimes up in cohorts, by the cells of time in which they were born and died.
+// In a site with a condition, an object is born when that begins, and dies when it ends.
 // Cells double in width as the process ages, so a site has a few hundred cohorts at most, and usually a few.
 
 const (
@@ -20,12 +20,14 @@ const (
 	// Of the older ones, oldDeathCells make one.
 	recentCells   = 2
 	oldDeathCells = 8
+	// mergeStep is the number of new cohorts after which old ones are merged.
+	mergeStep = 32
 	// The living are sorted when they are asked for, so their cells can be as narrow as this part of their age.
 	livingResolution = 8
 	narrowestLiving  = 1 << 27 * time.Nanosecond
 )
 
-// CellWidth is the resolution of the cohorts and histories of a process's sampled blocks: between a 64th
+// CellWidth is the resolution of a process's cohorts, and of its sampled blocks' histories: between a 64th
 // and a 32nd of its age. Cells start at the multiples of their width.
 func CellWidth(age time.Duration) time.Duration {
 	return powerOfTwoAbove(max(age, narrowestAge) / mostCells)
@@ -33,55 +35,72 @@ func CellWidth(age time.Duration) time.Duration {
 
 func powerOfTwoAbove(d time.Duration) time.Duration { return 1 << bits.Len64(uint64(d)) }
 
+func (a *Account) cellWidth(at time.Duration) time.Duration {
+	return CellWidth(at - max(a.process.Time, a.process.ledger.Start))
+}
+
+// cellOf is at.Truncate(width) for a power of two, without a division.
+func cellOf(at, width time.Duration) time.Duration { return at &^ (width - 1) }
+
+// lifeClass tells apart the lifetimes of under a cell, by factors of four. It is 0 for the others.
+func lifeClass(longest, width time.Duration) int {
+	if longest >= width {
+		return 0
+	}
+	return 1 + bits.Len64(uint64(longest/time.Millisecond))/2
+}
+
 // cohortKey is equal for the cohorts that can be one.
 type cohortKey struct {
 	born, died time.Duration // where the cells start
-	lifeClass  int           // of blocks that lived for less than a cell; 0 for the others
+	lifeClass  int
 }
 
-// releasedKey returns the key of released blocks, as of some time.
+// releasedKey returns the key of released objects, as of some time.
 func releasedKey(c *trace.Cohort, now, width time.Duration) cohortKey {
 	const noCell = -1
-	key := cohortKey{born: c.BornTo.Truncate(width), died: c.DiedTo.Truncate(width)}
-	isBrief := c.Longest < width
-	if isBrief {
-		key.lifeClass = 1 + bits.Len64(uint64(c.Longest/time.Millisecond))/2
-	}
+	key := cohortKey{cellOf(c.BornTo, width), cellOf(c.DiedTo, width), lifeClass(c.Longest, width)}
 	switch {
 	case now-key.died < recentCells*width:
-	case isBrief: // only how long they lived is still of interest
+	case key.lifeClass > 0: // only how long they lived is still of interest
 		key.born = noCell
 		key.died = noCell
 	default:
-		key.died = key.died.Truncate(oldDeathCells * width)
+		key.died = cellOf(key.died, oldDeathCells*width)
 	}
 	return key
 }
 
-// addReleased returns cohorts with one more block, which is the latest to have died.
-func addReleased(cohorts []trace.Cohort, block trace.Cohort, width time.Duration) []trace.Cohort {
-	now := block.DiedTo
-	key := releasedKey(&block, now, width)
+// retire enters the cohort of an object that has just ended among those that a site has released.
+func (a *Account) retire(site *Site, ended trace.Cohort, at time.Duration) {
+	now := max(at, ended.BornTo)
+	ended.DiedFrom = now
+	ended.DiedTo = now
+	ended.Longest = now - ended.BornTo
+	width := a.cellWidth(now)
+	born := cellOf(ended.BornTo, width)
+	died := cellOf(now, width)
+	class := lifeClass(ended.Longest, width)
 	// Those of the latest cell are at the end.
-	i := len(cohorts) - 1
-	for ; i >= 0 && cohorts[i].DiedTo >= key.died; i-- {
-		if releasedKey(&cohorts[i], now, width) == key {
-			absorbCohort(&cohorts[i], &block)
-			return cohorts
+	for i := len(site.Released) - 1; i >= 0 && site.Released[i].DiedTo >= died; i-- {
+		c := &site.Released[i]
+		if cellOf(c.BornTo, width) == born && lifeClass(c.Longest, width) == class {
+			absorbCohort(c, &ended)
+			return
 		}
 	}
-	if opensCell := i == len(cohorts)-1; opensCell && len(cohorts) > recentCells {
-		cohorts = mergeCohorts(cohorts, func(c *trace.Cohort) cohortKey { return releasedKey(c, now, width) })
+	site.Released = append(site.Released, ended)
+	if len(site.Released)%mergeStep == 0 {
+		site.Released = mergeCohorts(site.Released, now, width)
 	}
-	return append(cohorts, block)
 }
 
 // mergeCohorts joins those with equal keys, in place.
-func mergeCohorts(cohorts []trace.Cohort, keyOf func(*trace.Cohort) cohortKey) []trace.Cohort {
+func mergeCohorts(cohorts []trace.Cohort, now, width time.Duration) []trace.Cohort {
 	merged := cohorts[:0]
-	indexes := map[cohortKey]int{}
+	indexes := make(map[cohortKey]int, len(cohorts))
 	for _, c := range cohorts {
-		key := keyOf(&c)
+		key := releasedKey(&c, now, width)
 		if i, isKnown := indexes[key]; isKnown {
 			absorbCohort(&merged[i], &c)
 			continue
@@ -103,45 +122,15 @@ func absorbCohort(into, other *trace.Cohort) {
 	into.Variance += min(other.Variance, math.MaxUint64-into.Variance)
 }
 
-// cohort returns that of one living block.
-func (o *Object) cohort() trace.Cohort {
-	return trace.Cohort{BornFrom: o.Time, BornTo: o.Time, Samples: 1, Amount: o.amount(), Variance: o.variance()}
+// bornAt returns the cohort of one living object.
+func bornAt(at time.Duration, amount trace.Amount) trace.Cohort {
+	return trace.Cohort{BornFrom: at, BornTo: at, Samples: 1, Amount: amount}
 }
 
-// LivingCohorts sums up the live blocks of a sampled account by site, oldest first.
-// The caller must not change the cohorts.
-func (a *Account) LivingCohorts() map[*Site][]trace.Cohort {
-	if !a.IsSampled() {
-		return nil
-	}
-	type place struct {
-		site *Site
-		born time.Duration
-	}
-	now := a.process.ledger.End(a.process)
-	widest := a.cellWidth(now)
-	bySite := map[*Site][]trace.Cohort{}
-	for _, site := range a.sites {
-		if len(site.Living) > 0 {
-			bySite[site] = slices.Clone(site.Living)
-		}
-	}
-	indexes := map[place]int{}
-	for o := range a.Objects() {
-		block := o.cohort()
-		width := powerOfTwoAbove(max(now-o.Time, 0) / livingResolution)
-		key := place{o.site, o.Time.Truncate(min(max(width, narrowestLiving), widest))}
-		if i, isKnown := indexes[key]; isKnown {
-			absorbCohort(&bySite[o.site][i], &block)
-			continue
-		}
-		indexes[key] = len(bySite[o.site])
-		bySite[o.site] = append(bySite[o.site], block)
-	}
-	for _, cohorts := range bySite {
-		slices.SortStableFunc(cohorts, func(a, b trace.Cohort) int { return cmp.Compare(a.BornFrom, b.BornFrom) })
-	}
-	return bySite
+func (o *Object) cohort() trace.Cohort {
+	c := bornAt(o.Time, o.amount())
+	c.Variance = o.variance()
+	return c
 }
 
 // areInTime reports whether the times of some cohorts are in order, between the start and now.

@@ -103,6 +103,9 @@ func (o *Object) countCondition(at time.Duration, sign int64) *Site {
 		site.onsets = &onsets{}
 	}
 	site.onsets.add(o.links.since, by)
+	if sign < 0 {
+		o.account.retire(site, bornAt(o.links.since, o.amount()), at)
+	}
 	return site
 }
 

@@ -10,6 +10,11 @@ const dmaBufKind = trace.KindDMABuf
 
 func (o *Object) isDMABuf() bool { return o.Kind == dmaBufKind }
 
+// isRepeat reports whether a new object is one more descriptor of a range that has an open one, and so no more memory.
+func (o *Object) isRepeat() bool {
+	return o.isDMABuf() && o.account.copies.ranges.has(o.rangeKey().tableKey())
+}
+
 // locateInDMABuf gives a registration of a dma-buf its real address, if the buffer is known.
 // The address in the call is only what the adapter will be told.
 func (o *Object) locateInDMABuf(e *trace.Event) {

@@ -26,14 +26,21 @@ type copyCounts struct {
 // or if a checkpoint's event says that it was.
 func (o *Object) checkDuplicate(e *trace.Event) {
 	copies := o.countCopy()
-	if copies > 1 || e.Condition == trace.Duplicate {
-		site := o.setCondition(trace.Duplicate, 0, max(o.Time, e.Since))
-		site.MostCopies = max(site.MostCopies, copies)
+	if o.isDMABuf() || copies < 2 && e.Condition != trace.Duplicate {
+		return
+	}
+	site := o.setCondition(trace.Duplicate, 0, max(o.Time, e.Since))
+	site.MostCopies = max(site.MostCopies, copies)
+	if copies == 2 {
+		site.RepeatedRanges = site.RepeatedRanges.Plus(o.amount())
 	}
 }
 
-// hasKnownRange reports whether the object is a region that can be compared with others.
+// hasKnownRange reports whether the object is a region or dma-buf that can be compared with others.
 func (o *Object) hasKnownRange() bool {
+	if o.isDMABuf() {
+		return !o.Has(trace.FlagUnreadable)
+	}
 	if !o.isRegion() || o.Domain == 0 || o.Bytes() == 0 || o.Has(trace.FlagUnreadable) {
 		return false
 	}

@@ -15,7 +15,7 @@ const (
 	hostKind = trace.KindHost
 	basePage = 4096
 	// hostSiteFlags are those that tell one stack's sites apart.
-	hostSiteFlags  = trace.FlagHeap | trace.FlagShared
+	hostSiteFlags  = trace.FlagHeap | trace.FlagShared | trace.FlagImported
 	maxEarlyUnmaps = 64
 )
 
@@ -25,12 +25,21 @@ type Mapping struct {
 	Site       *Site
 }
 
+// origin says where and when some host memory was mapped.
+type origin struct {
+	site *Site
+	born time.Duration
+}
+
+func amountOf(s span) trace.Amount { return trace.Amount{Count: 1, Bytes: int64(s.size())} }
+
 // hostMemory is a process's address space, as far as the trace shows it.
 type hostMemory struct {
-	mapped, reserved ranges[*Site] // what is only reserved has no site
-	heapEnd          uint64        // the break, rounded up to a page; 0 until it is known
-	earlyUnmaps      []earlyUnmap
-	registered       overlapIndex // the objects that pin host memory
+	mapped      ranges[origin]
+	reserved    ranges[struct{}]
+	heapEnd     uint64 // the break, rounded up to a page; 0 until it is known
+	earlyUnmaps []earlyUnmap
+	registered  overlapIndex // the objects that pin host memory
 }
 
 // earlyUnmap is a range that was mapped anew while the ledger still had it:
@@ -44,7 +53,7 @@ type earlyUnmap struct {
 // Mappings yields a living process's host memory by address. The ledger must not change meanwhile.
 func (p *Process) Mappings() iter.Seq[Mapping] {
 	return func(yield func(Mapping) bool) {
-		p.host.mapped.all(func(s span, site *Site) bool { return yield(Mapping{s.start, s.end, site}) })
+		p.host.mapped.all(func(s span, m origin) bool { return yield(Mapping{s.start, s.end, m.site}) })
 	}
 }
 
@@ -82,10 +91,10 @@ func (a *Account) applyToHost(e *trace.Event) (known bool) {
 	case trace.OpReserve:
 		a.clearFor(s, e)
 		if !s.isEmpty() {
-			host.reserved.add(s, nil)
+			host.reserved.add(s, struct{}{})
 		}
 	case trace.OpCommit:
-		host.reserved.cut(s, func(part span, _ *Site, _ int64) { a.addMapping(part, trace.FlagHeap, e) })
+		host.reserved.cut(s, func(part span, _ struct{}, _ int64) { a.addMapping(part, trace.FlagHeap, e) })
 	case trace.OpUnmap:
 		a.unmapHost(s, e)
 	case trace.OpRelease: // by its address alone, as shmdt does
@@ -109,23 +118,27 @@ func (a *Account) addMapping(s span, flags trace.Flags, by *trace.Event) {
 		return
 	}
 	site := a.site(siteKey{stack: by.Stack, flags: flags & hostSiteFlags})
-	amount := trace.Amount{Count: 1, Bytes: int64(s.size())}
+	amount := amountOf(s)
 	a.Acquired++
 	site.Acquired = site.Acquired.Plus(amount)
 	a.move(site, by.Time, amount)
-	a.process.host.mapped.add(s, site)
+	a.process.host.mapped.add(s, origin{site, by.Time})
 	a.process.markReused(s, by)
 }
 
 // dropMappings takes a range off the sites that it is charged to. It leaves registrations as they are.
 func (a *Account) dropMappings(s span, at time.Duration) {
 	host := &a.process.host
-	host.reserved.cut(s, func(span, *Site, int64) {})
-	host.mapped.cut(s, func(part span, site *Site, piecesLeft int64) {
+	host.reserved.cut(s, func(span, struct{}, int64) {})
+	host.mapped.cut(s, func(part span, m origin, piecesLeft int64) {
+		gone := amountOf(part)
 		if piecesLeft == 0 {
 			a.Released++
+		} else {
+			gone.Count = 0
 		}
-		a.move(site, at, trace.Amount{Count: piecesLeft - 1, Bytes: -int64(part.size())})
+		a.retire(m.site, bornAt(m.born, gone), at)
+		a.move(m.site, at, trace.Amount{Count: piecesLeft - 1, Bytes: -gone.Bytes})
 	})
 }
 
@@ -164,8 +177,8 @@ func (a *Account) unmapHost(s span, by *trace.Event) {
 
 // discard frees the pages of a range that stays mapped.
 func (a *Account) discard(s span, by *trace.Event) {
-	for mapping, site := range a.process.host.mapped.overlapping(s) {
-		if site.Flags&trace.FlagShared == 0 { // shared pages stay where they are
+	for mapping, m := range a.process.host.mapped.overlapping(s) {
+		if m.site.Flags&trace.FlagShared == 0 { // shared pages stay where they are
 			a.process.freeHost(mapping.intersect(s), by)
 		}
 	}
@@ -190,8 +203,8 @@ func (a *Account) remap(from, to span, e *trace.Event) {
 	p := a.process
 	var old []Mapping
 	chargedSize := max(to.size(), from.size()) - from.size()
-	for s, site := range p.host.mapped.overlapping(from) {
-		old = append(old, Mapping{s.start, s.end, site})
+	for s, m := range p.host.mapped.overlapping(from) {
+		old = append(old, Mapping{s.start, s.end, m.site})
 		chargedSize += s.overlap(from)
 	}
 	charged := span{to.end - min(chargedSize, to.size()), to.end}
@@ -219,9 +232,11 @@ func (a *Account) remap(from, to span, e *trace.Event) {
 // resizeMapping changes the site's level in one step, since a fall to nothing and back would hide a steady rise.
 func (a *Account) resizeMapping(old Mapping, to, charged span, e *trace.Event) {
 	host := &a.process.host
+	_, before, _ := host.mapped.last(old.span())
+	a.retire(old.Site, bornAt(before.born, amountOf(old.span())), e.Time)
 	host.mapped.remove(old.span())
 	a.dropMappings(to, e.Time)
-	host.mapped.add(charged, old.Site)
+	host.mapped.add(charged, origin{old.Site, e.Time})
 	growth := int64(charged.size()) - int64(old.span().size())
 	old.Site.Acquired.Bytes += max(growth, 0)
 	a.move(old.Site, e.Time, trace.Amount{Bytes: growth})
@@ -255,11 +270,12 @@ func (p *Process) writeHostMemory(write func(trace.Record)) {
 		write(&e)
 	}
 	e.Op = trace.OpAcquire
-	for s, site := range p.host.mapped.all {
+	for s, m := range p.host.mapped.all {
+		e.Time = m.born
 		e.Address = s.start
 		e.Length = s.size()
-		e.Stack = site.Stack
-		e.Flags = site.Flags
+		e.Stack = m.site.Stack
+		e.Flags = m.site.Flags
 		write(&e)
 	}
 }
@@ -268,7 +284,7 @@ func (p *Process) writeHostMemory(write func(trace.Record)) {
 func (a *Account) restartMappings(at time.Duration) {
 	for _, m := range slices.Collect(a.process.Mappings()) {
 		site := a.site(siteKey{flags: m.Site.Flags})
-		a.process.host.mapped.add(m.span(), site)
-		a.move(site, at, trace.Amount{Count: 1, Bytes: int64(m.span().size())})
+		a.process.host.mapped.add(m.span(), origin{site, at})
+		a.move(site, at, amountOf(m.span()))
 	}
 }

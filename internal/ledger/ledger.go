@@ -25,6 +25,9 @@ type Ledger struct {
 	Lost      trace.Loss    // in all processes together
 	Unknown   int64         // events whose operation is newer than this release
 
+	// LacksLifetimes says that the sites' cohorts are not whole, as after a checkpoint of the first release.
+	LacksLifetimes bool
+
 	GPU *trace.GPU // the sample with the most in use
 
 	samples      map[scope]Samples  // of all but processes
@@ -121,6 +124,7 @@ func (l *Ledger) Apply(record trace.Record) error {
 
 	case *trace.Checkpoint:
 		l.Discarded = r.Time
+		l.LacksLifetimes = !r.HasLifetimes
 		return l.advance(r.Time)
 	case *trace.Totals:
 		return l.restoreTotals(r)

@@ -75,12 +75,11 @@ func (p *Process) accounts(yield func(*Account) bool) {
 // A job can start tens of thousands of processes, so the rest is let go.
 func (p *Process) end(exit *trace.Exit) {
 	p.Exit = exit
-	p.host = hostMemory{}
 	p.dangling = overlapIndex{}
 	p.earlyCloses = nil
 	for a := range p.accounts {
 		a.leavePeers(exit)
-		if a.IsSampled() {
+		if a.IsSampled() || isHostMapping(a.Kind) {
 			a.foldLiving()
 		}
 		a.dropIndexes()
@@ -89,6 +88,7 @@ func (p *Process) end(exit *trace.Exit) {
 			site.History = p.trimmed(site.History)
 		}
 	}
+	p.host = hostMemory{}
 	for metric, history := range p.Samples {
 		p.Samples[metric] = p.trimmed(history)
 	}

@@ -14,6 +14,7 @@ func (l *Ledger) Restart(at time.Duration) {
 	l.Start = at
 	l.Now = max(l.Now, at)
 	l.Lost = trace.Loss{}
+	l.LacksLifetimes = false
 	l.GPU = nil
 	for _, samples := range l.samples {
 		samples.restart(at)

@@ -25,6 +25,9 @@ type siteKey struct {
 	condition            uint32 // as a byte it would leave padding, which slows hashing
 }
 
+// IsBorrowed reports whether the site maps shared memory that another process has made, and is charged for.
+func (site *Site) IsBorrowed() bool { return site.Flags&trace.FlagImported != 0 }
+
 func (site *Site) tableKey() uint64 { return uint64(site.Stack) }
 
 // Sites returns the sound sites, by stack and device. The caller must not change the slice.
@@ -103,7 +106,7 @@ func (a *Account) updateAtPeak(site *Site) {
 	}
 }
 
-// move changes the level of a site and, if the site is sound, that of the account.
+// move changes the level of a site and, if the site is sound and not borrowed, that of the account.
 func (a *Account) move(site *Site, at time.Duration, by trace.Amount) {
 	if a.IsSampled() {
 		a.moveSampled(site, at, by)
@@ -114,7 +117,7 @@ func (a *Account) move(site *Site, at time.Duration, by trace.Amount) {
 	a.updateAtPeak(site)
 	site.Live = site.Live.Plus(by)
 	(*History)(&site.History).Record(at, site.Live, acquired, released)
-	if site.Condition != trace.Sound {
+	if site.Condition != trace.Sound || site.IsBorrowed() {
 		return
 	}
 	if site.Flags&trace.FlagHeap != 0 {

@@ -26,15 +26,21 @@ func callerShares(f *analyzer.Finding) []string {
 	const precision = 1e4 // of a share, so that equal ones keep their order
 	slices.SortStableFunc(shares, func(a, b callerShare) int { return int(precision * (b.share - a.share)) })
 
-	var lines []string
 	shown, more := firstOf(shares, maxCallers)
-	rest := 1.0
-	for _, s := range shown {
-		lines = append(lines, fmt.Sprintf("%3.0f%%  %s", 100*s.share, s.summary))
-		rest -= s.share
-	}
 	if more > 0 {
-		lines = append(lines, fmt.Sprintf("%3.0f%%  %s", 100*max(rest, 0), units.Count(more, "other")))
+		rest := callerShare{summary: units.Count(more, "other")}
+		for _, s := range shares[len(shown):] {
+			rest.share += s.share
+		}
+		shown = append(slices.Clone(shown), rest)
+	}
+	var parts []float64
+	for _, s := range shown {
+		parts = append(parts, s.share)
+	}
+	var lines []string
+	for i, share := range percentages(parts) {
+		lines = append(lines, fmt.Sprintf("%3d%%  %s", share, shown[i].summary))
 	}
 	return lines
 }

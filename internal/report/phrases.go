@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -64,6 +65,29 @@ func spans(numbers []int) string {
 
 func percent(part, whole int64) string {
 	return fmt.Sprintf("%.0f%%", 100*float64(part)/float64(max(whole, 1)))
+}
+
+// percentages rounds the parts of a whole so that they add up to 100. Those nearest to the next number get it.
+func percentages(parts []float64) []int {
+	var whole float64
+	for _, part := range parts {
+		whole += part
+	}
+	rounded := make([]int, len(parts))
+	remainders := make([]float64, len(parts))
+	left := 100
+	for i, part := range parts {
+		exact := 100 * part / cmp.Or(whole, 1)
+		rounded[i] = int(exact)
+		remainders[i] = exact - float64(rounded[i])
+		left -= rounded[i]
+	}
+	for range min(left, len(parts)) {
+		i := slices.Index(remainders, slices.Max(remainders))
+		rounded[i]++
+		remainders[i] = -1
+	}
+	return rounded
 }
 
 // twoFigures rounds a count that is an estimate, such as 301,526 to 300,000.

@@ -121,10 +121,19 @@ func (sum *usage) libraryShares() string {
 	if len(names) == 0 || slices.Equal(names, []string{"unknown"}) {
 		return ""
 	}
-	var shares []string
 	shown, _ := firstOf(names, maxLibraries)
+	var parts []float64
+	rest := float64(sum.peakBytes)
 	for _, name := range shown {
-		shares = append(shares, name+" "+percent(bytes[name], sum.peakBytes))
+		parts = append(parts, float64(bytes[name]))
+		rest -= float64(bytes[name])
+	}
+	shown = append(slices.Clone(shown), "others")
+	var shares []string
+	for i, share := range percentages(append(parts, max(rest, 0))) {
+		if share > 0 {
+			shares = append(shares, fmt.Sprintf("%s %d%%", shown[i], share))
+		}
 	}
 	return " (" + strings.Join(shares, ", ") + ")"
 }

@@ -10,6 +10,8 @@ import (
 // SampleHistory records follow, and replace what those events add up to.
 type Checkpoint struct {
 	Time time.Duration `field:"1"`
+	// HasLifetimes says that all sites have their cohorts, and host mappings their times.
+	HasLifetimes bool `field:"2"`
 }
 
 // Amount is a number of objects and their size.
@@ -124,28 +126,31 @@ type SiteTotals struct {
 	LastingSince time.Duration `field:"13"`
 	MostCopies   int64         `field:"14"` // of one range, for Duplicate
 
-	Flags Flags `field:"15"` // FlagHeap and FlagShared
+	Flags Flags `field:"15"` // FlagHeap, FlagShared and FlagImported
 	// Resident has the sampled part of host memory in Bytes, and what was mapped then in Count.
 	Resident []Bucket `field:"16"`
 	// Backing is the host site that most of a site's registrations lie in, with its lead in a running vote.
 	Backing     ID    `field:"17"`
 	BackingLead int64 `field:"18"`
 
-	// These are of the preloaded library's blocks. Living has only those that no event stands for.
+	// These are the objects' lifetimes. Living has only those that no event stands for.
 	Released []Cohort `field:"19"`
 	Living   []Cohort `field:"20"`
+
+	// RepeatedRanges are those that got a second region, in a site of duplicates.
+	RepeatedRanges Amount `field:"21"`
 }
 
-// Cohort sums up the sampled blocks of a site that were born at about one time, and died at about one time or not
-// at all. Blocks that lived only briefly share one by their lifetime alone.
+// Cohort sums up the objects of a site that were born at about one time, and died at about one time or not
+// at all. Those that lived only briefly share one by their lifetime alone.
 type Cohort struct {
 	BornFrom time.Duration `field:"1"`
 	BornTo   time.Duration `field:"2"`
 	DiedFrom time.Duration `field:"3"` // 0 for the living, as are DiedTo and Longest
 	DiedTo   time.Duration `field:"4"`
 	Longest  time.Duration `field:"5"` // of their lifetimes
-	Samples  int64         `field:"6"`
-	Amount   Amount        `field:"7"` // that the samples stand for
+	Samples  int64         `field:"6"` // the objects that were seen
+	Amount   Amount        `field:"7"` // that they stand for
 	Variance uint64        `field:"8"` // of Amount.Bytes
 }
 

@@ -63,6 +63,9 @@ const (
 	FlagHeap     // an allocator's growth, charged to the call that found it short
 	FlagShared   // other processes can map it too
 	FlagReplaces // whatever was mapped in the range is gone
+
+	// FlagRepeats marks a dma-buf of a range that another open one has. Only the ledger sets it.
+	FlagRepeats
 )
 
 // Condition is something wrong with a live object. The numbers are part of the file format.
@@ -122,7 +125,7 @@ const ImpossibleLength = 1 << 52
 // BytesHeld is the memory that an object with a length and flags holds:
 // none if it is paged on demand, or if its length can't be true.
 func BytesHeld(length uint64, flags Flags) int64 {
-	if flags&FlagOnDemand != 0 || length >= ImpossibleLength {
+	if flags&(FlagOnDemand|FlagRepeats) != 0 || length >= ImpossibleLength {
 		return 0
 	}
 	return int64(length)

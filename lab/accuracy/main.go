@@ -49,20 +49,22 @@ func (t *table) print(title string) {
 func main() {
 	seed := flag.Uint64("seed", corpus.ScoringSeed, fmt.Sprintf("tune only with %d", corpus.TuningSeed))
 	cases := flag.Int("cases", 10000, "half of them are faulty")
-	verbose := flag.Bool("v", false, "describe each decidable case that went wrong")
+	verbose := flag.Bool("v", false, "describe each decidable case that went wrong or stayed undecided")
 	flag.Parse()
 
 	const total = "all"
 	decidable := newTable()
 	setAside := newTable()
+	whole := newTable()
 	results := corpus.Score(*seed, *cases)
 	for _, r := range results {
+		whole.add(total, r)
 		if r.Undecidable != "" {
 			setAside.add(r.Undecidable, r)
 			continue
 		}
 		decidable.add(r.Family, r)
-		if *verbose && !r.IsRight {
+		if *verbose && (!r.IsRight || !r.IsFaulty && r.IsUndecided) {
 			fmt.Printf("%d, %s, faulty=%v: %s\n\t%s\n", r.Number, r.Family, r.IsFaulty, r.Story, r.Evidence)
 		}
 	}
@@ -71,10 +73,11 @@ func main() {
 			decidable.add(total, r)
 		}
 	}
+	whole.print("nothing set aside")
 	decidable.print("rule")
 	setAside.print("no observer could decide")
 	if all := decidable.rows[total]; all == nil || !all.MeetsTargets() {
-		fmt.Println("\nThe targets are missed: at least 98% found, at most 0.5% false alarms.")
+		fmt.Printf("\nThe targets are missed: %s.\n", corpus.Targets)
 		os.Exit(1)
 	}
 }

@@ -16,12 +16,14 @@ type family struct {
 	write   func(*script)
 }
 
+const heapVariant = "host, heap"
+
 // The growth families come first.
 var families = []family{
 	{analyzer.RuleGrowth, trace.KindMR, analyzer.Leak, "mr", eachLifetime(acquireAndRelease)},
 	{analyzer.RuleGrowth, trace.KindCUDADevice, analyzer.Leak, "cuda_device", eachLifetime(acquireAndRelease)},
 	{analyzer.RuleGrowth, trace.KindHost, analyzer.Leak, "host, mmap", mapMemory},
-	{analyzer.RuleGrowth, trace.KindHost, analyzer.Leak, "host, heap", growHeap},
+	{analyzer.RuleGrowth, trace.KindHost, analyzer.Leak, heapVariant, growHeap},
 	{analyzer.RuleFreedWhileRegistered, trace.KindMR, analyzer.Leak, "", eachLifetime(freeRegistered(false))},
 	{analyzer.RuleStaleRegistration, trace.KindMR, analyzer.Leak, "", eachLifetime(freeRegistered(true))},
 	{analyzer.RuleDuplicate, trace.KindMR, analyzer.Leak, "", eachLifetime(registerAgain)},

@@ -35,6 +35,7 @@ type plan struct {
 
 	lifetimes []lifetime // in the order of their births
 	settled   float64    // when a healthy job has first shown that it is bounded
+	idleFrom  float64    // when the job stops making calls, if it goes on after that
 	story     string     // what was drawn, in words
 }
 
@@ -53,7 +54,7 @@ func (p *plan) end() float64 { return min(p.work, p.detach) }
 // newPlan draws a job. With hasBounds, a healthy one can be a cache, a sawtooth or a late pool.
 func newPlan(random *rand.Rand, leaks, hasBounds bool) *plan {
 	const day = 86400
-	p := &plan{random: random, detach: never}
+	p := &plan{random: random, detach: never, idleFrom: never}
 	p.length = p.between(1, day)
 	p.work = p.length * (1 - 0.03*random.Float64())
 	p.releasesAtTeardown = p.chance(0.5)
@@ -69,12 +70,20 @@ func newPlan(random *rand.Rand, leaks, hasBounds bool) *plan {
 	}
 	calls := p.arrivals()
 	switch {
+	case leaks && hasBounds && p.chance(0.15):
+		p.leakBesideBatches(calls)
+	case leaks && hasBounds && p.chance(0.15):
+		p.leakAndIdle(calls)
+	case leaks && p.chance(0.1):
+		p.leak(p.slowingDown(calls), 1)
 	case leaks:
-		p.leak(calls)
+		p.leak(calls, 1)
 	case !hasBounds || p.chance(0.25):
 		p.churn(calls)
+	case p.chance(0.1):
+		p.cache(calls, 0.5)
 	case p.chance(0.5):
-		p.cache(calls)
+		p.cache(calls, p.between(0.005, 1.2))
 	case p.chance(0.7):
 		p.sawtooth(calls)
 	default:
@@ -174,8 +183,8 @@ func (p *plan) churn(calls []float64) {
 	}
 }
 
-func (p *plan) leak(calls []float64) {
-	share := p.between(0.01, 1)
+func (p *plan) leak(calls []float64, mostShare float64) {
+	share := p.between(0.01, mostShare)
 	addBrief := p.inFlight(calls)
 	var onset float64
 	if p.chance(0.3) {
@@ -191,9 +200,39 @@ func (p *plan) leak(calls []float64) {
 	}
 }
 
-// cache evicts its oldest entry, or any.
-func (p *plan) cache(calls []float64) {
-	capacity := max(int(float64(len(calls))*p.between(0.005, 1.2)), 2)
+// leakBesideBatches loses some objects of a site that releases the others together, at least three times in the trace.
+func (p *plan) leakBesideBatches(calls []float64) {
+	share := p.between(0.01, 0.5)
+	period := (p.end() - p.attach) * p.between(0.01, 1.0/3)
+	p.tell("%.1f%% leak beside teeth of %.1f s", 100*share, period)
+	for _, at := range calls {
+		if p.chance(share) {
+			p.add(at, never, true)
+		} else {
+			p.add(at, (math.Floor(at/period)+1)*period, false)
+		}
+	}
+}
+
+// leakAndIdle is a service that loses some of its objects under load, and then gets no more requests.
+func (p *plan) leakAndIdle(calls []float64) {
+	p.idleFrom = p.attach + (p.end()-p.attach)*p.between(0.3, 0.9)
+	p.leak(slices.DeleteFunc(calls, func(at float64) bool { return at >= p.idleFrom }), 0.7)
+	p.tell("idle from %.1f on", p.idleFrom)
+}
+
+// slowingDown makes each step take longer in proportion to those before it, as when a job searches what it has leaked.
+func (p *plan) slowingDown(calls []float64) []float64 {
+	for i, at := range calls {
+		calls[i] = at * at / p.work
+	}
+	p.tell("slows down")
+	return calls
+}
+
+// cache has room for some share of the calls. It evicts its oldest entry, or any.
+func (p *plan) cache(calls []float64, room float64) {
+	capacity := max(int(float64(len(calls))*room), 2)
 	evictsAny := p.chance(0.5)
 	p.tell("a cache of %d", capacity)
 	if capacity >= len(calls) {

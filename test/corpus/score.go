@@ -14,7 +14,7 @@ import (
 // The analyzer is tuned on the cases of one seed, and scored on those of another.
 const (
 	TuningSeed  = 1
-	ScoringSeed = 2
+	ScoringSeed = 3
 )
 
 // Result is how the analyzer did on one case.
@@ -68,7 +68,7 @@ func score(seed uint64, number int) Result {
 	file, visible := s.record()
 	r.Story = fmt.Sprintf("%s; the trace has %d faults and lost %d events", s.story, visible.leaks, visible.lost)
 	if r.IsFaulty {
-		r.Undecidable = whyFaultIsUndecidable(f.verdict, visible, s.end())
+		r.Undecidable = whyFaultIsUndecidable(f, visible, s.plan)
 	} else {
 		r.Undecidable = whyTwinIsUndecidable(s.plan)
 	}
@@ -106,9 +106,9 @@ func whyTwinIsUndecidable(p *plan) string {
 	return ""
 }
 
-func whyFaultIsUndecidable(verdict analyzer.Verdict, visible visibility, end float64) string {
+func whyFaultIsUndecidable(f family, visible visibility, p *plan) string {
 	const byLoss = "lost events could be the whole fault"
-	if verdict == analyzer.Hazard {
+	if f.verdict == analyzer.Hazard {
 		if visible.leaks <= visible.lost {
 			return byLoss
 		}
@@ -117,12 +117,14 @@ func whyFaultIsUndecidable(verdict analyzer.Verdict, visible visibility, end flo
 	// These are what the verdict "leak" promises to need at most.
 	const leastSeconds, leastSteps = 5, 30
 	switch {
-	case visible.leaks > 0 && end-visible.firstLeak < leastSeconds:
+	case visible.leaks > 0 && min(p.end(), p.idleFrom)-visible.firstLeak < leastSeconds:
 		return "leaks for under 5 s of the trace"
 	case visible.leaks < leastSteps:
 		return "leaks in under 30 steps"
 	case visible.leaks+visible.lostReleases-visible.lost < leastSteps:
 		return byLoss
+	case p.idleFrom != never && f.variant == heapVariant:
+		return "goes idle, and a heap's steps look like a pool's"
 	}
 	return ""
 }
@@ -151,5 +153,10 @@ func (t *Tally) Add(r Result) {
 	}
 }
 
-// MeetsTargets reports whether 98% of the faults were found, with at most 0.5% false alarms.
-func (t *Tally) MeetsTargets() bool { return 100*t.Found >= 98*t.Faults && 200*t.Alarms <= t.Twins }
+// Targets says in words what MeetsTargets asks.
+const Targets = "at least 99% found, at most 0.3% false alarms, and at most 5% of the twins undecided"
+
+// MeetsTargets reports whether the tally is as Targets says.
+func (t *Tally) MeetsTargets() bool {
+	return 100*t.Found >= 99*t.Faults && 1000*t.Alarms <= 3*t.Twins && 20*t.UndecidedTwins <= t.Twins
+}

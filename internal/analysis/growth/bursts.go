@@ -39,14 +39,13 @@ func (s *stream) eachOwn(visit func(blocks cohort, share float64)) {
 
 // evenShares says how much of each part came at the usual pace.
 func (s *stream) evenShares() (shares [streamParts]float64) {
-	const chance = 1.25 // by which the first part can be the largest
 	usual := s.usualPart()
-	for i, bytes := range s.parts {
-		isBurst := bytes > limits.BurstPace*usual
-		isSetUp := i == 0 && bytes > usual && (len(s.faster) > 0 || bytes > chance*slices.Max(s.parts[1:]))
+	for i, mass := range s.parts {
+		isBurst := mass > limits.BurstPace*usual
+		isSetUp := i == 0 && mass > usual && (len(s.faster) > 0 || mass > limits.Unevenness*slices.Max(s.parts[1:]))
 		shares[i] = 1
 		if isBurst || isSetUp {
-			shares[i] = usual / bytes
+			shares[i] = usual / mass
 		}
 	}
 	return shares
@@ -69,14 +68,14 @@ func meanSize(blocks cohort) float64 {
 
 // wasOnlyFaster reports whether what came before the stream had a pace that a leak can have on a less busy machine.
 func (s *stream) wasOnlyFaster() bool {
-	// They can end with some of the stream itself, so it is the first half of their bytes that counts.
-	half := sumOf(s.faster).Bytes / 2
+	// They can end with some of the stream itself, so it is the first half of them that counts.
+	half := sumOf(s.faster).Mass / 2
 	var first sum
 	var end time.Duration
-	for i := 0; i < len(s.faster) && first.Bytes <= half; i++ {
-		first.add(s.faster[i].Cohort, 1)
+	for i := 0; i < len(s.faster) && first.Mass <= half; i++ {
+		first.add(s.faster[i], 1)
 		end = max(end, s.faster[i].BornTo)
 	}
 	expected := streamParts * s.usualPart() * float64(end-s.faster[0].BornFrom) / float64(s.Length())
-	return float64(first.Bytes) <= limits.SetUpPace*expected
+	return first.Mass <= limits.SetUpPace*expected
 }

@@ -11,15 +11,35 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// cohort is some blocks of one site.
+// cohort is some objects of one site.
 type cohort struct {
 	*trace.Cohort
 	site *sites.Site
+	// mass is their number where all objects are seen, and else their bytes.
+	mass float64
 }
 
-// census divides the blocks of some sites into those that were released in the course of the work, and those
-// that were kept to its end. A release in the final teardown says nothing of a lifetime, so such a block was kept.
+// frame is what a census has to know of the trace.
+type frame struct {
+	traced sites.Period
+	// finalized is when the process entered a finalizer, or else the end of the traced time.
+	finalized time.Duration
+	hasEnded  bool
+	isCounted bool // see cohort.mass
+	isSampled bool
+}
+
+func (f frame) massOf(a trace.Amount) float64 {
+	if f.isCounted {
+		return float64(a.Count)
+	}
+	return float64(a.Bytes)
+}
+
+// census divides the objects of some sites into those that were released in the course of the work, and those
+// that were kept to its end. A release in the final teardown says nothing of a lifetime, so such an object was kept.
 type census struct {
+	frame
 	group sites.Group
 	// kept are the oldest first, and released the longest-lived first.
 	kept, released []cohort
@@ -29,24 +49,24 @@ type census struct {
 	cell time.Duration
 }
 
-// takeCensus needs to know when the process entered a finalizer, or else the end of the traced time.
-func takeCensus(group sites.Group, traced sites.Period, finalized time.Duration, hasEnded bool) *census {
-	c := &census{group: group, workEnd: traced.End, cell: ledger.CellWidth(traced.Length())}
+func (f frame) takeCensus(group sites.Group) *census {
+	traced := f.traced
+	c := &census{frame: f, group: group, workEnd: traced.End, cell: ledger.CellWidth(traced.Length())}
 	lastBirth := c.lastLastingBirth()
-	if lastBirth <= finalized { // or the sites work on, as they can after MPI_Finalize
-		c.workEnd = finalized
+	if lastBirth <= f.finalized { // or the sites work on, as they can after MPI_Finalize
+		c.workEnd = f.finalized
 	}
 	teardown := traced.End + 1
-	if hasEnded || c.workEnd < traced.End {
+	if f.hasEnded || c.workEnd < traced.End {
 		earliest := c.workEnd - max(LongestShutdown, scale(traced.Length(), limits.StopShare))
 		teardown = max(earliest, lastBirth)
 	}
 	for _, site := range group {
 		for i := range site.Living {
-			c.kept = append(c.kept, cohort{&site.Living[i], site})
+			c.kept = append(c.kept, cohort{&site.Living[i], site, f.massOf(site.Living[i].Amount)})
 		}
 		for i := range site.Released {
-			blocks := cohort{&site.Released[i], site}
+			blocks := cohort{&site.Released[i], site, f.massOf(site.Released[i].Amount)}
 			if blocks.DiedFrom < teardown {
 				c.released = append(c.released, blocks)
 			} else {
@@ -60,16 +80,22 @@ func takeCensus(group sites.Group, traced sites.Period, finalized time.Duration,
 	return c
 }
 
-// findWorkEnd goes by bytes, since the release that follows an array's last move is not yet the teardown.
+// findWorkEnd goes by mass, since the release that follows an array's last move is not yet the teardown.
 func (c *census) findWorkEnd() {
-	lasting := slices.DeleteFunc(slices.Clone(c.kept), func(blocks cohort) bool { return c.isBrief(blocks.Cohort) })
-	slices.SortFunc(lasting, func(a, b cohort) int { return cmp.Compare(a.DiedFrom, b.DiedFrom) })
-	left := sumOf(lasting).Bytes / 2
-	for _, blocks := range lasting {
-		if blocks.DiedTo == 0 {
+	var tornDown []cohort
+	var left float64
+	for _, blocks := range c.kept {
+		if c.isBrief(blocks.Cohort) {
 			continue
 		}
-		left -= blocks.Amount.Bytes
+		left += blocks.mass / 2
+		if blocks.DiedTo > 0 {
+			tornDown = append(tornDown, blocks)
+		}
+	}
+	slices.SortFunc(tornDown, func(a, b cohort) int { return cmp.Compare(a.DiedFrom, b.DiedFrom) })
+	for _, blocks := range tornDown {
+		left -= blocks.mass
 		if left < 0 {
 			c.workEnd = min(c.workEnd, blocks.DiedFrom)
 			return
@@ -96,18 +122,49 @@ func (c *census) lastLastingBirth() (last time.Duration) {
 	return last
 }
 
-// lifetime is the longest of the released blocks, but for a few strays. It is 0 if there are none.
+// lifetime is the longest of the released blocks, but for a set-up and a few strays. It is 0 if there are none.
 func (c *census) lifetime(work sites.Period) time.Duration {
 	// The first half can hold a large set-up, which must not make strays of a small cache's evictions.
 	lateSamples := sumOf(bornSince(c.kept, work.Start+work.Length()/2)).Samples
 	strays := int64(float64(lateSamples) * limits.StrayShare)
-	for _, blocks := range c.released {
+	for _, blocks := range withoutSetUp(c.released) {
 		strays -= blocks.Samples
 		if strays < 0 {
 			return blocks.Longest
 		}
 	}
 	return 0
+}
+
+// withoutSetUp leaves out the longest-lived cohorts, if they came and went at once and far outlived all others.
+func withoutSetUp(released []cohort) []cohort {
+	for i, blocks := range released {
+		first := released[0]
+		if blocks.Longest < first.Longest/2 {
+			return released[i:]
+		}
+		born := max(blocks.BornTo, first.BornTo) - min(blocks.BornFrom, first.BornFrom)
+		died := max(blocks.DiedTo, first.DiedTo) - min(blocks.DiedFrom, first.DiedFrom)
+		if max(born, died) > first.Longest/streamParts {
+			return released
+		}
+	}
+	return nil
+}
+
+// hasMixedFates reports whether, all through a stream, a fair share of what was made was released again.
+func (c *census) hasMixedFates(s *stream) bool {
+	for quarter := range 4 {
+		from := s.Start + s.Length()/4*time.Duration(quarter)
+		var released float64
+		for _, blocks := range c.released {
+			released += blocks.mass * shareIn(sites.Period{Start: from, End: from + s.Length()/4}, blocks.BornFrom, blocks.BornTo)
+		}
+		if released <= limits.MixedShare*(released+s.quarter(quarter)) {
+			return false
+		}
+	}
+	return true
 }
 
 // overdue returns the kept blocks that were born in a period, and were not merely the last temporaries.
@@ -122,20 +179,22 @@ func (c *census) overdue(born sites.Period) (found []cohort) {
 
 // gainIn is what the blocks that lasted gained in a period. Those that came and went in it add no variance.
 func (c *census) gainIn(period sites.Period) (gain sum) {
-	shareIn := func(from, to time.Duration) float64 {
-		return shareBefore(period.End, from, to) - shareBefore(period.Start, from, to)
-	}
 	for _, blocks := range c.kept {
 		if !c.isBrief(blocks.Cohort) {
-			gain.add(blocks.Cohort, shareIn(blocks.BornFrom, blocks.BornTo))
+			gain.add(blocks, shareIn(period, blocks.BornFrom, blocks.BornTo))
 		}
 	}
 	for _, blocks := range c.released {
 		if !c.isBrief(blocks.Cohort) {
-			gain.add(blocks.Cohort, shareIn(blocks.BornFrom, blocks.BornTo)-shareIn(blocks.DiedFrom, blocks.DiedTo))
+			born := shareIn(period, blocks.BornFrom, blocks.BornTo)
+			gain.add(blocks, born-shareIn(period, blocks.DiedFrom, blocks.DiedTo))
 		}
 	}
 	return gain
+}
+
+func shareIn(period sites.Period, from, to time.Duration) float64 {
+	return shareBefore(period.End, from, to) - shareBefore(period.Start, from, to)
 }
 
 // shareBefore is how much of something that is spread evenly over a stretch has come by some time.
@@ -160,19 +219,20 @@ func bornSince(cohorts []cohort, at time.Duration) []cohort {
 // sum is an estimate from some samples.
 type sum struct {
 	trace.Amount
-	Samples  int64
-	Variance float64
+	Samples        int64
+	Mass, Variance float64
 }
 
 func sumOf(cohorts []cohort) (total sum) {
 	for _, blocks := range cohorts {
-		total.add(blocks.Cohort, 1)
+		total.add(blocks, 1)
 	}
 	return total
 }
 
 // add counts a share of some blocks.
-func (s *sum) add(blocks *trace.Cohort, share float64) {
+func (s *sum) add(blocks cohort, share float64) {
+	s.Mass += share * blocks.mass
 	s.Amount = s.Plus(scaleAmount(blocks.Amount, share))
 	s.Samples += blocks.Samples
 	s.Variance += share * share * float64(blocks.Variance)

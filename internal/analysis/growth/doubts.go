@@ -2,176 +2,133 @@ package growth
 
 import (
 	"fmt"
-	"math"
-	"slices"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/ledger"
-	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// doubtOf gives what else than a leak could explain a group's trend, if anything could.
-func doubtOf(a *sites.Account, group sites.Group, t *trend) (evidence, advice string) {
-	levelsOff, replacesOthers := cacheSigns(a, group, t)
-	lost := a.Coverage.Lost
-	lossMatters := !t.Counted || t.Steady-lost < max(min(manySteps, t.Steady/2), t.Steady/3)
+// doubt is what else than a leak could explain a pile. The zero value is none.
+type doubt struct {
+	reason string
+	// advice says how to settle it. It is empty if the reason does, so that the pile is harmless.
+	advice string
+}
+
+const tooLittle = "That is too little to tell a leak from a pool or cache that is still filling."
+
+func (p *pile) isLeak() bool { return p.doubt.reason == "" }
+
+// weigh notes what else than a leak could explain the shape of a stream. It returns nil if that is not worth a word.
+func (j *Judge) weigh(p *pile) *pile {
+	if p == nil {
+		return nil
+	}
+	span := p.trend.Span()
 	switch {
-	case t.stopped >= t.Span():
-		return fmt.Sprintf("Then it stayed level for %s. If the job was idle by then, look again.",
-			units.Duration(t.stopped)), ""
-	case t.stopped > 0:
-		return fmt.Sprintf("Then it stopped, but only for the last %s.", units.Duration(t.stopped)),
-			TraceLonger(t.Span() - t.stopped)
-	case levelsOff:
-		return "Towards the end it stayed level while the calls went on, as in a cache that has filled.",
-			TraceLonger(t.Span() / 2)
-	case replacesOthers:
-		return fmt.Sprintf("Older %ss were released at the same pace, "+
-			"as in a full cache whose entries are being replaced.", a.Kind.Noun()), TraceLonger(t.Span())
-	case a.PossiblyReleased > 0 && 2*a.PossiblyReleased >= t.Steady:
-		return "Contexts were destroyed meanwhile, and may have taken them along.",
-			"Free the memory before its context goes, and trace again."
-	case a.Coverage.ReleasesHidden:
-		return "A release function was not watched, so they may have been released.",
-			"See the warnings for why, and trace again."
-	case lost > 0 && lossMatters:
-		return fmt.Sprintf("The trace lost %s, and a lost release looks like a leak.", units.Count(lost, "call")),
-			"Trace again with a larger --ring-size."
-	case t.Counted && (t.isSlowing() || t.curve.climbFrom(0).isSlowing()):
-		return "The growth is slowing down, as in a cache that fills up.", TraceLonger(t.To - t.curve[0].from)
-	case !t.Counted && t.releases() > 0 && !a.Kind.IsHost():
-		return "Their number is level, and each is released: only the sizes grow.", "Check that the sizes have a bound."
-	case !t.Sufficient:
-		return "That is too little to tell a leak from a pool or cache that is still filling.",
-			TraceLonger(max(ShortestLeak, t.timePerStep()*manySteps) - t.Span())
+	case j.hasStopped(p):
+		p.doubt.reason = fmt.Sprintf("Then it stopped, but only for the last %s.", units.Duration(p.idle))
+		p.doubt.advice = TraceLonger(span - p.idle)
+		enough := scale(span, limits.DoubtShare)
+		if j.isIdleAfter(p) {
+			enough = span
+		}
+		if span < ShortestLeak || p.idle >= enough {
+			return nil
+		}
+		return p
+	case p.trend.Slows && !j.slowsWith(p):
+		p.doubt = doubt{"The growth is slowing down, as in a cache that fills up.", TraceLonger(j.Work.Length())}
+	case !j.isEnough(p):
+		p.doubt = doubt{tooLittle, TraceLonger(max(ShortestLeak-span, span/2))}
+	default:
+		return p
 	}
-	return "", ""
+	if span < scale(j.Work.Length(), limits.DoubtShare) {
+		return nil
+	}
+	return p
 }
 
-// cacheSigns looks for the signs of a full cache in a group, and in all sites with its cause.
-func cacheSigns(a *sites.Account, group sites.Group, t *trend) (levelsOff, replacesOthers bool) {
-	levelsOff, replacesOthers = tailIsLevel(a, group, t)
-	siblings := siblingsOf(group, a.Exact)
-	if len(siblings) <= len(group) {
-		return levelsOff, replacesOthers
+func (j *Judge) isEnough(p *pile) bool {
+	span := p.trend.Span()
+	count := int64(float64(p.size.Count) * p.steadyMass() / p.size.Mass)
+	switch {
+	case span < ShortestLeak || p.trend.Steps < limits.LeakSteps:
+		return false
+	case j.account.Preloaded || count >= limits.ManyObjects:
+		return true
 	}
-	together, withOthers := tailIsLevel(a, siblings, t)
-	return levelsOff || together, replacesOthers || withOthers || t.driftsBetween(siblings)
+	return span >= j.Work.Length()/2 && (count >= limits.SomeObjects || span >= limits.RareLeak)
 }
 
-// siblingsOf returns a group with all sites that have its cause.
-func siblingsOf(group, all sites.Group) sites.Group {
-	first := group[0]
-	if first.Condition != trace.Sound || first.IsHeap() {
-		return group
+// longestShutdown is how long after the stream's last birth the work may have seemed to go on.
+func (p *pile) longestShutdown(isQuiet bool) time.Duration {
+	length := p.stream.Length()
+	usual := min(scale(length, limits.StopShare), max(limits.SlowShutdown, scale(length, limits.LongStopShare)))
+	if isQuiet {
+		usual = max(usual, LongestShutdown)
 	}
-	return all.Where(func(site *sites.Site) bool {
-		return site.Stack.Cause == first.Stack.Cause || slices.Contains(group, site)
-	})
+	return min(max(usual, scale(p.trend.Stall, limits.StopPauses)), length/2)
 }
 
-// driftsBetween reports whether a climb is only a drift between the callers of a full cache.
-func (t *trend) driftsBetween(siblings sites.Group) bool {
-	if !t.Counted {
+// hasStopped reports whether a stream ended while the work that made it went on, as when a pool has filled.
+func (j *Judge) hasStopped(p *pile) bool {
+	s := p.stream
+	if p.idle <= max(s.Length()/32, min(scale(p.trend.Stall, limits.StopPauses), s.Length()/2)) {
 		return false
 	}
-	all := curveOf(siblings.History(), byCount).active()
-	first := all.indexAt(t.From + t.Span()/4)
-	if first >= len(all)-1 {
+	since := p.afterStream()
+	if c := p.census; c.workEnd < c.traced.End { // a teardown makes temporaries of the last objects
+		since.End = max(since.End-2*c.cell, since.Start)
+	}
+	own := p.census.group.History()
+	callsSince := callsIn(own, since) / max(callsIn(own, s.Period), 1)
+	if callsSince*float64(sumOf(s.cohorts).Samples) >= limits.UnlikelyGap {
+		return true
+	}
+	isIdle := j.isIdleAfter(p)
+	if p.idle <= p.longestShutdown(isIdle || j.account.Kind.IsHost()) { // a shutdown takes host memory too
 		return false
 	}
-	low := int64(math.MaxInt64)
-	high := int64(0)
-	for _, p := range all[first : len(all)-1] {
-		low = min(low, p.low)
-		high = max(high, p.high)
+	// A site that lost some of its objects under load will do so again. A pool's are all meant to stay.
+	if isIdle && p.idle <= scale(s.Length(), limits.BurstPace) && p.census.hasMixedFates(s) {
+		p.remark = fmt.Sprintf("Then the job was idle for %s, and they stayed.", units.Duration(p.idle))
+		return false
 	}
-	gain := all[len(all)-2].last - all[first].last
-	return high-low < t.Steady && gain < t.Steady/4
+	return true
 }
 
-// A cache that has just filled can look like a leak over most of a trace. What
-// gives it away is the tail: the site goes on acquiring, and the level stays.
-
-// tails are ever longer stretches at the end of a trend's work.
-func (t *trend) tails() (starts []time.Duration, end time.Duration) {
-	end = t.curve.end()
-	for _, part := range []time.Duration{64, 32, 16, 8, 4, 2} {
-		starts = append(starts, end-(end-t.From)/part)
-	}
-	return starts, end
+func (p *pile) afterStream() sites.Period {
+	return sites.Period{Start: p.stream.End, End: p.stream.End + p.idle}
 }
 
-// fallsShort reports whether a gain is far less than was to be expected, beyond chance and noise.
-func fallsShort(gain, expected, noise float64) bool {
-	return gain < expected/3 && expected-gain > 3*math.Sqrt(expected)+noise
+func (j *Judge) isIdleAfter(p *pile) bool {
+	all := j.history()
+	atEarlierPace := callsIn(all, p.stream.Period) * float64(p.idle) / float64(p.stream.Length())
+	return callsIn(all, p.afterStream()) < max(limits.IdlePace*atEarlierPace, float64(limits.SmallestPool))
 }
 
-// tailIsLevel reports whether a trend in count has ended although its sites work on,
-// or else whether that is so with the older objects that went meanwhile.
-func tailIsLevel(a *sites.Account, group sites.Group, t *trend) (itself, withOthers bool) {
-	if !t.Counted {
-		return false, false
+// slowsWith reports whether the calls whose objects don't stay slow down as a stream does, so that it is the job.
+func (j *Judge) slowsWith(p *pile) bool {
+	s := p.stream
+	all := sumOf(s.cohorts)
+	othersIn := func(quarter int) float64 {
+		from := s.Start + s.Length()/4*time.Duration(quarter)
+		own := s.quarter(quarter) / all.Mass * float64(all.Count)
+		return callsIn(j.history(), sites.Period{Start: from, End: from + s.Length()/4}) - own
 	}
-	whole := curveOf(group.History(), byCount).active()
-	starts, end := t.tails()
-	first := whole.indexAt(t.From + t.Span()/8) // past any pool
-	for _, start := range starts {
-		split := whole.indexAt(start)
-		if split <= first || split >= len(whole)-1 {
-			continue
-		}
-		gain, expected := whole.tailGain(first, split)
-		noise := float64(whole[:split].climbFrom(first).swing)
-		if fallsShort(float64(gain), expected, noise) {
-			return true, false
-		}
-		if a.Kind.IsHost() {
-			continue
-		}
-		fall, rise := othersBetween(a, group, start, end)
-		if 2*fall >= gain && fallsShort(float64(gain+rise-fall), expected, noise) {
-			return false, true
-		}
-	}
-	return false, false
+	second, last := othersIn(1), othersIn(3)
+	areMany := second >= max(float64(limits.ManyObjects), limits.MixedShare*float64(all.Count)/4)
+	return areMany && s.quarter(3)*second >= limits.SlowingHalf*s.quarter(1)*last && last < limits.SlowingQuarter*second
 }
 
-// tailGain returns what the curve gains from split on, and what the stretch from first to split leads one to expect.
-func (c curve) tailGain(first, split int) (gain int64, expected float64) {
-	before := c[first:split]
-	tail := c[split : len(c)-1] // the last bucket can hold the start of the teardown
-	earlierGain := before[len(before)-1].last - c.levelBefore(first)
-	acquiredBefore, _ := before.traffic()
-	acquiredLater, _ := tail.traffic()
-	byTime := float64(tail.end()-before.end()) / float64(before.end()-before[0].from+1)
-	byCalls := float64(acquiredLater) / float64(max(acquiredBefore, 1))
-	return tail[len(tail)-1].last - c.levelBefore(split), float64(earlierGain) * min(byTime, byCalls)
-}
-
-// othersBetween adds up how far the sites outside a group fell, beyond their noise, and how far they rose.
-func othersBetween(a *sites.Account, group sites.Group, from, to time.Duration) (fall, rise int64) {
-	unknown := ledger.History(a.UnknownHistory)
-	// The release of a lost acquire is unknown too.
-	fall = max(unknown.At(from).Count-unknown.At(to-1).Count-a.Coverage.Lost/2, 0)
-	for _, site := range a.Sites {
-		if slices.Contains(group, site) {
-			continue
-		}
-		lowest := site.History.At(from).Count
-		last := site.History.At(to - 1).Count
-		rise += max(last-lowest, 0)
-		older, recent := site.History.Split(from - (to-from)/2)
-		if len(older) > 0 {
-			lowest = min(lowest, older.Last().Count)
-		}
-		recent, _ = recent.Split(from)
-		for i := range recent {
-			lowest = min(lowest, recent[i].Low.Count)
-		}
-		fall += max(lowest-last, 0)
+// callsIn counts the acquires of a period.
+func callsIn(history ledger.History, period sites.Period) (calls float64) {
+	_, later := history.Split(period.Start)
+	for i := 0; i < len(later) && later[i].From <= period.End; i++ {
+		calls += float64(later[i].Acquired) * shareIn(period, later[i].From, later[i].To)
 	}
-	return fall, rise
+	return calls
 }

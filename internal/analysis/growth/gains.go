@@ -10,14 +10,14 @@ import (
 // The rules set a rise of the resident size against what the heap's blocks gained, whatever their verdict.
 
 // MostGained returns how many bytes the lasting blocks can have added to the heap in a period.
-func (j *Lifetimes) MostGained(in sites.Period) int64 {
+func (j *Judge) MostGained(in sites.Period) int64 {
 	gain := j.censusOf(j.account.Sites).gainIn(in)
 	return footprint(float64(gain.Bytes), float64(gain.Count)) + trace.Margin(gain.Variance)
 }
 
 // LargestGain returns the cause whose lasting blocks gained the most in a period, and the bytes that all
 // surely gained together. It leaves out the start-up, and causes for which it is usual to hold blocks for some time.
-func (j *Lifetimes) LargestGain(in sites.Period, usual time.Duration) (_ sites.Objects, total int64) {
+func (j *Judge) LargestGain(in sites.Period, usual time.Duration) (_ sites.Objects, total int64) {
 	var largest sites.Group
 	var most int64
 	var variance float64

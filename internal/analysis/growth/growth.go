@@ -1,8 +1,11 @@
 // Package growth is the third stage of the analysis. It says whether memory piles up.
 //
-// Later stages know it by two things. A [Judge] is for memory whose objects were seen, and
-// [TotalTrend] and its neighbours are for the kernel's totals, which have no objects. Both give plain
-// values, so the tests behind them can be replaced. docs/reference/rules.md gives the reasons for their numbers.
+// There is one test, on lifetimes: a site leaks when objects that outlive those it has released keep being born.
+// A cache's oldest objects die, a sawtooth's die together, and a pool's were all born early.
+//
+// census.go sorts the objects, stream.go finds those that keep being born, pile.go measures them, and doubts.go
+// and vetoes.go weigh them. A [Judge] does that for the sites of an account. A level with no objects gets
+// lifetimes from its layers, and then the same test: see [TotalTrend]. thresholds.go has the numbers.
 package growth
 
 import (
@@ -15,39 +18,6 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
-
-// The thresholds that the rules share with this package.
-const (
-	// ShortestLeak is how long growth has to last to be called a leak.
-	ShortestLeak = 4500 * time.Millisecond
-	// LongestShutdown is how long a job may take from its last work to its end.
-	LongestShutdown = 3 * time.Second
-	// FewSteps are never a leak, but worth a word.
-	FewSteps = 3
-	// SmallestHeapLeak is in bytes. Fragmentation alone can add less.
-	SmallestHeapLeak = 1 << 20
-)
-
-// Judge says what grows in one account of one process. It is not safe for concurrent use.
-type Judge interface {
-	// Sites judges all exact sites. It joins those that grow for one cause, and leaves out those that show nothing.
-	Sites() []Result
-	// Group judges some exact sites as one, and reports whether there is anything to say.
-	Group(sites.Group) (Result, bool)
-	// PileUp reports whether the objects of some troubled sites pile up in number. If so, the result has a Trend.
-	PileUp(sites.Group) (Result, bool)
-	// Heap judges a process's heaps as one, and reports whether they grow. If so, the
-	// result has a Trend, and its objects are steps, charged to the stacks that found a heap full.
-	Heap() (Result, bool)
-}
-
-// NewJudge returns the judge of an account.
-func NewJudge(p *sites.Process, a *sites.Account) Judge {
-	if a.Preloaded {
-		return newLifetimes(p, a)
-	}
-	return &shapeJudge{process: p, account: a, finder: newFinder(p, a)}
-}
 
 // Result is a judgement of some objects.
 type Result struct {
@@ -87,15 +57,15 @@ type Trend struct {
 	From, To time.Duration
 	// Counted says that it is a number of objects that climbs, and not a size or a total.
 	Counted bool
-	// Rise is net of the noise. Steady is the part of it that came at an even pace; a total has only a Rise.
+	// Rise is net of the noise. Steady is the part of it that came at an even pace.
 	Rise, Steady int64
-	// Sufficient says that it is long enough to be called a leak. It is false for a total.
-	Sufficient bool
-	// Steps counts, of 64 equal parts of the stretch, those with a new high.
+	// Steps counts, of 64 equal parts of the stretch, those with a rise that lasted.
 	Steps int
+	// Slows says that it gains less and less, as a cache does that fills up.
+	Slows bool
 	// FollowsSetUp says that it was climbing before From too, for another reason.
 	FollowsSetUp bool
-	// Stall is the longest wait for a new high.
+	// Stall is the longest wait for a step.
 	Stall time.Duration
 }
 
@@ -107,19 +77,14 @@ func (t *Trend) Reaches(end time.Duration) bool { return end-t.To <= 2*t.Stall+t
 
 // IsWhileLoading reports whether a process loaded libraries for most of the trend, as when it starts.
 func (t *Trend) IsWhileLoading(process ledger.Samples) bool {
-	return t.quartersWithRise(process[trace.MetricCodeFiles]) >= 3
-}
-
-// quartersWithRise counts the quarters of the trend in which a metric rose.
-func (t *Trend) quartersWithRise(metric ledger.History) (count int) {
+	loads := process[trace.MetricCodeFiles]
+	quarters := 0
 	for quarter := range time.Duration(4) {
-		before := metric.At(t.From + t.Span()*quarter/4)
-		after := metric.At(t.From + t.Span()*(quarter+1)/4)
-		if after.Bytes > before.Bytes {
-			count++
+		if loads.At(t.From+t.Span()*(quarter+1)/4).Bytes > loads.At(t.From+t.Span()*quarter/4).Bytes {
+			quarters++
 		}
 	}
-	return count
+	return quarters >= 3
 }
 
 // TraceLonger is the advice for a trace that needs so much more time to settle a doubt.

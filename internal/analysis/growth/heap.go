@@ -10,23 +10,26 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-func (j *shapeJudge) Heap() (Result, bool) {
-	t := j.finder.findOnHost(j.account.HeapHistory)
-	if t == nil {
+// Heap judges a process's heaps as one, and reports whether they grow. If so, the
+// result has a Trend, and its objects are steps, charged to the stacks that found a heap full.
+func (j *Judge) Heap() (Result, bool) {
+	if len(j.account.HeapHistory) == 0 || IsPassingHelper(j.process, j.account.Period) {
+		return Result{}, false
+	}
+	p := levelPile(j.account.HeapHistory, j.frame, j.account.Start-1, j.weigh)
+	if p == nil {
 		return Result{}, false
 	}
 	steps := j.account.Sites.Where(func(site *sites.Site) bool {
 		return site.IsHeap() && site.Stack.ID != 0 && !site.Stack.IsStartUp
 	})
-	t = j.afterSetUp(steps, t)
+	t := j.afterSetUp(steps, p.trend)
 	r := chargeHeap(steps, t)
 	grown := r.Shares.Total()
 	isMostlyStartUp := grown.Count < FewSteps && t.Steps > 2*int(grown.Count)
-	if len(r.Sites) == 0 || isMostlyStartUp {
-		return Result{}, false
-	}
-	steady := int64(float64(r.Rate.Bytes) * t.Span().Seconds())
-	if steady < SmallestHeapLeak/2 {
+	t.Rise = grown.Bytes
+	t.Steady = int64(float64(r.Rate.Bytes) * t.Span().Seconds())
+	if len(r.Sites) == 0 || isMostlyStartUp || t.Steady < SmallestHeapLeak/2 {
 		return Result{}, false
 	}
 
@@ -35,24 +38,17 @@ func (j *shapeJudge) Heap() (Result, bool) {
 	if t.FollowsSetUp {
 		r.Evidence += " That leaves out a set-up before it, in which other code grew the heap."
 	}
-	doubt, advice := doubtOf(j.account, r.Sites, t)
-	switch {
-	case doubt != "":
-		r.Evidence += " " + doubt
-		r.Advice = advice
-	case steady < SmallestHeapLeak:
-		r.Evidence += " That is too little to tell a leak from a heap that is settling."
-		r.Advice = TraceLonger(t.Span())
-	default:
-		r.Verdict = verdict.Leak
+	if p.isLeak() && (min(t.Steady, t.Rise) < SmallestHeapLeak || t.Span() < ShortestLeak) {
+		p.doubt = doubt{"That is too little to tell a leak from a heap that is settling.", TraceLonger(t.Span())}
 	}
-	isNotable := confirmOnHost(j.process, j.account, t, &r)
+	r.doubt(p.doubt)
+	isNotable := j.confirmOnHost(p, &r)
 	return r, isNotable
 }
 
 // chargeHeap gives each stack the steps that it has added in a trend of the heap.
-func chargeHeap(steps sites.Group, t *trend) Result {
-	r := Result{Objects: sites.Objects{Shares: sites.Shares{}}, Verdict: verdict.Undecided, Trend: &t.Trend}
+func chargeHeap(steps sites.Group, t *Trend) Result {
+	r := Result{Objects: sites.Objects{Shares: sites.Shares{}}, Verdict: verdict.Leak, Trend: t}
 	// The first quarter can hold the start-up, which has other callers.
 	settled := t.From + t.Span()/4
 	var lateBytes int64
@@ -87,7 +83,7 @@ func chargeHeap(steps sites.Group, t *trend) Result {
 }
 
 // keptAtEnd is a site's level at the end of a trend, without what merely came and went there.
-func (t *trend) keptAtEnd(history ledger.History) trace.Amount {
+func (t *Trend) keptAtEnd(history ledger.History) trace.Amount {
 	from := t.To - t.Span()/16
 	kept := history.At(t.To)
 	lowest := history.At(from)

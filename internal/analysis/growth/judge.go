@@ -1,244 +1,271 @@
 package growth
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"time"
+	"sync"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
-	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
-	"github.com/mrtrace/mrtrace/internal/trace"
+	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-const (
-	manySteps       = 25
-	someSteps       = 10 // enough if the climb covers half of the run
-	smallestPool    = 8
-	shortestPlateau = 2 * time.Second
-)
+// Judge says what grows in one account of one process. It is not safe for concurrent use.
+type Judge struct {
+	// Work is the time in which the account was traced, less the start-up.
+	Work sites.Period
 
-// shapeJudge judges sites by the shape of what they hold over time. A leak climbs
-// steadily up to the end of the job's work, whether or not all is released after that.
-type shapeJudge struct {
 	process *sites.Process
 	account *sites.Account
-	finder  finder
-	// groupTrends are by the first site. Different ways to group sites often give one group.
-	groupTrends map[*sites.Site]groupTrend
+	frame   frame
+	judged  sites.Group // all exact sites but those of the start-up and the teardown
+
+	history func() ledger.History // of all sites together
+	causes  func() map[string]sites.Group
+	tails   map[string][]tail // see tailsAround
 }
 
-type groupTrend struct {
-	group sites.Group
-	trend *trend
+// NewJudge returns the judge of an account.
+func NewJudge(p *sites.Process, a *sites.Account) *Judge {
+	j := &Judge{process: p, account: a, judged: a.Exact, Work: a.Period, tails: map[string][]tail{}}
+	j.frame = frame{traced: a.Period, finalized: a.End, hasEnded: p.Exit != nil}
+	j.frame.isSampled = a.Preloaded
+	j.frame.isCounted = !a.Preloaded
+	if a.Kind.IsHost() && len(a.Exact) > 0 { // of which every program takes much as it starts and ends
+		j.judged, j.Work = withoutStartUp(a.Exact, a.Period, p.Samples)
+		j.judged, j.frame.finalized = withoutTeardown(j.judged, a.End)
+	}
+	if j.Work.Start == a.Start {
+		j.Work.Start-- // so that what was born at that moment is in it
+	}
+	j.history = sync.OnceValue(a.Sites.History)
+	j.causes = sync.OnceValue(func() map[string]sites.Group {
+		causes := map[string]sites.Group{}
+		for _, site := range j.judged {
+			causes[site.Stack.Cause] = append(causes[site.Stack.Cause], site)
+		}
+		return causes
+	})
+	return j
 }
 
-func (j *shapeJudge) Sites() []Result {
-	var results []Result
-	for _, place := range j.account.Places() {
-		if r, isNotable := j.Group(place); isNotable {
+// Sites judges all exact sites. It joins those that grow for one cause, and leaves out those that show nothing.
+func (j *Judge) Sites() []Result { return j.judge(j.judged) }
+
+// Group judges some exact sites afresh, and reports whether there is anything to say.
+func (j *Judge) Group(group sites.Group) (Result, bool) {
+	results := j.judge(group)
+	if len(results) == 0 {
+		return Result{}, false
+	}
+	return results[0], true
+}
+
+// PileUp reports whether the objects of some troubled sites pile up in number. If so, the result has a Trend.
+func (j *Judge) PileUp(group sites.Group) (Result, bool) {
+	p := j.overdueIn(group)
+	if p == nil || !p.isLeak() && p.size.Count < limits.SmallestPool {
+		return Result{}, false
+	}
+	return j.resultOf(p)
+}
+
+// judge returns the results on some sites: the leaks first, and the largest first.
+func (j *Judge) judge(all sites.Group) (results []Result) {
+	if len(all) == 0 || j.account.Kind.IsHost() && IsPassingHelper(j.process, j.account.Period) {
+		return nil
+	}
+	piles := j.pilesByCause(all, j.overdueIn, 1)
+	piles = append(piles, j.thinPiles(withoutLeaks(all, piles), piles)...)
+	knownRate := leakedRate(piles)
+	replacedIn := func(group sites.Group) *pile { return j.replacedIn(group, knownRate) }
+	piles = append(piles, j.pilesByCause(withoutLeaks(all, piles), replacedIn, limits.WeakFactor)...)
+
+	slices.SortStableFunc(piles, comparePiles)
+	isJudged := map[*sites.Site]bool{}
+	hasResult := map[string]bool{} // by cause
+	for _, p := range piles {
+		cause := p.Heaviest().Stack.Cause
+		if !p.isLeak() && (hasResult[cause] || isJudged[p.Heaviest()]) {
+			continue
+		}
+		if r, isNotable := j.resultOf(p); isNotable {
+			results = append(results, r)
+			hasResult[cause] = true
+			for _, site := range r.Sites {
+				isJudged[site] = true
+			}
+		}
+	}
+	if j.account.Kind.IsHost() { // for which the resident size has the last word
+		return results
+	}
+	for _, place := range j.account.PlacesOf(all.Where(func(site *sites.Site) bool { return !isJudged[site] })) {
+		if r, isNotable := j.plateau(place); isNotable {
 			results = append(results, r)
 		}
 	}
-	results = j.joinCallers(results)
-
-	// A leak can be spread so thinly over stacks that none shows it alone.
-	isHost := j.account.Kind.IsHost()
-	results = j.joinThinLeaks(results, byCause, someSteps)
-	if !isHost {
-		results = j.joinThinLeaks(results, byCall, manySteps)
-	}
-	results = j.joinThinLeaks(results, recurringTogether, manySteps)
-	if !isHost {
-		// Start-up has many sites that each acquire once, so it takes more where those count too.
-		results = j.joinThinLeaks(results, allTogether, 4*manySteps)
-	}
 	return results
 }
 
-func byCause(site *sites.Site) string { return site.Stack.Cause }
-func byCall(site *sites.Site) string  { return site.Stack.Call }
-func allTogether(*sites.Site) string  { return "" }
-
-// recurringTogether gives one key to the sites that go on acquiring, and to each other site its own.
-func recurringTogether(site *sites.Site) string {
-	n := len(site.History)
-	if n >= FewSteps && site.History[n-1].To-site.History[0].From >= ShortestLeak/2 {
-		return ""
-	}
-	return fmt.Sprint(site.Stack.ID, site.Device)
+func comparePiles(a, b *pile) int {
+	hasDoubt := func(p *pile) int { return min(len(p.doubt.reason), 1) }
+	return cmp.Or(cmp.Compare(hasDoubt(a), hasDoubt(b)), cmp.Compare(b.size.Bytes, a.size.Bytes))
 }
 
-func (j *shapeJudge) Group(group sites.Group) (Result, bool) {
-	history := group.History()
-	isHost := j.account.Kind.IsHost()
-	find := j.finder.find
-	if isHost {
-		find = j.finder.findOnHost
-	}
-	if t := find(history); t != nil {
-		// On a slow machine, the few pools that MPI_Init makes look like a short climb.
-		if !t.Sufficient && group.IsStartUp() {
-			return Result{}, false
-		}
-		r := judgeTrend(j.account, group, t)
-		isNotable := confirmOnHost(j.process, j.account, t, &r)
-		return r, isNotable
-	}
-	if isHost || history.Peak().Count < smallestPool {
-		return Result{}, false
-	}
-	r := judgePlateau(j.account.Kind, curveOf(history, byCount), j.account.End)
-	r.Objects = group.AtPeak()
-	return r, true
-}
-
-func (j *shapeJudge) PileUp(group sites.Group) (Result, bool) {
-	t := j.finder.find(group.History())
-	if t == nil || !t.Counted || !t.Sufficient && t.Steady < smallestPool {
-		return Result{}, false
-	}
-	return judgeTrend(j.account, group, t), true
-}
-
-// joinCallers makes one of the growing stacks that share a site, if any of them leaks.
-func (j *shapeJudge) joinCallers(results []Result) []Result {
-	for _, leak := range slices.Clone(results) {
-		if leak.Verdict != verdict.Leak {
+// pilesByCause returns a pile for each cause that has one. Samples must come to some times the floor.
+func (j *Judge) pilesByCause(all sites.Group, find func(sites.Group) *pile, floors float64) (piles []*pile) {
+	for _, cause := range all.ByCause() {
+		made := cause.Acquired()
+		if j.account.Preloaded && float64(made.Bytes) < floors*limits.LeastBytes {
 			continue
 		}
-		cause := leak.Heaviest().Stack.Cause
-		isPart := func(r Result) bool {
-			mayLeak := r.Trend != nil && (r.Verdict == verdict.Leak || !r.Trend.Sufficient)
-			return mayLeak && r.Heaviest().Stack.Cause == cause
-		}
-		var group sites.Group
-		parts := 0
-		for _, r := range results {
-			if isPart(r) {
-				group = append(group, r.Sites...)
-				parts++
-			}
-		}
-		if parts < 2 {
+		p := j.pileOfCause(cause, find)
+		if p == nil {
 			continue
 		}
-		if all, isNotable := j.Group(group); isNotable && all.Verdict == verdict.Leak {
-			results = append(slices.DeleteFunc(results, isPart), all)
+		j.doubtIfEvicting(p)
+		least := floors * j.floorOf(p)
+		if !p.isLeak() {
+			least = limits.WeakFactor * j.floorOf(p)
+		}
+		if p.reaches(least) {
+			piles = append(piles, p)
 		}
 	}
-	return results
+	return piles
 }
 
-// joinThinLeaks groups the sites that are not known to leak, and adds the groups that do.
-func (j *shapeJudge) joinThinLeaks(results []Result, keyOf func(*sites.Site) string, leastRise int64) []Result {
-	if len(j.account.Exact) < 2 {
-		return results
+// pileOfCause judges each caller of one site by its own lifetimes, and then those
+// that show no leak together, as one can be spread thin. It joins the leaks, or else the doubts.
+func (j *Judge) pileOfCause(cause sites.Group, find func(sites.Group) *pile) *pile {
+	var piles []*pile
+	var rest sites.Group
+	callers := j.account.PlacesOf(cause)
+	if len(callers) == 1 {
+		return find(cause)
 	}
+	held := sync.OnceValue(func() float64 { return float64(sumOf(j.censusOf(cause).kept).Bytes) })
+	for _, caller := range callers {
+		p := find(caller)
+		isThin := p != nil && p.size.Samples < limits.OwnSamples && float64(p.size.Bytes) < limits.OwnShare*held()
+		if p != nil && !isThin {
+			piles = append(piles, p)
+		}
+		if p == nil || isThin || !p.isLeak() {
+			rest = append(rest, caller...)
+		}
+	}
+	if len(rest) > 0 {
+		if together := find(rest); together != nil {
+			piles = append(slices.DeleteFunc(piles, func(p *pile) bool { return !p.isLeak() }), together)
+		}
+	}
+	if len(piles) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(piles, comparePiles)
+	joined := piles[0]
+	for _, p := range piles[1:] {
+		isOnlyFewer := joined.isLeak() && p.doubt.reason == tooLittle && !j.account.Preloaded
+		if p.doubt.reason == joined.doubt.reason || isOnlyFewer {
+			joined.join(p)
+		}
+	}
+	return joined
+}
+
+// thinPiles returns the leaks that many functions make together, each too little to show.
+func (j *Judge) thinPiles(rest sites.Group, found []*pile) (piles []*pile) {
+	try := func(group sites.Group, leastObjects int64) {
+		if len(group) < 2 {
+			return
+		}
+		p := j.overdueIn(group)
+		if p == nil || !p.isLeak() {
+			return
+		}
+		j.doubtIfEvicting(p)
+		least := float64(leastObjects)
+		if j.account.Preloaded { // beside a leak, small change is no news
+			least = max(limits.WeakFactor*j.floorOf(p), leakedRate(found)*p.trend.Span().Seconds()/limits.WeakFactor)
+		}
+		if causes := p.Sites.ByCause(); p.isLeak() && len(causes) > 1 && p.reaches(least) {
+			p.remark = fmt.Sprintf("They are spread over %s, of which this is the heaviest.", units.Count(len(causes), "site"))
+			piles = append(piles, p)
+			rest = withoutLeaks(rest, piles)
+		}
+	}
+	try(j.recurring(rest), limits.ManyObjects)
+	if !j.account.Kind.IsHost() {
+		for _, group := range rest.By(func(site *sites.Site) string { return site.Stack.Call }) {
+			try(group, limits.ManyObjects)
+		}
+		try(rest, limits.ThinObjects)
+	}
+	return piles
+}
+
+// recurring leaves out the functions that keep objects only for a while, as a job's phases come one after another.
+func (j *Judge) recurring(all sites.Group) (found sites.Group) {
+	for _, cause := range all.ByCause() {
+		if cause.Acquired().Count < 2 {
+			continue
+		}
+		c := j.censusOf(cause)
+		old := sites.Period{Start: j.Work.Start, End: c.workEnd - scale(c.lifetime(j.Work), limits.OverdueAge)}
+		overdue := c.overdue(old)
+		if len(overdue) > 1 && overdue[len(overdue)-1].BornTo-overdue[0].BornFrom >= j.Work.Length()/2 {
+			found = append(found, cause...)
+		}
+	}
+	return found
+}
+
+func (j *Judge) censusOf(group sites.Group) *census { return j.frame.takeCensus(group) }
+
+func (j *Judge) overdueIn(group sites.Group) *pile {
+	if group.Acquired().Count < int64(limits.DoubtSteps) {
+		return nil
+	}
+	c := j.censusOf(group)
+	if p := j.weigh(overduePile(c, j.Work, limits.OverdueAge)); p != nil || len(c.released) == 0 {
+		return p
+	}
+	// Beside batches that take much of the trace, a leak has outlived them before it is clearly overdue.
+	p := j.weigh(overduePile(c, j.Work, 1))
+	if p == nil || !p.isLeak() || !c.hasMixedFates(p.stream) {
+		return nil
+	}
+	p.doubt = doubt{"They have outlived the others, but not yet by much.", TraceLonger(p.fates.lifetime)}
+	return p
+}
+
+// floorOf is the least mass of a leak. Every object counts where all are seen.
+func (j *Judge) floorOf(p *pile) float64 {
+	if !j.account.Preloaded {
+		return 0
+	}
+	return leastLeak(sites.Period{Start: p.trend.From, End: p.trend.To}, j.process.Resident.At(p.trend.To).Bytes)
+}
+
+// leakedRate is how fast the leaks among some piles fill memory, in bytes a second.
+func leakedRate(piles []*pile) (rate float64) {
+	for _, p := range piles {
+		if p.isLeak() {
+			rate += float64(footprint(float64(p.rate.Bytes), p.rate.Count))
+		}
+	}
+	return rate
+}
+
+func withoutLeaks(all sites.Group, piles []*pile) sites.Group {
 	leaks := map[*sites.Site]bool{}
-	for _, r := range results {
-		for _, site := range r.Sites {
-			leaks[site] = r.Verdict == verdict.Leak
+	for _, p := range piles {
+		for _, site := range p.Sites {
+			leaks[site] = leaks[site] || p.isLeak()
 		}
 	}
-	rest := j.account.Exact.Where(func(site *sites.Site) bool { return !leaks[site] })
-	for _, group := range rest.By(keyOf) {
-		joined, isLeak := j.judgeThinLeak(group, leastRise)
-		if !isLeak {
-			continue
-		}
-		isPart := func(r Result) bool { return slices.Contains(joined.Sites, r.Sites[0]) }
-		results = append(slices.DeleteFunc(results, isPart), joined)
-	}
-	return results
-}
-
-func (j *shapeJudge) judgeThinLeak(group sites.Group, leastRise int64) (_ Result, isLeak bool) {
-	if len(group) < 2 {
-		return Result{}, false
-	}
-	t := j.trendInCount(group)
-	if t == nil || !t.Sufficient || t.Steady < leastRise {
-		return Result{}, false
-	}
-	contributors := t.contributors(group)
-	if len(contributors) == 0 {
-		return Result{}, false
-	}
-	r := judgeTrend(j.account, contributors, t)
-	isNotable := confirmOnHost(j.process, j.account, t, &r)
-	r.Evidence += fmt.Sprintf(" It is spread over %s, of which this is the heaviest.",
-		units.Count(len(r.Sites), "stack"))
-	return r, isNotable && r.Verdict == verdict.Leak
-}
-
-func (j *shapeJudge) trendInCount(group sites.Group) *trend {
-	if known := j.groupTrends[group[0]]; slices.Equal(known.group, group) {
-		return known.trend
-	}
-	if j.groupTrends == nil {
-		j.groupTrends = map[*sites.Site]groupTrend{}
-	}
-	t := j.finder.findInCount(group.History())
-	j.groupTrends[group[0]] = groupTrend{group, t}
-	return t
-}
-
-// judgeTrend calls a trend a leak unless something else could explain it.
-func judgeTrend(a *sites.Account, group sites.Group, t *trend) Result {
-	history := group.History()
-	r := Result{Objects: t.keptObjects(group), Verdict: verdict.Undecided, Trend: &t.Trend}
-	kept := r.Shares.Total()
-	before := history.At(t.From - 1)
-	if poolCameFirst := t.Counted && kept.Count-before.Count > 2*t.Steady; poolCameFirst {
-		if early := history.At(t.From + t.Span()/16); kept.Count-early.Count <= 2*t.Steady {
-			before = early
-		}
-	}
-	r.Rate = RateOf(kept.Minus(before), t.Span()+t.timePerStep())
-
-	r.Evidence = fmt.Sprintf("Rose steadily from %s to %s over %s",
-		sites.Describe(a.Kind, before), sites.Describe(a.Kind, kept), units.Duration(t.Span()))
-	if t.stopped == 0 {
-		r.Evidence += ", up to the end of the work"
-	}
-	r.Evidence += "."
-	if doubt, advice := doubtOf(a, group, t); doubt != "" {
-		r.Evidence += " " + doubt
-		r.Advice = advice
-		return r
-	}
-	r.Verdict = verdict.Leak
-	if history.Last().Count == 0 && group.Implicit().Count == 0 {
-		r.Evidence += " All were released only then, so counts at exit would balance."
-	}
-	return r
-}
-
-// judgePlateau is for a curve of counts that is not climbing steadily when the tracing ends.
-func judgePlateau(kind trace.Kind, c curve, end time.Duration) Result {
-	top := c.climbFrom(0)
-	peak := c[top.peak].high
-	nearPeak := peak - max(top.swing, peak/20)
-	full := slices.IndexFunc(c, func(p point) bool { return p.high >= nearPeak })
-	filling := c[full].to - c[0].from
-	level := max(c.workEnd(c[top.peak].to, end)-c[full].to, 0)
-	needed := max(shortestPlateau, filling)
-	turnover, _ := c[full+1:].traffic()
-
-	held := units.Count(peak, kind.Noun())
-	r := Result{Verdict: verdict.Benign}
-	switch {
-	case turnover >= peak/2 && level >= filling/2:
-		r.Evidence = fmt.Sprintf("Never held more than %s, while %s came and went.", held, units.Number(turnover))
-	case level >= needed:
-		r.Evidence = fmt.Sprintf("Reached %s, and did not grow in the %s after that.", held, units.Duration(level))
-	default:
-		r.Verdict = verdict.Undecided
-		r.Evidence = fmt.Sprintf("Reached %s in %s, and the work ended %s later. "+
-			"That is too soon to tell a leak from a pool or cache.",
-			held, units.Duration(filling), units.Duration(level))
-		r.Advice = TraceLonger(needed - level)
-	}
-	return r
+	return all.Where(func(site *sites.Site) bool { return !leaks[site] })
 }

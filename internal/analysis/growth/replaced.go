@@ -2,6 +2,7 @@ package growth
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -11,53 +12,74 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// No block becomes overdue in an array that is moved as it grows, or in a queue that falls behind: each is
-// replaced by more. There it is the bytes that stay. They count as born when the sites' floor rose by them.
+// No object becomes overdue in an array that is moved as it grows, or in a queue that falls behind: each is
+// replaced by more. Nor do a few ever larger ones make a stream. There it is the bytes that stay.
 
-// level is what some sites held in the mean, in the cell that ends at some time.
-type level struct {
-	at    time.Duration
-	bytes int64
-}
-
-// replacedPile returns the pile of sites whose blocks keep being replaced by more, or nil. Levels are
-// weaker evidence than lifetimes, so it must match the resident size, less what is known to leak in a second.
-func replacedPile(c *census, work sites.Period, resident ledger.History, knownRate float64) *pile {
-	levels := levelsOf(c, work)
+// replacedIn returns the pile of sites that hold ever more in such a way, or nil. Levels are weaker evidence than
+// lifetimes, so host memory must match the resident size, less what is known to leak in a second.
+func (j *Judge) replacedIn(group sites.Group, knownRate float64) *pile {
+	if !j.mayBeReplaced(group) {
+		return nil
+	}
+	c := j.censusOf(group)
+	levels := levelsOf(c, j.Work)
 	if len(levels) < streamParts {
 		return nil
 	}
-	floor := floorOf(levels)
-	last := floor[len(floor)-1]
-	for _, p := range []*pile{enlarged(c, work, floor), steadilyReplaced(c, work, floor)} {
+	for _, find := range []func(*census, ledger.History) *pile{j.enlarged, j.steadilyReplaced} {
+		p := find(c, levels)
 		if p == nil {
 			continue
 		}
-		p.chargeGains(c, floor)
-		wasThereBefore := slices.ContainsFunc(levels, func(l level) bool {
-			// As in the last of several rounds of filling and emptying.
-			return l.at < p.trend.From && l.bytes > last.bytes-p.size.Bytes*2/3
-		})
-		if !wasThereBefore && len(p.Sites) > 0 && p.matches(resident, knownRate) {
-			return p
+		p.chargeGains(c, levels)
+		earlier, _ := levels.Split(p.trend.From - 1)
+		// As in the last of several rounds of filling and emptying.
+		wasThereBefore := earlier.Peak().Bytes > levels.Last().Bytes-p.size.Bytes*2/3
+		// A cache that was full at the attach seems to fill, as its older entries go.
+		replacesOlder := 4*j.olderReleasedIn(sites.Period{Start: j.Work.Start, End: p.trend.To}) > float64(p.size.Count)
+		if wasThereBefore || replacesOlder || len(p.Sites) == 0 {
+			continue
 		}
+		if j.account.Kind.IsHost() {
+			if p.matches(j.process.Resident, knownRate) {
+				return p
+			}
+			continue
+		}
+		// A few that are all kept are a leak. If they are replaced, it may be one buffer that is finding its size.
+		if p.isLeak() && p.size.Count < limits.ManyObjects && (len(c.released) > 0 || p.size.Count < int64(limits.LeakSteps)) {
+			p.doubt = doubt{"They are few, and it is their sizes that grow.", "Check that the sizes have a bound."}
+		}
+		return p
 	}
 	return nil
 }
 
-// levelsOf returns the level in each whole cell of the work.
-func levelsOf(c *census, work sites.Period) (levels []level) {
-	for end := work.Start.Truncate(c.cell) + c.cell; end <= c.workEnd; end += c.cell {
-		l := level{at: end - 1}
-		for _, site := range c.group {
-			l.bytes += site.History.Mean(end-c.cell, end)
-		}
-		levels = append(levels, l)
+// mayBeReplaced spares most sites the look at their levels.
+func (j *Judge) mayBeReplaced(group sites.Group) bool {
+	if j.account.Kind.IsHost() && float64(group.Acquired().Bytes) < limits.LeastBytes {
+		return false
 	}
-	// A block that is replaced in every step is young when the teardown releases it, so workEnd misses that.
-	work.Start = work.End - max(LongestShutdown, c.cell)
-	for n := len(levels); n > 1 && levels[n-1].at > work.Start; n-- {
-		if isFalling := levels[n-1].bytes == 0 || levels[n-1].bytes < levels[n-2].bytes; !isFalling {
+	return j.account.Preloaded || slices.ContainsFunc(group, func(site *sites.Site) bool {
+		early, _ := site.History.Split(j.Work.Start + j.Work.Length()/3)
+		return site.History.Peak().Bytes > early.Peak().Bytes
+	})
+}
+
+// levelsOf returns the mean level in each whole cell of the work.
+func levelsOf(c *census, work sites.Period) (levels ledger.History) {
+	for end := work.Start.Truncate(c.cell) + c.cell; end <= c.workEnd; end += c.cell {
+		var mean trace.Amount
+		for _, site := range c.group {
+			mean.Bytes += site.History.Mean(end-c.cell, end)
+		}
+		levels = append(levels, trace.Bucket{From: end - c.cell, To: end - 1, Low: mean, High: mean, Last: mean})
+	}
+	// An object that is replaced in every step is young when the teardown releases it, so workEnd misses that.
+	shutdown := work.End - max(LongestShutdown, c.cell)
+	for n := len(levels); n > 1 && levels[n-1].To > shutdown; n-- {
+		last := levels[n-1].Last.Bytes
+		if isFalling := last == 0 || last < levels[n-2].Last.Bytes; !isFalling {
 			break
 		}
 		levels = levels[:n-1]
@@ -65,78 +87,71 @@ func levelsOf(c *census, work sites.Period) (levels []level) {
 	return levels
 }
 
-// floorOf returns what the levels never fall below again.
-func floorOf(levels []level) []level {
-	floor := slices.Clone(levels)
-	for i := len(floor) - 2; i >= 0; i-- {
-		floor[i].bytes = min(floor[i].bytes, floor[i+1].bytes)
-	}
-	return floor
-}
-
-// steadilyReplaced returns a pile without its sites, if the floor's rises are a stream.
-func steadilyReplaced(c *census, work sites.Period, floor []level) *pile {
-	var rises []cohort
-	for i := 1; i < len(floor); i++ {
-		if bytes := floor[i].bytes - floor[i-1].bytes; bytes > 0 {
-			rise := trace.Cohort{BornFrom: floor[i-1].at + 1, BornTo: floor[i].at, Samples: 1}
-			rise.Amount.Bytes = bytes
-			rises = append(rises, cohort{Cohort: &rise})
+// steadilyReplaced returns a pile without its sites, if the levels' layers are a stream.
+func (j *Judge) steadilyReplaced(c *census, levels ledger.History) *pile {
+	last := levels[len(levels)-1].To
+	f := frame{traced: sites.Period{Start: c.traced.Start, End: last}, finalized: last}
+	return levelPile(levels, f, levels[0].To, func(p *pile) *pile {
+		s := p.stream
+		// A cache that has just filled began to release only then, and is level since.
+		middle := s.Start + s.Length()/2
+		releasedEarly := slices.ContainsFunc(c.released, func(blocks cohort) bool { return blocks.DiedFrom < middle })
+		isLevel := p.idle > s.Length()/streamParts || limits.BurstPace*s.parts[streamParts-1] < s.usualPart()
+		// Where all objects are seen, it is the number in use that varies by chance.
+		kept := sumOf(c.kept)
+		noise := float64(trace.Margin(kept.Variance))
+		if c.isCounted && kept.Count >= limits.SmallestPool {
+			noise = limits.Sigmas * float64(kept.Bytes) / math.Sqrt(float64(kept.Count))
 		}
-	}
-	s := findStream(rises)
-	if s == nil {
-		return nil
-	}
-	// A cache that has just filled began to release only then, and is level since.
-	middle := s.Start + s.Length()/2
-	releasedEarly := slices.ContainsFunc(c.released, func(blocks cohort) bool { return blocks.DiedFrom < middle })
-	last := floor[len(floor)-1].at
-	isLevel := last-s.End > s.Length()/streamParts || limits.BurstPace*s.parts[streamParts-1] < s.usualPart()
-	p := pileOf(s)
-	isChance := s.quarter(2)+s.quarter(3) <= float64(trace.Margin(sumOf(c.kept).Variance))
-	if !releasedEarly || isLevel || isChance || !p.weighDoubts(s, c.workEnd, work) {
-		return nil
-	}
-	p.story = fmt.Sprintf("The blocks made here are released, but each time more takes their place: "+
-		"what is held rose steadily to %s over %s.", units.Bytes(floor[len(floor)-1].bytes), units.Duration(s.Length()))
-	return p
+		if !releasedEarly || isLevel || s.quarter(2)+s.quarter(3) <= noise {
+			return nil
+		}
+		p.story = fmt.Sprintf("The %ss made here are released, but each time more takes their place: what is held "+
+			"rose steadily to %s over %s.",
+			j.account.Kind.Noun(), units.Bytes(levels.Last().Bytes), units.Duration(p.trend.Span()))
+		return j.weigh(p)
+	})
 }
 
-// enlarged returns a pile without its sites, if the floor rose in a few steps of ever larger
-// blocks, as an array that doubles does. Only the resident size can say that the last is still filling.
-func enlarged(c *census, work sites.Period, floor []level) *pile {
+// enlarged returns a pile without its sites, if the levels rose in a few steps of ever larger
+// objects, as an array that doubles does.
+func (j *Judge) enlarged(c *census, levels ledger.History) *pile {
 	var steps []time.Duration
-	for i := 1; i < len(floor); i++ {
-		if floor[i].bytes > floor[i-1].bytes+floor[i-1].bytes/8 {
-			steps = append(steps, floor[i].at)
+	var floor int64
+	layers, _ := levels.Layers(func(a trace.Amount) int64 { return a.Bytes })
+	for _, layer := range layers {
+		if layer.Amount.Bytes > floor/8 && layer.BornTo > levels[0].To {
+			steps = append(steps, layer.BornTo)
 		}
+		floor += layer.Amount.Bytes
 	}
-	if len(steps) < FewSteps {
+	// Without a resident size to show it filling, a few steps are as likely a library's pools of several sizes.
+	if len(steps) < FewSteps || len(steps) < limits.LeakSteps && !j.account.Kind.IsHost() {
 		return nil
 	}
-	last := floor[len(floor)-1]
+	last := levels[len(levels)-1].To
 	lastStep := steps[len(steps)-1]
-	filling := sites.Period{Start: max(steps[0]-2*c.cell, work.Start), End: last.at}
+	filling := sites.Period{Start: max(steps[0]-2*c.cell, j.Work.Start, 0), End: last}
 	// It takes as long to fill a doubled array as it took to fill all before it.
 	isLongAgo := lastStep < filling.Start+filling.Length()/3
 	worksOn := len(bornSince(c.kept, lastStep+c.cell)) > 0
-	areLarger := blockSizeAt(c, last.at) >= limits.WeakFactor*blockSizeAt(c, steps[0])
+	firstSize := blockSizeAt(c, steps[0])
+	areLarger := firstSize > 0 && blockSizeAt(c, last) >= limits.WeakFactor*firstSize
 	if isLongAgo || worksOn || !areLarger || filling.Length() < limits.ShortestStream {
 		return nil
 	}
-	p := &pile{Objects: sites.Objects{Shares: sites.Shares{}}, steady: float64(last.bytes)}
-	p.trend = Trend{From: filling.Start, To: filling.End, Steps: len(steps), Stall: last.at - lastStep}
+	p := &pile{census: c, steady: float64(floor)}
+	p.trend = Trend{From: filling.Start, To: filling.End, Steps: len(steps), Stall: last - lastStep}
 	p.story = fmt.Sprintf("What is held here was enlarged again and again, and has been filling for %s.",
 		units.Duration(filling.Length()))
 	if filling.Length() < ShortestLeak {
-		p.doubt = "That is too little to tell a leak from a buffer that has reached its size."
-		p.advice = TraceLonger(filling.Length())
+		p.doubt.reason = "That is too little to tell a leak from a buffer that has reached its size."
+		p.doubt.advice = TraceLonger(filling.Length())
 	}
 	return p
 }
 
-// blockSizeAt returns the mean size of the blocks that were live at the end of a cell.
+// blockSizeAt returns the mean size of the objects that were live at the end of a cell.
 func blockSizeAt(c *census, at time.Duration) float64 {
 	var held trace.Amount
 	for _, site := range c.group {
@@ -149,18 +164,16 @@ func blockSizeAt(c *census, at time.Duration) float64 {
 // each part of its trend. An array may be only half full.
 func (p *pile) matches(resident ledger.History, knownRate float64) bool {
 	const parts, looksInPart = 5, 4
-	var looks []level
+	var looks []int64
 	for i := range time.Duration(parts * looksInPart) { // one at the very end could be of the teardown
 		since := p.trend.Span() / (parts * looksInPart) * i
-		bytes := resident.At(p.trend.From+since).Bytes - int64(knownRate*since.Seconds())
-		looks = append(looks, level{bytes: bytes})
+		looks = append(looks, resident.At(p.trend.From+since).Bytes-int64(knownRate*since.Seconds()))
 	}
-	// The first part can hold the rest of the program's set-up.
-	floor := floorOf(looks)[looksInPart-1:]
 	usual := float64(p.size.Bytes) / parts
 	var rise float64
-	for i := looksInPart; i < len(floor); i += looksInPart {
-		gain := float64(floor[i].bytes - floor[i-looksInPart].bytes)
+	// The first part can hold the rest of the program's set-up.
+	for i := 2*looksInPart - 1; i < len(looks); i += looksInPart {
+		gain := float64(slices.Min(looks[i:]) - slices.Min(looks[i-looksInPart:]))
 		if gain < usual/2/limits.BurstPace {
 			return false
 		}
@@ -170,9 +183,11 @@ func (p *pile) matches(resident ledger.History, knownRate float64) bool {
 }
 
 // chargeGains gives each site what it gained in the pile's trend.
-func (p *pile) chargeGains(c *census, floor []level) {
+func (p *pile) chargeGains(c *census, levels ledger.History) {
 	first := p.trend.From.Truncate(c.cell)
-	last := floor[len(floor)-1].at
+	last := levels[len(levels)-1].To
+	p.Objects = sites.Objects{Shares: sites.Shares{}}
+	p.size = sum{}
 	for _, site := range c.group {
 		gain := site.History.At(last)
 		// A block with a weight is there only part of the time, for as many times its size.
@@ -182,11 +197,12 @@ func (p *pile) chargeGains(c *census, floor []level) {
 		gain.Bytes -= site.History.Mean(first-c.cell, first)
 		gain.Count = max(gain.Count-site.History.At(first).Count, 1)
 		if gain.Bytes > 0 {
-			p.add(cohort{&trace.Cohort{Amount: gain}, site}, 1)
+			p.add(cohort{&trace.Cohort{Amount: gain}, site, float64(gain.Bytes)}, 1)
 		}
 	}
 	kept := sumOf(c.kept)
 	p.size.Samples = kept.Samples
+	p.overdue = p.size.Mass
 	p.size.Variance = kept.Variance
 	p.rate = RateOf(p.size.Amount, p.trend.Span())
 }

@@ -13,21 +13,13 @@ import (
 // Either must leave a quarter of the trend.
 
 // afterSetUp cuts the start off a trend of the heap, if other code made it grow then than does now.
-func (j *shapeJudge) afterSetUp(steps sites.Group, t *trend) *trend {
-	loaded := EndOfLoading(j.account.HeapHistory, j.process.Samples, &t.Trend)
-	start := max(loaded, endOfFormerFinders(steps, t))
-	if start <= t.From {
-		return t
+func (j *Judge) afterSetUp(steps sites.Group, t Trend) *Trend {
+	loaded := EndOfLoading(j.account.HeapHistory, j.process.Samples, &t)
+	if start := max(loaded, endOfFormerFinders(steps, &t)); start > t.From {
+		t.From = start
+		t.FollowsSetUp = true
 	}
-	later := *t
-	later.From = start
-	cut := min(t.curve.indexAt(start), t.peak)
-	later.curve = t.curve[cut:]
-	later.first = 0
-	later.peak -= cut
-	later.FollowsSetUp = true
-	later.Sufficient = t.Sufficient && later.Span() >= ShortestLeak
-	return &later
+	return &t
 }
 
 // EndOfLoading returns when a process stopped loading libraries, if that was the first phase of a trend in some
@@ -56,7 +48,7 @@ func EndOfLoading(level ledger.History, process ledger.Samples, t *Trend) time.D
 
 // endOfFormerFinders returns the last step of a function, or of the imports, that once found the heap
 // full so often that its silence since is no chance. It returns 0 if there is none.
-func endOfFormerFinders(steps sites.Group, t *trend) (end time.Duration) {
+func endOfFormerFinders(steps sites.Group, t *Trend) (end time.Duration) {
 	const (
 		leastShare = 0.5
 		mostShare  = 0.9 // as a few steps can't show more

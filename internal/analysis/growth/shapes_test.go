@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/mrtrace/mrtrace/internal/analysis"
@@ -83,6 +84,15 @@ func TestShapes(t *testing.T) {
 	for i := range 3000 {
 		fillingCache.Object("lookup", -15*math.Log(1-float64(i)/3000), never)
 	}
+	doubling := lasting(16)
+	for i := range 7 {
+		doubling.Object("grow", float64(int(1)<<i)/5, never).Length = 1 << (20 + i)
+	}
+	selfSlowing := lasting(20)
+	for i := range 2000 {
+		selfSlowing.Object("append", 20*math.Pow(float64(i)/2000, 2), never)
+	}
+	fallingBehind := func(_ int, born float64) float64 { return born * 1.5 }
 	for _, c := range []struct {
 		name    string
 		job     *job
@@ -148,6 +158,17 @@ func TestShapes(t *testing.T) {
 			leak, "growth", 120,
 		},
 		{"one of each large batch", sawtooth(lasting(30), 60, 100, 0.5, 1), leak, "growth", 60},
+		{"beside batches of 15 s", sawtooth(lasting(45), 3, 300, 15, 0).Leaking("f", 90), leak, "growth", 90},
+		{"in a service that then idles", lasting(20).Evenly("f", 500, 0, 10, everyNth(5, 0.005)), leak, "growth", 100},
+		{"once in 5 s", lasting(40).Leaking("f", 8), leak, "growth", 8},
+		{"slowing its own job", selfSlowing, leak, "growth", 2000},
+		{"in a few ever larger blocks", doubling, leak, "growth", 7},
+		{"a queue that falls behind", lasting(30).Evenly("f", 900, 0, 30, fallingBehind), leak, "growth", 299},
+		{
+			"on top of what loss explains",
+			lasting(10).Evenly("f", 3000, 0, 10, everyNth(30, 0.001)).With(&trace.Loss{Calls: 40}),
+			leak, "growth", 100,
+		},
 		{"one an hour", lasting(day).Evenly("f", 24, 0, day, at(never)), leak, "growth", 24},
 		{"one from each of many callers", manyCallers, leak, "growth", 40},
 		{"ever larger regions", growingBuffer, leak, "growth", 40},
@@ -179,6 +200,11 @@ func TestShapes(t *testing.T) {
 			"a pool that fills for most of the run",
 			lasting(7).Evenly("f", 50, 0, 5.5, at(never)).Evenly("g", 15, 5.5, 7, after(0.01)),
 			undecided, "growth", 50,
+		},
+		{
+			"beside a batch that is not much younger",
+			sawtooth(lasting(28), 2, 300, 15, 0).Leaking("f", 56),
+			undecided, "growth", 56,
 		},
 		{"too short", lasting(0.5).Evenly("f", 40, 0, 0.5, at(never)), undecided, "growth", 40},
 		{"ten sends, then finalize", lasting(6).Evenly("f", 10, 4, 4.2, at(5)), undecided, "growth", 10},
@@ -214,6 +240,13 @@ func TestShapes(t *testing.T) {
 		{"a pool that is filled late", lasting(60).Evenly("f", 64, 50, 50.1, at(never)), benign, "unreleased", 64},
 		{"one buffer", lasting(0.1).Evenly("f", 1, 0, 0, at(never)), benign, "unreleased", 1},
 		{"a bounded cache", lasting(12).Evenly("f", 120, 0, 12, after(5.99)), benign, "unreleased", 59},
+		{"a cache that fills for half of the run", lasting(20).Evenly("f", 400, 0, 20, after(9.99)), benign, "unreleased", 199},
+		{"a slow pool in a job that then idles", lasting(25).Evenly("f", 100, 0, 10, at(never)), benign, "unreleased", 100},
+		{
+			"as many as loss explains",
+			lasting(10).Evenly("f", 3000, 0, 10, everyNth(100, 0.001)).With(&trace.Loss{Calls: 60}),
+			benign, "unreleased", 30,
+		},
 		{"a sawtooth that ends high", sawtooth(lasting(23.5), 4, 50, 6, 0), benign, "unreleased", 49},
 		{"a phase long ago", lasting(100).Evenly("f", 60, 0, 6, at(7)), benign, "growth", 60},
 	} {
@@ -233,6 +266,9 @@ func TestShapes(t *testing.T) {
 				for _, f := range r.Findings {
 					t.Log(f.Verdict, f.Rule, f.Amount.Count, f.Evidence)
 				}
+			}
+			if f.Verdict == undecided && !strings.Contains(f.Advice, "Deregister each region") {
+				t.Errorf("a doubt lacks the advice of a leak: %s", f.Advice)
 			}
 		})
 	}

@@ -1,6 +1,7 @@
 package growth
 
 import (
+	"math"
 	"math/bits"
 	"slices"
 	"time"
@@ -10,7 +11,7 @@ import (
 
 const (
 	streamParts  = 8  // in which a stream's pace is measured
-	streamSlices = 32 // in which its steps are counted
+	streamSlices = 64 // in which its steps are counted
 )
 
 // stream is a stretch in which blocks that stay kept being born, with no long pause and no set-up at its start.
@@ -18,17 +19,17 @@ type stream struct {
 	// Period goes from the first birth to the last.
 	sites.Period
 	cohorts []cohort
-	parts   [streamParts]float64 // the bytes born in each
+	parts   [streamParts]float64 // the mass born in each
 	steps   int                  // the slices with a birth
 	pause   sites.Period         // the longest
 	faster  []cohort             // those that came just before it, too fast to be part of it
 }
 
 // findStream returns the stream that some cohorts end with, or nil. They must be the oldest first.
-func findStream(cohorts []cohort) *stream {
+func findStream(cohorts []cohort, shortest time.Duration) *stream {
 	sincePause := cohorts
 	for len(cohorts) > 0 {
-		s := measureStream(cohorts)
+		s := measureStream(cohorts, shortest)
 		switch {
 		case s == nil:
 			return nil
@@ -48,7 +49,7 @@ func findStream(cohorts []cohort) *stream {
 }
 
 // measureStream returns nil if the cohorts were born in too short a time.
-func measureStream(cohorts []cohort) *stream {
+func measureStream(cohorts []cohort, shortest time.Duration) *stream {
 	first := cohorts[0].BornFrom
 	s := &stream{Period: sites.Period{Start: first, End: first}, cohorts: cohorts}
 	for _, blocks := range cohorts {
@@ -57,14 +58,15 @@ func measureStream(cohorts []cohort) *stream {
 		}
 		s.End = max(s.End, blocks.BornTo)
 	}
-	if s.Length() < limits.ShortestStream {
+	if s.Length() < max(shortest, time.Millisecond) {
 		return nil
 	}
 	var hasBirth uint64 // a bit for each slice
 	for _, blocks := range cohorts {
-		s.eachPart(blocks, func(part int, share float64) { s.parts[part] += share * float64(blocks.Amount.Bytes) })
+		s.eachPart(blocks, func(part int, share float64) { s.parts[part] += share * blocks.mass })
 		// The samples of a cohort are taken to be evenly spaced.
-		births := time.Duration(min(max(blocks.Samples, 1), streamSlices))
+		spanned := s.indexOf(blocks.BornTo, streamSlices) - s.indexOf(blocks.BornFrom, streamSlices) + 1
+		births := time.Duration(min(max(blocks.Samples, 1), int64(spanned)))
 		for i := range births {
 			born := blocks.BornFrom + (blocks.BornTo-blocks.BornFrom)/max(births-1, 1)*i
 			hasBirth |= 1 << s.indexOf(born, streamSlices)
@@ -92,33 +94,30 @@ func (s *stream) eachPart(blocks cohort, visit func(part int, share float64)) {
 	visit(last, 1-earlier)
 }
 
-// quarter returns the bytes that were born in one, from 0 to 3.
+// quarter returns the mass that was born in one, from 0 to 3.
 func (s *stream) quarter(i int) float64 { return s.parts[2*i] + s.parts[2*i+1] }
 
 // startsWithBurst compares with the pace at the end. That may be one sample short by chance.
 func (s *stream) startsWithBurst() bool {
 	last := s.cohorts[len(s.cohorts)-1]
-	oneSample := float64(last.Amount.Bytes) / float64(max(last.Samples, 1))
+	oneSample := last.mass / float64(max(last.Samples, 1))
 	finalPace := min((s.quarter(3)+oneSample)/2, max(s.parts[streamParts-2], s.parts[streamParts-3])+oneSample)
 	return max(s.parts[0], s.parts[1]) > limits.BurstPace*finalPace
 }
 
-// usualPart returns the bytes that at least half of the parts have.
+// usualPart returns the mass that at least half of the parts have.
 func (s *stream) usualPart() float64 {
 	sorted := s.parts
 	slices.Sort(sorted[:])
 	return sorted[streamParts/2]
 }
 
+// isSlowing reports whether the stream still slows at its end, by more than the chance of its samples.
 func (s *stream) isSlowing() bool {
-	hasSlowed := s.quarter(2)+s.quarter(3) < limits.SlowingHalf*(s.quarter(0)+s.quarter(1))
-	fallsIn := func(i int) bool { return s.quarter(i) < limits.SlowingQuarter*s.quarter(i-1) }
-	fallsAllAlong := fallsIn(1) && fallsIn(2) && s.quarter(3) < s.quarter(2)
-	return hasSlowed && (fallsIn(3) || fallsAllAlong)
-}
-
-// hasStoppedBy reports whether the stream had ended well before some time.
-func (s *stream) hasStoppedBy(at time.Duration) bool {
-	usual := max(LongestShutdown, scale(s.Length(), limits.StopShare), scale(s.pause.Length(), limits.StopPauses))
-	return at-s.End > min(usual, s.Length()/2)
+	all := sumOf(s.cohorts)
+	oneSample := all.Mass / float64(max(all.Samples, 1))
+	second, third, last := s.quarter(1), s.quarter(2), s.quarter(3)
+	chance := math.Sqrt((second + last) * oneSample)
+	hasSlowed := last < limits.SlowingHalf*second && second-last > 2*chance
+	return hasSlowed && last < limits.SlowingQuarter*third && third < limits.SlowingQuarter*second
 }

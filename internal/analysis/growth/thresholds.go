@@ -6,11 +6,27 @@ import (
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 )
 
+// The thresholds that the rules share with this package.
+const (
+	// ShortestLeak is how long growth has to last to be called a leak.
+	ShortestLeak = 4500 * time.Millisecond
+	// LongestShutdown is how long a job may take from its last work to its end.
+	LongestShutdown = 3 * time.Second
+	// FewSteps are never a leak, but worth a word.
+	FewSteps = 3
+	// SmallestHeapLeak is in bytes. Fragmentation alone can add less.
+	SmallestHeapLeak = 1 << 20
+	// SmallestResidentRise is in bytes, of a process.
+	SmallestResidentRise = 2 << 20
+	// SmallestCgroupRise is more, as a cgroup can hold processes that are not traced.
+	SmallestCgroupRise = 4 << 20
+)
+
 // limits has the thresholds of the test on lifetimes. docs/reference/rules.md explains them to users.
 var limits = struct {
-	// OverdueAge is in lifetimes of the longest-lived released block. Steps and collections vary in length.
+	// OverdueAge is in lifetimes of the longest-lived released object. Steps and collections vary in length.
 	OverdueAge float64
-	// StrayShare of the samples that stay may have been released late, and yet not set that lifetime.
+	// StrayShare of the objects that stay may have been released late, and yet not set that lifetime.
 	StrayShare float64
 
 	// Among many callers of one site, some look like leaks by chance. So one is judged
@@ -18,26 +34,44 @@ var limits = struct {
 	OwnSamples int64
 	OwnShare   float64
 
-	// LeakSteps is the number of separate times at which overdue blocks must have been born, and
+	// LeakSteps is the number of separate times at which overdue objects must have been born, and
 	// DoubtSteps that for a doubt. A pool grows a few times. It is also the least number of real samples.
 	LeakSteps, DoubtSteps int
+	// Where all objects are seen, a leak has ManyObjects. If they come through half of the run, which a pool's seldom
+	// do, it has SomeObjects or lasts for RareLeak. A start-up has many functions that each make one, so all
+	// sites together need ThinObjects.
+	ManyObjects, SomeObjects, ThinObjects int64
+	RareLeak                              time.Duration
+	// SmallestPool is the number of objects from which a site is worth a word, even if it does not grow.
+	SmallestPool int64
 	// LongestPause is a share of the stream. After a longer one another stream begins.
 	LongestPause float64
 	// What comes at over BurstPace times the usual pace is a set-up or a single buffer, unless it
 	// has the leak's own stack, and at most AlikeSize times its size. Then it takes SetUpPace, as a job
 	// can slow down that much.
 	BurstPace, AlikeSize, SetUpPace float64
-	// A stream is slowing if its second half has less than SlowingHalf of the first, and its last
-	// quarter less than SlowingQuarter of the third. A busy machine seldom does both to a leak.
+	// Unevenness is by how much chance can put a part of a stream, or the whole, above its usual pace.
+	Unevenness float64
+	// A stream is slowing if its last quarter has less than SlowingHalf of the second, and less than
+	// SlowingQuarter of the third. A leak that makes each step of its job longer slows less than that.
 	SlowingHalf, SlowingQuarter float64
 
-	// A stream has stopped if the work went on for longer than all of LongestShutdown,
-	// StopShare of the stream and StopPauses of its longest pause, or for half of the stream.
-	StopShare, StopPauses float64
+	// A stream has stopped after StopPauses of its longest pause and the time of a shutdown. That is StopShare
+	// of the stream, but in a long one only SlowShutdown or LongStopShare.
+	StopPauses, StopShare, LongStopShare float64
+	SlowShutdown                         time.Duration
+	// It has also stopped if its sites went on for calls that should have left UnlikelyGap objects: e^-7 is 0.1%.
+	UnlikelyGap float64
+	// A job is idle if it makes its calls at under IdlePace times their earlier pace.
+	IdlePace float64
+	// MixedShare of what a site makes must be released to show that its objects are not meant to stay.
+	MixedShare float64
 	// DoubtShare is the part of the run that a stream must fill to be worth a doubt, if it is too short for a leak.
 	DoubtShare float64
 	// ShortestStream is what any burst can take on a busy machine.
 	ShortestStream time.Duration
+	// Sigmas is how many standard deviations make a difference more than chance.
+	Sigmas float64
 
 	// Healthy programs keep a little for ever: interned strings, logs, lazy tables. A leak has at least LeastBytes,
 	// LeastBytesPerSecond and LeastResidentShare of the process. EnoughBytes are enough in any case.
@@ -46,6 +80,10 @@ var limits = struct {
 	WeakFactor float64
 	// LeastKernelShare of a leak of EnoughBytes must show in the kernel's totals.
 	LeastKernelShare float64
+	// LeastTouched of the mappings that pile up must be resident, or they are only reserved.
+	LeastTouched float64
+	// ResidentLag is about how many bytes the kernel's count of resident pages can be behind.
+	ResidentLag int64
 
 	// A script can run inside its own import. So imports and their like are excused only
 	// until StartUpAfterLoad has passed with no library loaded, and for LongestStartUp in all.
@@ -58,17 +96,29 @@ var limits = struct {
 
 	LeakSteps:      6,
 	DoubtSteps:     4,
+	ManyObjects:    25,
+	SomeObjects:    10,
+	ThinObjects:    100,
+	RareLeak:       20 * time.Second,
+	SmallestPool:   8,
 	LongestPause:   0.4,
 	BurstPace:      4,
 	AlikeSize:      2,
 	SetUpPace:      16,
-	SlowingHalf:    0.6,
+	Unevenness:     1.25,
+	SlowingHalf:    0.55,
 	SlowingQuarter: 0.85,
 
+	StopPauses:     2,
 	StopShare:      1.0 / 6,
-	StopPauses:     1.5,
+	LongStopShare:  1.0 / 20,
+	SlowShutdown:   time.Minute,
+	UnlikelyGap:    7,
+	IdlePace:       1.0 / 4,
+	MixedShare:     1.0 / 5,
 	DoubtShare:     1.0 / 3,
 	ShortestStream: time.Second,
+	Sigmas:         3,
 
 	LeastBytes:          64 << 10,
 	LeastBytesPerSecond: 2 << 10,
@@ -76,6 +126,8 @@ var limits = struct {
 	EnoughBytes:         4 << 20,
 	WeakFactor:          4,
 	LeastKernelShare:    1.0 / 8,
+	LeastTouched:        1.0 / 32,
+	ResidentLag:         512 << 10,
 
 	StartUpAfterLoad: time.Minute,
 	LongestStartUp:   10 * time.Minute,

@@ -2,6 +2,8 @@ package growth
 
 import (
 	"fmt"
+	"math"
+	"time"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
@@ -10,67 +12,114 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// A pile is set against what else is known: of its site's other callers, of the trace, and from the kernel.
+// A pile is set against what else is known: of the account's other objects, of the trace, and from the kernel.
 
-// doubtIfEvicting looks for a full cache that has several callers. Some of those can keep all that they make.
-func (j *Lifetimes) doubtIfEvicting(p *pile, cause sites.Group) {
-	if p.doubt != "" || len(p.Sites) == len(cause) {
-		return
+// resultOf reports whether anything is left to say of a pile after that.
+func (j *Judge) resultOf(p *pile) (Result, bool) {
+	if p.story == "" && !j.account.Preloaded {
+		p.countExactly()
 	}
-	c := j.censusOf(cause)
-	span := p.trend.Span()
-	tail := sites.Period{Start: p.trend.To - span/4, End: p.trend.To}
-	evictions := sites.Period{Start: tail.End, End: tail.Start}
-	for _, blocks := range c.released {
-		if blocks.Longest >= span/2 && blocks.DiedTo > tail.Start {
-			evictions.Start = min(evictions.Start, blocks.DiedFrom)
-			evictions.End = max(evictions.End, blocks.DiedTo)
-		}
-	}
-	gain := c.gainIn(tail).Bytes
-	if resident, isKnown := ResidentRise(j.process.Resident, tail.Start, tail.End); isKnown {
-		gain = min(gain, 2*resident) // which has no margin of error
-	}
-	expected := float64(p.rate.Bytes) * tail.Length().Seconds()
-	if evictions.Length() >= tail.Length()/4 && 2*float64(gain) < expected {
-		p.doubt = "Older blocks of the same site were released at the same pace, " +
-			"as in a full cache whose entries are being replaced."
-		p.advice = TraceLonger(span)
-	}
-}
-
-func (j *Lifetimes) resultOf(p *pile) Result {
-	switch {
-	case p.doubt != "":
-	case j.account.Coverage.ReleasesHidden:
-		p.doubt = "A release function was not watched, so they may have been released."
-		p.advice = "See the warnings for why, and trace again."
-	case p.isMostlyStartUp():
-		p.doubt = "They are made while code is imported or set up, which may yet come to an end."
-		p.advice = TraceLonger(p.trend.Span())
+	j.doubtTheTrace(p)
+	// On a slow machine, the few pools that MPI_Init makes look like a short stream.
+	if p.doubt.reason == tooLittle && p.Sites.IsStartUp() {
+		return Result{}, false
 	}
 	r := Result{
 		Objects:  p.Objects,
 		Verdict:  verdict.Leak,
-		Evidence: p.evidence(),
-		Trend:    &p.trend,
+		Evidence: p.evidence(j.account.Kind),
+		Trend:    new(p.trend),
 		Rate:     p.rate,
-		Touched:  1,
 		Margin:   trace.Margin(p.size.Variance),
 	}
-	r.Trend.Rise = p.size.Bytes
-	r.Trend.Steady = int64(p.steady)
-	r.Trend.Sufficient = p.doubt == ""
-	if p.doubt != "" {
-		r.Verdict = verdict.Undecided
-		r.Evidence += " " + p.doubt
-		r.Advice = p.advice
+	r.Trend.Rise = int64(p.size.Mass)
+	r.Trend.Steady = int64(p.steadyMass())
+	r.doubt(p.doubt)
+	switch {
+	case j.account.Preloaded:
+		if lost := j.account.Coverage.Lost; lost > 0 {
+			r.Evidence += fmt.Sprintf(" The process lost %s, so there may be more.", units.Count(lost, "sample"))
+		}
+		compareWithKernel(j.process, &r)
+	case j.account.Kind.IsHost():
+		isNotable := j.confirmOnHost(p, &r)
+		return r, isNotable
 	}
-	if lost := j.account.Coverage.Lost; lost > 0 {
-		r.Evidence += fmt.Sprintf(" The process lost %s, so there may be more.", units.Count(lost, "sample"))
+	return r, true
+}
+
+func (r *Result) doubt(d doubt) {
+	if d.reason == "" {
+		return
 	}
-	compareWithKernel(j.process, &r)
-	return r
+	r.Evidence += " " + d.reason
+	r.Advice = d.advice
+	r.Verdict = verdict.Undecided
+	if d.advice == "" {
+		r.Verdict = verdict.Benign
+	}
+}
+
+// doubtTheTrace looks for releases that the trace can't have shown.
+func (j *Judge) doubtTheTrace(p *pile) {
+	a := j.account
+	steady := float64(p.size.Count) * p.steadyMass() / p.size.Mass
+	steadyOverdue := steady * p.overdue / p.size.Mass
+	lost := float64(a.Coverage.Lost)
+	if a.Preloaded { // whose lost samples are never releases
+		lost = 0
+	}
+	likelyLost := float64(j.MostLost(p.Sites))
+	switch {
+	case lost > 0 && steadyOverdue <= likelyLost:
+		p.doubt = doubt{reason: j.lossWords() + ", which accounts for as many releases."}
+	case !p.isLeak():
+	case a.PossiblyReleased > 0 && 2*float64(a.PossiblyReleased) >= steady:
+		p.doubt = doubt{
+			"Contexts were destroyed meanwhile, and may have taken them along.",
+			"Free the memory before its context goes, and trace again.",
+		}
+	case a.Coverage.ReleasesHidden:
+		p.doubt = doubt{
+			"A release function was not watched, so they may have been released.",
+			"See the warnings for why, and trace again.",
+		}
+	case lost > 0 && (float64(p.size.Count)-lost < min(steady/2, float64(limits.SomeObjects)) || steadyOverdue < likelyLost*limits.Unevenness):
+		p.doubt = doubt{j.lossWords() + ", and a lost release looks like a leak.", "Trace again with a larger --ring-size."}
+	case a.Kind.IsHost() && p.isMostlyStartUp():
+		p.doubt = doubt{
+			"They are made while code is imported or set up, which may yet come to an end.",
+			TraceLonger(p.trend.Span()),
+		}
+	}
+}
+
+func (j *Judge) lossWords() string {
+	return "The trace lost " + units.Count(j.account.Coverage.Lost, "call")
+}
+
+// MostLost is how many releases of some sites are likely to have been lost, at the most: their share of the lost
+// calls, and what chance adds. A leak comes on top of that. It is 0 for sites that have released little.
+func (j *Judge) MostLost(group sites.Group) int64 {
+	lost := float64(j.account.Coverage.Lost)
+	if lost == 0 {
+		return 0
+	}
+	var calls, released int64
+	for _, a := range j.process.Accounts {
+		if !a.Preloaded && (a.Kind == trace.KindHost) == (j.account.Kind == trace.KindHost) {
+			calls += a.Acquired + a.Released
+		}
+	}
+	for _, site := range group {
+		for i := range site.Released {
+			if blocks := &site.Released[i]; j.account.End-blocks.DiedFrom > scale(j.account.Length(), limits.StopShare) {
+				released += blocks.Amount.Count
+			}
+		}
+	}
+	expected := lost * float64(released) / float64(max(calls, 1)) / (1 - limits.StopShare)
+	return int64(min(expected+limits.Sigmas*math.Sqrt(expected)+1, lost, float64(released/limits.SmallestPool)))
 }
 
 func (p *pile) isMostlyStartUp() bool {
@@ -78,46 +127,95 @@ func (p *pile) isMostlyStartUp() bool {
 	for _, site := range p.Sites.Where(isStartUpSite) {
 		bytes += p.Shares[site].Bytes
 	}
-	return 2*bytes > p.size.Bytes
+	return 2*bytes > p.Shares.Total().Bytes
 }
 
-// compareWithKernel finds how much of a result's blocks is resident. It lets the kernel's totals
-// veto a large claim, since a block that was freed past the library seems to live for ever.
-func compareWithKernel(p *sites.Process, r *Result) {
-	resident, isKnown := measureResident(p.Resident, r.Trend.From, r.Trend.To)
-	if !isKnown {
+// tail is a stretch at the end of the work, with what the lasting objects of some sites gained in it.
+type tail struct {
+	sites.Period
+	// evicted is the mass of the old objects that went at an even pace.
+	gain, evicted float64
+}
+
+// doubtIfEvicting looks for a full cache whose older entries came from other stacks, or from before the attach.
+func (j *Judge) doubtIfEvicting(p *pile) {
+	if !p.isLeak() {
 		return
 	}
-	claimed := float64(r.Trend.Rise)
-	r.Touched = min(max(float64(resident.most)/claimed, 0), 1)
-	least := limits.LeastKernelShare * claimed
-	if claimed < limits.EnoughBytes || float64(resident.most) >= least {
-		if resident.net > 0 {
-			r.Evidence += fmt.Sprintf(" Resident memory rose by %s meanwhile.", units.Bytes(resident.net))
+	// Of an earlier round of filling and emptying, an attach has seen only the end.
+	since := j.account.Start
+	if p.stream != nil && p.census.hasMixedFates(p.stream) {
+		since = p.trend.From + p.trend.Span()/4
+	}
+	older := j.olderReleasedIn(sites.Period{Start: since, End: p.trend.To})
+	mass := j.frame.massOf(p.size.Amount)
+	isReplacing := older > 0 && limits.OverdueAge*older > mass*p.overdue/p.size.Mass
+	for _, t := range j.tailsAround(p) {
+		share := float64(p.trend.To-t.Start) / float64(p.trend.Span())
+		expected := share * mass
+		isInTrend := t.Start >= p.trend.From && p.trend.To-t.Start >= t.Length()/2
+		isClear := share*float64(p.size.Samples) >= limits.UnlikelyGap
+		isReplacing = isReplacing || isInTrend && isClear && 2*t.evicted >= expected && 3*t.gain < expected
+	}
+	if isReplacing {
+		p.doubt.reason = fmt.Sprintf("Older %ss were released meanwhile, "+
+			"as in a full cache whose entries are being replaced.", j.account.Kind.Noun())
+		p.doubt.advice = TraceLonger(p.trend.Span())
+	}
+}
+
+// olderReleasedIn counts the releases of objects from before the attach.
+func (j *Judge) olderReleasedIn(period sites.Period) float64 {
+	if !j.frame.isCounted {
+		return 0
+	}
+	unknown := ledger.History(j.account.UnknownHistory)
+	released := float64(unknown.At(period.Start-1).Count - unknown.At(period.End).Count)
+	// The release of a lost acquire is unknown too.
+	lost := float64(j.account.Coverage.Lost) * float64(period.Length()) / float64(max(j.account.Length(), 1))
+	return max(released-lost, 0)
+}
+
+// tailsAround returns ever shorter tails of the sites that could share a cache with a pile, if they evict at all.
+// In host memory those are the callers of one function.
+func (j *Judge) tailsAround(p *pile) []tail {
+	key, group := "", j.judged
+	if j.account.Kind.IsHost() {
+		key = p.Heaviest().Stack.Cause
+		group = j.causes()[key]
+	}
+	tails, isKnown := j.tails[key]
+	if isKnown {
+		return tails
+	}
+	c := j.censusOf(group)
+	for length := (c.workEnd - j.Work.Start) / 2; length >= limits.ShortestStream/2; length /= 2 {
+		t := tail{Period: sites.Period{Start: c.workEnd - length, End: c.workEnd}}
+		middle := t.End - length/2
+		early := j.evictedIn(c, sites.Period{Start: t.Start, End: middle}, length)
+		late := j.evictedIn(c, sites.Period{Start: middle, End: t.End}, length)
+		t.evicted = 2 * min(early, late)
+		if t.evicted == 0 {
+			continue
 		}
-		return
+		t.gain = c.gainIn(t.Period).Mass - j.olderReleasedIn(t.Period)
+		if resident, isSampled := ResidentRise(j.process.Resident, t.Start, t.End); isSampled && j.account.Preloaded {
+			t.gain = min(t.gain, 2*float64(resident)) // which has no margin of error
+		}
+		tails = append(tails, t)
 	}
-	data := dataSizeOf(p)
-	if mapped, _ := measureResident(data, r.Trend.From, r.Trend.To); float64(mapped.most) >= least {
-		r.Evidence += " Little of them is resident so far."
-		return
-	}
-	const unseen = "they were freed where the library can't see it, as by mallocx or under RTLD_DEEPBIND"
-	if r.Trend.Rise-r.Margin > max(data.Peak().Bytes, p.Resident.Peak().Bytes) {
-		r.Verdict = verdict.Benign
-		r.Evidence += " But the process never had that much memory, so " + unseen + "."
-		r.Advice = ""
-		return
-	}
-	r.Verdict = verdict.Undecided
-	r.Evidence += " But the process did not grow: either they fill room that the heap had, or " + unseen + "."
-	r.Advice = TraceLonger(r.Trend.Span())
+	j.tails[key] = tails
+	return tails
 }
 
-// dataSizeOf returns how much writable memory a process had, resident or not.
-func dataSizeOf(p *sites.Process) ledger.History {
-	if data := p.Samples[trace.MetricData]; len(data) > 0 {
-		return data
+// evictedIn is the mass of the objects that went in a period, and were older than some age and than a short phase.
+func (j *Judge) evictedIn(c *census, period sites.Period, age time.Duration) float64 {
+	mass := j.olderReleasedIn(period)
+	for _, blocks := range c.released {
+		if blocks.Longest < max(age, j.Work.Length()/4) {
+			break
+		}
+		mass += blocks.mass * shareIn(period, blocks.DiedFrom, blocks.DiedTo)
 	}
-	return p.Account(trace.KindHost).Sites.History()
+	return mass
 }

@@ -274,11 +274,15 @@ func nameOfWitness(p *Process) string {
 
 // rankedCallers returns them with their shares, heaviest first.
 func (f *joined) rankedCallers() (callers []Caller) {
+	var all trace.Amount
+	for _, c := range f.callers {
+		all = all.Plus(c.Amount)
+	}
 	for _, key := range slices.Sorted(maps.Keys(f.callers)) {
 		c := *f.callers[key]
-		share := float64(c.Amount.Count) / float64(max(f.Amount.Count, 1))
-		if f.Amount.Bytes > 0 {
-			share = float64(c.Amount.Bytes) / float64(f.Amount.Bytes)
+		share := float64(c.Amount.Count) / float64(max(all.Count, 1))
+		if all.Bytes > 0 {
+			share = float64(c.Amount.Bytes) / float64(all.Bytes)
 		}
 		c.Share = math.Round(share*1e4) / 1e4
 		callers = append(callers, c)

@@ -39,7 +39,10 @@ func demandsOf(at location, o *rules.Observation) (list []demand) {
 		list = append(list, demandsOn(limit, rate, at, o)...)
 	}
 	if o.IsCount() {
-		list = append(list, countDemands(at, o)...)
+		list = append(list, countDemands(o.Unexplained.Uses, at, o)...)
+	}
+	if kind.Has(trace.HeldByDescriptors) {
+		list = append(list, countDemands([]rules.Use{{Limit: trace.LimitOpenFiles, Each: 1}}, at, o)...)
 	}
 	if kind == trace.KindMR {
 		limits, heldRate := underRegions(at.account, at.process, o)
@@ -51,8 +54,8 @@ func demandsOf(at location, o *rules.Observation) (list []demand) {
 }
 
 // countDemands is for processes, threads, descriptors and mappings.
-func countDemands(at location, o *rules.Observation) (list []demand) {
-	for _, use := range o.Unexplained.Uses {
+func countDemands(uses []rules.Use, at location, o *rules.Observation) (list []demand) {
+	for _, use := range uses {
 		value, room, isKnown := rules.Room(use.Limit, at.process.Samples, at.node.Samples, o.Trend.To)
 		if !isKnown || o.Rate.Count <= 0 {
 			continue
@@ -115,9 +118,10 @@ func demandsOn(limit trace.Limit, rate float64, at location, o *rules.Observatio
 		isKnown = d.value > 0
 	case trace.LimitMemlock:
 		d.scope = own
+		d.perSecond += float64(o.ChargedAgain)
 		d.value, d.headroom, isKnown = memlockRoom(at.process.Samples, o)
 	}
-	if isKnown && rate > 0 {
+	if isKnown && d.perSecond > 0 {
 		return []demand{d}
 	}
 	return nil

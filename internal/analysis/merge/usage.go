@@ -3,6 +3,7 @@ package merge
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/rules"
@@ -83,18 +84,22 @@ func peakByLibrary(a *rules.Account) map[string]int64 {
 	}
 	// A heap's growth moves from the stacks that found it full to those whose blocks stayed.
 	var moved sites.Shares
+	blamed := sites.Shares{}
 	for i := range a.Found {
-		o := &a.Found[i]
-		if o.Charged == nil {
-			continue
-		}
-		moved = o.Charged
-		for site, share := range o.Shares {
-			charge(site, share.Bytes)
+		if o := &a.Found[i]; o.Charged != nil {
+			moved = o.Charged
+			maps.Copy(blamed, o.Shares)
 		}
 	}
+	var taken int64
 	for _, site := range a.Sites {
-		charge(site, site.AtPeak.Bytes-moved[site].Bytes)
+		part := min(moved[site].Bytes, site.AtPeak.Bytes)
+		taken += part
+		charge(site, site.AtPeak.Bytes-part)
+	}
+	all := float64(max(blamed.Total().Bytes, 1))
+	for site, share := range blamed {
+		charge(site, int64(float64(taken)*float64(share.Bytes)/all))
 	}
 	return byLibrary
 }

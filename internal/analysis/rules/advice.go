@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
+	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
 	"github.com/mrtrace/mrtrace/internal/catalog/jobenv"
 	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -28,6 +29,23 @@ func adviseOnLeak(o *Observation, kind trace.Kind, environment []string) {
 		o.Advice = "Look for objects that the program keeps, as in a list that grows."
 	}
 	o.Advice += fmt.Sprintf(" The call comes through %s, and stacks don't show a script's lines.", interpreter)
+}
+
+// adviseOnDoubts gives what may be a leak the advice that it would have as one, after that on how to settle it.
+func adviseOnDoubts(a *Account, environment []string) {
+	for i := range a.Found {
+		o := &a.Found[i]
+		isOfSites := o.Rule == Growth && len(o.Sites) > 0 && o.Unexplained == nil
+		if o.Verdict != verdict.Undecided || !isOfSites || o.Unconfirmed || o.Cache != "" {
+			continue
+		}
+		settling := o.Advice
+		adviseOnLeak(o, a.Kind, environment)
+		if o.Stack() == stacks.None {
+			o.Advice = adviceWithoutProbes
+		}
+		o.Advice = settling + " If it is a leak: " + o.Advice
+	}
 }
 
 // interpreterOf names the interpreter that hides the user's code in a stack, if one does.

@@ -46,6 +46,10 @@ type conditionFacts struct {
 	isAtShutdown    bool
 	hasExited       bool
 	sawEveryRelease bool
+	// mayBeLost is how many of their releases are likely to have been lost, at the most.
+	mayBeLost int64
+	// haveEndedInTime says that many were in the condition before, and that none of those lasted.
+	haveEndedInTime bool
 }
 
 // check judges the troubled sites of one cause.
@@ -60,6 +64,9 @@ func (rule conditionRule) check(in input, group sites.Group, found []Observation
 		hasExited:       in.process.Exit != nil,
 		sawEveryRelease: in.account.Coverage.SawEveryRelease(),
 	}
+	facts.mayBeLost = in.growth.MostLost(group)
+	ended := group.Acquired().Count - group.History().Last().Count
+	facts.haveEndedInTime = lasting.Total().Count <= facts.mayBeLost && ended >= growth.FewSteps
 	facts.isAtShutdown = facts.isCached && facts.hasExited && in.account.End-since <= growth.LongestShutdown
 	if facts.isCached {
 		o.Advice, o.Settings = adviceOnStore(stack, o.Amount(), in.process.Environment)
@@ -92,6 +99,9 @@ func (rule conditionRule) judgePile(o *Observation, pile growth.Result, facts co
 	if o.Verdict != verdict.Leak && isWrong && facts.sawEveryRelease {
 		o.Verdict = verdict.Hazard
 	}
+	if o.Verdict == verdict.Undecided {
+		o.Advice = pile.Advice + " " + o.Advice
+	}
 	return ". " + pile.Evidence
 }
 
@@ -100,6 +110,12 @@ func (rule conditionRule) judgeLevel(o *Observation, facts conditionFacts) strin
 	lasting := facts.lasting.Total()
 	isUsual := rule.isUsualAtExit && facts.hasExited
 	switch {
+	case lasting.Count > 0 && lasting.Count <= facts.mayBeLost:
+		o.Verdict = verdict.Benign
+		o.Shares = facts.lasting
+		o.Advice = ""
+		o.Settings = nil
+		return ", or so it seems. The calls that the trace lost account for as many releases."
 	case lasting.Count > 0 && !facts.isAtShutdown:
 		if lasting.Count < o.Amount().Count {
 			o.Shares = facts.lasting
@@ -117,7 +133,7 @@ func (rule conditionRule) judgeLevel(o *Observation, facts conditionFacts) strin
 	case facts.remains && rule.isAlwaysWrong && !facts.isCached && facts.hasExited && facts.sawEveryRelease:
 		o.Verdict = verdict.Hazard
 		return "."
-	case facts.remains && !facts.isAtShutdown && !isUsual:
+	case facts.remains && !facts.isAtShutdown && !isUsual && !facts.haveEndedInTime:
 		o.Verdict = verdict.Undecided
 		o.Objects = o.Sites.Left()
 		return ", and the trace ends too soon after that to tell if it would have lasted."
@@ -145,7 +161,7 @@ func replaceGrowth(o Observation, subject string, lasting int64, found []Observa
 	for i := range found {
 		other := &found[i]
 		isGraver := other.Verdict == verdict.Leak && o.Verdict != verdict.Leak
-		if isGraver && isExplained(other) && 2*lasting >= other.Trend.Steady {
+		if isGraver && isExplained(other) && (!other.Trend.Counted || 2*lasting >= other.Trend.Steady) {
 			o.Verdict = verdict.Leak
 			o.Trend = other.Trend
 			o.Rate = other.Rate

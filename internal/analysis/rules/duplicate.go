@@ -2,8 +2,10 @@ package rules
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
+	"github.com/mrtrace/mrtrace/internal/units"
 )
 
 // Duplicate is the rule that finds a range that is registered again and again in one domain.
@@ -31,6 +33,28 @@ func checkDuplicates(in input, found []Observation) []Observation {
 			isAlwaysWrong: true,
 		}
 		found = rule.check(in, group, found)
+		if n := len(found) - 1; n >= 0 && found[n].Rule == Duplicate && slices.Contains(group, found[n].Sites[0]) {
+			found[n].countRangesOnce()
+		}
 	}
 	return found
+}
+
+// countRangesOnce gives duplicates the size of the memory that they cover. The kernel charges for each copy.
+func (o *Observation) countRangesOnce() {
+	var covered int64
+	for _, site := range o.Sites {
+		covered += site.RepeatedRanges.Bytes
+	}
+	all := o.Amount().Bytes
+	if covered == 0 || covered >= all { // a checkpoint of the first release has no ranges
+		return
+	}
+	for site, share := range o.Shares {
+		share.Bytes = shareOf(share.Bytes, covered, all)
+		o.Shares[site] = share
+	}
+	o.ChargedAgain = o.Rate.Bytes - shareOf(o.Rate.Bytes, covered, all)
+	o.Rate.Bytes -= o.ChargedAgain
+	o.Evidence += " Together they cover " + units.Bytes(covered) + "."
 }

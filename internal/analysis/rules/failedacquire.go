@@ -22,6 +22,9 @@ func checkFailedAcquires(in input, found []Observation) []Observation {
 		}
 		o := observeFailure(FailedAcquire, f, in.account, in.process.Exit != nil)
 		why := explainAcquire(kind, f.Failure, in.node)
+		if usesCUDAStatus(kind) && f.Error == cudaOperatingSystem {
+			why = explainSystemError(in.process, why)
+		}
 		switch {
 		case !o.IsSuspect():
 		case !why.isShortage && (f.Stack.ByLibrary || kind.IsHost()):
@@ -99,6 +102,20 @@ func explainAcquire(kind trace.Kind, f *trace.Failure, node *sites.Node) explana
 			"look at what others hold, and at imports that outlive their owner.")
 	}
 	return noExplanation(asked)
+}
+
+// explainSystemError is for the driver's one error for any system call, which mostly means that it got no descriptor.
+func explainSystemError(p *sites.Process, unknown explanation) explanation {
+	limit, isKnown := p.Samples.Latest(trace.MetricDescriptorLimit)
+	most := p.Samples[trace.MetricDescriptors].Peak().Bytes
+	most = max(most, p.Account(trace.KindDMABuf).Peak.Count) // which is not sampled
+	if !isKnown || limit <= 0 || most < limit*3/4 {
+		return unknown
+	}
+	return shortage(
+		fmt.Sprintf("%s It had up to %s, and its limit on open files is %s.",
+			unknown.evidence, units.Count(most, "descriptor"), units.Number(limit)),
+		"Close each descriptor once it has been registered or passed on."+adviceOnOpenFiles)
 }
 
 func explainMapping(size int64, then readings) explanation {

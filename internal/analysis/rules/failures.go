@@ -13,11 +13,12 @@ import (
 
 // Linux's numbers, whatever machine reads the trace, and CUDA's.
 const (
-	errPermission   = 1
-	errNoMemory     = 12
-	errFault        = 14
-	cudaOutOfMemory = 2
-	cudaHasShutDown = 4
+	errPermission       = 1
+	errNoMemory         = 12
+	errFault            = 14
+	cudaOutOfMemory     = 2
+	cudaHasShutDown     = 4
+	cudaOperatingSystem = 304
 )
 
 var errnoNames = map[int32]string{

@@ -34,7 +34,7 @@ func observeGrowth(r growth.Result) Observation {
 	}
 }
 
-func observeSites(r growth.Result, judge growth.Judge, a *sites.Account, environment []string) Observation {
+func observeSites(r growth.Result, judge *growth.Judge, a *sites.Account, environment []string) Observation {
 	o := observeGrowth(r)
 	switch {
 	case a.Preloaded:

@@ -155,7 +155,7 @@ func TestWhoIsBlamedForAHeapsGrowth(t *testing.T) {
 		}, "perhaps solve 12 MiB by steps"},
 		"room for a large temporary": {func(h *growingHeap) {
 			h.foundBy("solve", 0, 1).step("solve", 1.01, 24<<20).foundBy("solve", 1, heapSeconds)
-		}, onlyTheFinder},
+		}, "perhaps solve 19 MiB by steps"}, // which is what came after it
 	} {
 		h := newGrowingHeap()
 		c.build(h)

@@ -41,6 +41,8 @@ type Observation struct {
 	Trend   *growth.Trend
 	Rate    growth.Rate
 	Touched float64
+	// ChargedAgain is what more copies of the same memory take of the memlock limit, in bytes a second.
+	ChargedAgain int64
 
 	// Sampled figures are of a heap.
 	Sampled bool

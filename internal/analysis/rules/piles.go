@@ -123,34 +123,25 @@ func (c tally) highestIn(from, to time.Duration) int64 {
 	return within.Peak().Bytes
 }
 
-// isPassing reports whether a trend is a start-up, a short phase, or one more round of filling and emptying.
+// isPassing reports whether a trend is a start-up or a short phase.
 func (c tally) isPassing(t *growth.Trend) bool {
 	const longestStartUp = time.Minute
 	isShort := t.Span() < growth.ShortestLeak/2 || t.Span() < growth.ShortestLeak && t.Span() < c.period.Length()/2
 	isStarting := t.Span() < longestStartUp && t.IsWhileLoading(c.process) || c.launches.explain(t)
-
-	earlier, _ := c.history.Split(t.From)
-	isNewHeight := c.highestIn(t.From, t.To)-earlier.Peak().Bytes >= t.Rise/2
-	isAnotherRound := !isNewHeight && t.Span() < (t.From-c.period.Start)*3/2
-	return isShort || isStarting || isAnotherRound
+	return isShort || isStarting
 }
 
 // doubt says why a trend can't be called a leak, or is empty.
 func (c tally) doubt(t *growth.Trend) string {
 	const (
-		leastShare   = 10 // of the run
-		stopShare    = 6  // of the trend
-		slowingShare = 0.6
+		leastShare = 10 // of the run
+		stopShare  = 6  // of the trend
 	)
-	gainIn := func(quarter time.Duration) float64 {
-		from := t.From + t.Span()*(quarter-1)/4
-		return float64(c.highestIn(t.From, from+t.Span()/4+time.Millisecond) - c.highestIn(t.From, from))
-	}
 	idle := c.period.End - t.To
 	switch {
 	case idle > 2*t.Stall+t.Span()/stopShare:
 		return fmt.Sprintf("It then rose no further for %s, as when a pool has filled.", units.Duration(idle))
-	case gainIn(4)+1 < slowingShare*gainIn(2):
+	case t.Slows:
 		return "It is slowing, as when a pool fills on first use."
 	case t.Rise <= c.row.count.perPeer*c.peers:
 		return fmt.Sprintf("Connections that are made on first use would look the same, with %s.",

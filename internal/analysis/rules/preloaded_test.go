@@ -263,7 +263,7 @@ var doubtfulShapes = map[string]struct {
 			}
 		}
 	}},
-	"a full cache that gets another caller": {30, "same pace", func(h *heap) {
+	"a full cache that gets another caller": {30, "being replaced", func(h *heap) {
 		cache(h, func(at float64) string { return fmt.Sprintf("insert phase%d main", int(at/20)) }, 15, oldest)
 	}},
 	"a script that runs inside its import": {120, "imported", func(h *heap) {

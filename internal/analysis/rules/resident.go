@@ -73,7 +73,7 @@ func judgeResident(judged *Process, heap *preloadedHeap) {
 	rise := residentRise{
 		Trend:    t,
 		isSteady: isSteady,
-		beyond:   t.Rise - int64(explained) - touchedInTransports(host.Exact, t),
+		beyond:   t.Rise - int64(explained) - touchedInTransports(slices.Concat(host.Exact, host.Borrowed), t) - borrowedIn(host, t),
 	}
 	least := t.Rise / 2
 	if heap != nil {
@@ -213,6 +213,12 @@ func touchedInTransports(all sites.Group, t *growth.Trend) (bytes int64) {
 	return bytes
 }
 
+// borrowedIn is what a process mapped in a trend of the segments that others made. Those answer for them.
+func borrowedIn(host *Account, t *growth.Trend) (bytes int64) {
+	shared := host.Borrowed.History()
+	return max(shared.Peak().Bytes-shared.At(t.From).Bytes, 0)
+}
+
 // touchedIn is how many bytes of a site's memory became resident in a trend.
 func touchedIn(site *sites.Site, t *growth.Trend) int64 {
 	looks := ledger.History(site.Resident)
@@ -221,11 +227,14 @@ func touchedIn(site *sites.Site, t *growth.Trend) int64 {
 
 // unjudgedSites returns those whose pages were looked at, and that no observation is about.
 func unjudgedSites(host *Account) sites.Group {
-	return host.Sites.Where(func(site *sites.Site) bool {
-		isAbout := func(o Observation) bool {
-			return slices.Contains(o.Sites, site) || slices.Contains(o.mappedBy, site)
+	isJudged := map[*sites.Site]bool{}
+	for i := range host.Found {
+		for _, site := range slices.Concat(host.Found[i].Sites, host.Found[i].mappedBy) {
+			isJudged[site] = true
 		}
-		return site.Stack.ID != 0 && len(site.Resident) > 0 && !slices.ContainsFunc(host.Found, isAbout)
+	}
+	return host.Sites.Where(func(site *sites.Site) bool {
+		return site.Stack.ID != 0 && len(site.Resident) > 0 && !isJudged[site]
 	})
 }
 

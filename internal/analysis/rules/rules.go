@@ -68,6 +68,7 @@ func Apply(t *sites.Trace) *Trace {
 		judgeCaches(p)
 		for _, a := range p.Judged {
 			a.Status = statusOf(a)
+			adviseOnDoubts(a, p.Environment)
 		}
 	}
 	return result
@@ -80,8 +81,8 @@ func judgeProcess(p *sites.Process, node *sites.Node, heaps []*sites.SampledHeap
 		in := input{account: a, process: p, node: node, growth: growth.NewJudge(p, a)}
 		judged := &Account{Account: a, Found: judgeAccount(in), IsTooShort: isTooShort(p, a)}
 		result.Judged = append(result.Judged, judged)
-		if lifetimes, isPreloaded := in.growth.(*growth.Lifetimes); isPreloaded {
-			preloaded = &preloadedHeap{Account: judged, judge: lifetimes}
+		if a.Preloaded {
+			preloaded = &preloadedHeap{Account: judged, judge: in.growth}
 		}
 	}
 

@@ -58,7 +58,7 @@ var fixtures = map[string]struct {
 	verdict  verdict.Verdict
 	evidence string
 }{
-	rules.Growth: {synthetic.Lasting(6).Leaking("f", 60), verdict.Leak, "from nothing to 60 regions"},
+	rules.Growth: {synthetic.Lasting(6).Leaking("f", 60), verdict.Leak, "Of 60 regions made here, none was released"},
 	rules.FreedWhileRegistered: {
 		jobOf(register, call(2, trace.OpUnmap, trace.KindHost)),
 		verdict.Hazard, "1 region (4 KiB) stayed registered after the memory under it was freed, for more than",

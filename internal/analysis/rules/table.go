@@ -29,7 +29,7 @@ type input struct {
 	process *sites.Process
 	node    *sites.Node
 	// growth is the judge of the account.
-	growth growth.Judge
+	growth *growth.Judge
 }
 
 // table has the rules in the order in which they run. A new rule is a row here, a

@@ -30,7 +30,7 @@ func checkUnreleased(in input, found []Observation) []Observation {
 		return troubled[site.Stack.ID] || isJudged && found[i].IsSuspect()
 	}
 
-	for _, place := range in.account.Places() {
+	for _, place := range in.account.PlacesOf(in.account.Exact) {
 		o := Observation{Rule: Unreleased, Verdict: verdict.Benign, Objects: place.Left()}
 		if in.process.Exit == nil { // what is live may yet be released
 			for _, site := range place {

@@ -18,13 +18,15 @@ type Account struct {
 	// Period is the time in which the kind was traced.
 	Period
 	Coverage Coverage
-	// Preloaded says that its objects are the preloaded library's samples, with weights and cohorts.
+	// Preloaded says that its objects are the preloaded library's samples, with weights.
 	Preloaded bool
 
 	// Sites have every object once.
 	Sites Group
 	// Exact are those whose calls were all seen. That leaves out what is older than the trace, and the heap's steps.
 	Exact Group
+	// Borrowed are no part of Sites. They map shared memory that another process has made.
+	Borrowed Group
 	// Troubled are second accounts, of the objects that are or were in some trace.Condition.
 	Troubled Group
 	// Failures are the calls that failed.
@@ -84,9 +86,9 @@ func (a *Account) KeyOf(stack *stacks.Stack) string {
 	return stack.Key
 }
 
-// Places groups the exact sites by KeyOf.
-func (a *Account) Places() []Group {
-	return a.Exact.By(func(site *Site) string { return a.KeyOf(site.Stack) })
+// PlacesOf groups some of the exact sites by KeyOf.
+func (a *Account) PlacesOf(group Group) []Group {
+	return group.By(func(site *Site) string { return a.KeyOf(site.Stack) })
 }
 
 func accountOf(t *replay.Trace, p *ledger.Process, kind trace.Kind, unplaced trace.Loss) *Account {
@@ -100,12 +102,15 @@ func accountOf(t *replay.Trace, p *ledger.Process, kind trace.Kind, unplaced tra
 		return a
 	}
 	a.Totals = &source.Totals
-	a.Sites = resolveSites(t, kind, source.Sites())
+	living := source.LivingCohorts()
+	a.Sites = resolveSites(t, kind, source.Sites(), living)
 	if source.IsSampled() {
-		a.takeSamples(p, source, unplaced)
+		a.takeSamples(p, unplaced)
 		return a
 	}
-	a.Troubled = resolveSites(t, kind, source.ConditionSites())
+	a.Borrowed = a.Sites.Where((*Site).IsBorrowed)
+	a.Sites = slices.DeleteFunc(a.Sites, (*Site).IsBorrowed)
+	a.Troubled = resolveSites(t, kind, source.ConditionSites(), living)
 	a.Exact = a.Sites.Where(func(site *Site) bool {
 		// Without probes no site has a stack.
 		isOlder := site.Stack.ID == 0 && !t.Header.Sampled
@@ -122,14 +127,10 @@ func accountOf(t *replay.Trace, p *ledger.Process, kind trace.Kind, unplaced tra
 }
 
 // takeSamples completes an account of the preloaded library's blocks. Those don't depend on the probes.
-func (a *Account) takeSamples(p *ledger.Process, source *ledger.Account, unplaced trace.Loss) {
+func (a *Account) takeSamples(p *ledger.Process, unplaced trace.Loss) {
 	a.Preloaded = true
 	a.Start = min(max(a.Start, p.Preloaded.Time), a.End)
 	a.Exact = a.Sites.Where(func(site *Site) bool { return site.Stack.ID != 0 })
-	living := source.LivingCohorts()
-	for _, site := range a.Sites {
-		site.Living = living[site.Site]
-	}
 	a.Coverage = Coverage{Watched: true, Lost: p.Lost.Samples + unplaced.Samples}
 	for _, gap := range p.Gaps {
 		if gap.Kind == trace.KindHeap {
@@ -166,7 +167,7 @@ func coverageOf(l *ledger.Ledger, p *ledger.Process, kind trace.Kind, unplaced t
 	return c
 }
 
-func resolveSites(t *replay.Trace, kind trace.Kind, sources []*ledger.Site) Group {
+func resolveSites(t *replay.Trace, kind trace.Kind, sources []*ledger.Site, living map[*ledger.Site][]trace.Cohort) Group {
 	sites := make([]Site, len(sources))
 	group := make(Group, len(sources))
 	for i, source := range sources {
@@ -176,6 +177,11 @@ func resolveSites(t *replay.Trace, kind trace.Kind, sources []*ledger.Site) Grou
 			Other:   t.StackTable.Resolve(kind, source.Other),
 			History: source.History,
 			InUse:   t.InUse(source),
+		}
+		sites[i].Living = living[source]
+		sites[i].Released = source.Released
+		if t.LacksLifetimes {
+			sites[i].Living, sites[i].Released = sites[i].History.AsCohorts()
 		}
 		group[i] = &sites[i]
 	}

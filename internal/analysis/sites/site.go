@@ -9,15 +9,15 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// Site is what one stack acquired on one device. Stack, Other, History and Living
-// are the resolved forms of the ledger's fields of the same names.
+// Site is what one stack acquired on one device. Stack, Other, History, Living and
+// Released are the resolved forms of the ledger's fields of the same names.
 type Site struct {
 	*ledger.Site
 	// Stack acquired the objects. Other is the second party of a troubled site. Neither is nil.
 	Stack, Other *stacks.Stack
 	History      ledger.History
-	// Living has all live blocks of a site of the preloaded library, oldest first.
-	Living []trace.Cohort
+	// Living has all its live objects, oldest first, and Released all the others.
+	Living, Released []trace.Cohort
 	// InUse is what it held at the time that the options chose.
 	InUse trace.Amount
 }
@@ -65,6 +65,9 @@ func (g Group) Where(passes func(*Site) bool) Group {
 
 // By splits the group into those with equal keys, in the order in which the keys first appear.
 func (g Group) By(keyOf func(*Site) string) []Group {
+	if len(g) == 1 {
+		return []Group{g}
+	}
 	var groups []Group
 	index := map[string]int{}
 	for _, site := range g {
@@ -87,6 +90,14 @@ func (g Group) IsStartUp() bool {
 
 // ByCause splits the group by the function whose memory it is, whoever called that.
 func (g Group) ByCause() []Group { return g.By(func(site *Site) string { return site.Stack.Cause }) }
+
+// Acquired returns all that the sites have made.
+func (g Group) Acquired() (total trace.Amount) {
+	for _, site := range g {
+		total = total.Plus(site.Acquired)
+	}
+	return total
+}
 
 // Implicit returns what went without a call of its own, as with its context.
 func (g Group) Implicit() (total trace.Amount) {

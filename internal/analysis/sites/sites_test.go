@@ -17,11 +17,13 @@ func accountOf(t *testing.T, j *synthetic.Job, kind trace.Kind) *sites.Account {
 
 func TestADroppedStackGoesWithTheOnlyPlaceThatItCanBe(t *testing.T) {
 	j := synthetic.Lasting(1).Leaking("f main", 1).Leaking("f ...", 9)
-	places := accountOf(t, j, trace.KindMR).Places()
+	a := accountOf(t, j, trace.KindMR)
+	places := a.PlacesOf(a.Exact)
 	if len(places) != 1 || places[0].Left().Heaviest().Stack.End != trace.StackWhole {
 		t.Errorf("got %d places, or the dropped stack stands for them", len(places))
 	}
-	if places := accountOf(t, j.Leaking("f other", 1), trace.KindMR).Places(); len(places) != 3 {
+	a = accountOf(t, j.Leaking("f other", 1), trace.KindMR)
+	if places := a.PlacesOf(a.Exact); len(places) != 3 {
 		t.Errorf("with two callers there are %d places", len(places))
 	}
 }

@@ -1,8 +1,6 @@
 package ebpf
 
 import (
-	"strings"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
@@ -33,12 +31,9 @@ type syscallWriter struct {
 
 // hostState is what the syscallWriter keeps for a process.
 type hostState struct {
-	lastSegment sharedSegment // that it has created
-	fallocated  int64         // bytes in all
+	segments
+	fallocated int64 // bytes in all
 }
-
-// sharedSegment is one of System V shared memory.
-type sharedSegment struct{ id, size uint64 }
 
 // write takes nil for a process that is not known.
 func (w *syscallWriter) write(p *process, call *bpf.Syscall) {
@@ -76,7 +71,11 @@ func (w *syscallWriter) decode(p *process, call *bpf.Syscall, e *trace.Event) (i
 		e.Address = result
 		e.Length = 0
 	case unix.SYS_MMAP:
-		return decodeMmap(call, e)
+		isEvent = decodeMmap(call, e)
+		if e.Has(trace.FlagShared) && p.host.borrowsFile(call) {
+			e.Flags |= trace.FlagImported
+		}
+		return isEvent
 	case unix.SYS_MUNMAP:
 		e.Op = trace.OpUnmap
 	case unix.SYS_MREMAP:
@@ -100,6 +99,9 @@ func (w *syscallWriter) decode(p *process, call *bpf.Syscall, e *trace.Event) (i
 		e.Flags = trace.FlagShared
 		e.Address = result
 		e.Length = segmentSize(p, args[0], result)
+		if borrowsSegment(p, args[0], e.Length) {
+			e.Flags |= trace.FlagImported
+		}
 	case unix.SYS_SHMDT:
 		e.Op = trace.OpRelease
 		e.Length = 0
@@ -151,20 +153,6 @@ func (w *syscallWriter) countFallocate(p *process, call *bpf.Syscall) {
 	w.recorder.WriteSample(&trace.Sample{Time: w.recorder.Since(call.Time), Process: p.ID, Readings: []trace.Reading{
 		{Metric: trace.MetricFallocated, Value: p.host.fallocated / unit * unit},
 	}})
-}
-
-// segmentSize finds what shmat does not say. A segment that has been detached already gives 0.
-func segmentSize(p *process, id, address uint64) uint64 {
-	if last := p.host.lastSegment; last.id == id && last.size > 0 {
-		return last.size
-	}
-	shared, _ := p.Thread.Mappings(func(permissions string) bool { return strings.HasSuffix(permissions, "s") })
-	for _, m := range shared {
-		if m.Start == address && m.Inode == id {
-			return m.End - m.Start
-		}
-	}
-	return 0
 }
 
 // adoptHostMemory notes where a running process's heaps can grow: in its reservations, and at its break.

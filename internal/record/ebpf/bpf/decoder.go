@@ -29,8 +29,11 @@ func (d *decoder) decode(data []byte) Record {
 	case genRecordTypeRECORD_CALL:
 		return d.decodeCall(header, data)
 	case genRecordTypeRECORD_SYSCALL:
-		backing := d.decodeCall(header, data).Values.File
-		d.call.IsMemory = backing != uint64(genBackingBACKING_OTHER)
+		file := d.decodeCall(header, data).Values.File
+		backing := genBacking(file % (1 << genBackingBACKING_INODE_SHIFT))
+		d.call.IsMemory = backing != genBackingBACKING_OTHER
+		d.call.WasMapped = backing == genBackingBACKING_MAPPED_FILE
+		d.call.Inode = file >> genBackingBACKING_INODE_SHIFT
 		return &d.call
 	case genRecordTypeRECORD_STACK_BLOCK:
 		d.keepBlock(raw.Tid, data)

@@ -19,6 +19,8 @@ const (
 	genBackingBACKING_OTHER       genBacking = 0
 	genBackingBACKING_ANONYMOUS   genBacking = 1
 	genBackingBACKING_MEMORY_FILE genBacking = 2
+	genBackingBACKING_MAPPED_FILE genBacking = 3
+	genBackingBACKING_INODE_SHIFT genBacking = 8
 )
 
 type genBlockRecord struct {

@@ -56,6 +56,9 @@ type Limits struct {
 type Syscall struct {
 	Call
 	IsMemory bool // what mmap has mapped is not a file on disk or a device
+	// Inode is that of a file in memory, or 0. WasMapped says that some process had mapped that before.
+	Inode     uint64
+	WasMapped bool
 }
 
 // Fork is a new process.
