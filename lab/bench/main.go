@@ -33,6 +33,7 @@ func allBenchmarks() map[string]benchmark {
 		"memory":          measureMemory,
 		"not traced":      measureNotTraced,
 		"ping-pong":       measurePingPong,
+		"report on sites": measureSites,
 	}
 	for prologue, build := range buildsByPrologue {
 		all["pair of functions that start with "+prologue] = func(b *bench) error { return measurePair(b, build) }

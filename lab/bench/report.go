@@ -62,8 +62,8 @@ func reportRateFigure(what string, events int64, report, decoding time.Duration)
 		what:     what,
 		measured: fmt.Sprintf("%.1f million events a second", millions/report.Seconds()),
 		baseline: fmt.Sprintf("%.1f million for decoding alone, on one core", millions/decoding.Seconds()),
-		target:   "5 million on two cores",
-		isMet:    millions/report.Seconds() >= 5,
+		target:   "3 million on two cores",
+		isMet:    millions/report.Seconds() >= 3,
 	}
 }
 

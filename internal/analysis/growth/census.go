@@ -58,7 +58,7 @@ func (f frame) takeCensus(group sites.Group) *census {
 	}
 	teardown := traced.End + 1
 	if f.hasEnded || c.workEnd < traced.End {
-		earliest := c.workEnd - max(LongestShutdown, scale(traced.Length(), limits.StopShare))
+		earliest := c.workEnd - shutdownOf(traced.Length())
 		teardown = max(earliest, lastBirth)
 	}
 	for _, site := range group {

@@ -29,7 +29,8 @@ func (j *Judge) Heap() (Result, bool) {
 	isMostlyStartUp := grown.Count < FewSteps && t.Steps > 2*int(grown.Count)
 	t.Rise = grown.Bytes
 	t.Steady = int64(float64(r.Rate.Bytes) * t.Span().Seconds())
-	if len(r.Sites) == 0 || isMostlyStartUp || t.Steady < SmallestHeapLeak/2 {
+	isEndOfSetUp := t.FollowsSetUp && t.Span() < ShortestLeak/2
+	if len(r.Sites) == 0 || isMostlyStartUp || isEndOfSetUp || t.Steady < SmallestHeapLeak/2 {
 		return Result{}, false
 	}
 

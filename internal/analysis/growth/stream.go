@@ -119,5 +119,9 @@ func (s *stream) isSlowing() bool {
 	second, third, last := s.quarter(1), s.quarter(2), s.quarter(3)
 	chance := math.Sqrt((second + last) * oneSample)
 	hasSlowed := last < limits.SlowingHalf*second && second-last > 2*chance
-	return hasSlowed && last < limits.SlowingQuarter*third && third < limits.SlowingQuarter*second
+	fallsAllAlong := last < limits.SlowingQuarter*third && third < limits.SlowingQuarter*second
+	return hasSlowed && (fallsAllAlong || s.endsInTrickle())
 }
+
+// endsInTrickle reports whether the stream's last quarter has next to nothing, as when a cache has filled.
+func (s *stream) endsInTrickle() bool { return limits.BurstPace*s.quarter(3) < s.usualPart() }

@@ -140,4 +140,9 @@ func leastLeak(over sites.Period, resident int64) float64 {
 	return min(max(limits.LeastBytes, byTime, bySize), limits.EnoughBytes)
 }
 
+// shutdownOf is how long the teardown of a run can take.
+func shutdownOf(run time.Duration) time.Duration {
+	return max(LongestShutdown, scale(run, limits.StopShare))
+}
+
 func scale(d time.Duration, factor float64) time.Duration { return time.Duration(float64(d) * factor) }

@@ -20,6 +20,7 @@ func levelPile(level ledger.History, f frame, start time.Duration, accept func(*
 	for range mostPhases {
 		site := &sites.Site{Site: &ledger.Site{}, Stack: stacks.None, History: since}
 		site.Living, site.Released = since.Layers(func(a trace.Amount) int64 { return a.Bytes })
+		bridgeGaps(site.Living)
 		c := f.takeCensus(sites.Group{site})
 		p := overduePile(c, sites.Period{Start: start, End: f.traced.End}, limits.OverdueAge)
 		if p != nil && (len(since) == len(level) || p.isAbove(level, start)) && accept(p) != nil {
@@ -33,6 +34,27 @@ func levelPile(level ledger.History, f frame, start time.Duration, accept func(*
 		since = level.Since(start)
 	}
 	return nil
+}
+
+// bridgeGaps spreads a layer over the time before it, if it is about what the usual pace adds in that
+// time. Nobody looked meanwhile, then, or the machine stalled and the job caught up.
+func bridgeGaps(layers []trace.Cohort) {
+	const tolerance = 2.5
+	if len(layers) <= limits.DoubtSteps {
+		return
+	}
+	paces := make([]float64, len(layers)-1)
+	for i := range paces {
+		paces[i] = float64(layers[i+1].Amount.Bytes) / float64(max(layers[i+1].BornTo-layers[i].BornTo, 1))
+	}
+	usual := slices.Sorted(slices.Values(paces))[len(paces)/2]
+	whole := layers[len(layers)-1].BornTo - layers[0].BornTo
+	for i, pace := range paces {
+		isGap := layers[i+1].BornFrom-layers[i].BornTo > whole/4
+		if isGap && usual/tolerance <= pace && pace <= usual*tolerance {
+			layers[i+1].BornFrom = layers[i].BornTo + 1
+		}
+	}
 }
 
 // isAbove reports whether most of a pile is above all that a level had reached by some time.
@@ -55,7 +77,8 @@ func TotalTrend(total ledger.History, least int64, end time.Duration) *Trend {
 	accept := func(p *pile) *pile {
 		t := &p.trend
 		isLong := t.Span() >= min(ShortestLeak, t.To-first)*3/4
-		if !isLong || end-t.To > 2*t.Stall+t.Span()/2 || p.steadyMass() < float64(least) {
+		endsEarly := end-t.To > min(2*t.Stall+t.Span()/2, t.Span()*3/4) || p.stream.endsInTrickle()
+		if !isLong || endsEarly || p.steadyMass() < float64(least) {
 			return nil
 		}
 		return p
@@ -68,13 +91,57 @@ func TotalTrend(total ledger.History, least int64, end time.Duration) *Trend {
 		slack := (peak - total.At(first+(end-first)/4).Bytes) / 32
 		top := slices.IndexFunc(total, func(b trace.Bucket) bool { return b.High.Bytes >= peak-slack })
 		p = until(total[:top+1], total[top].To)
+		// What fell back before the shutdown was a phase.
+		if p != nil && 2*(peak-total.At(max(end-shutdownOf(end-first), total[top].To)).Bytes) > p.size.Bytes {
+			p = nil
+		}
 	}
 	if p == nil {
-		return nil
+		return risingTroughs(total, least, end)
 	}
 	p.trend.Rise = int64(p.steadyMass())
 	p.trend.Steady = p.trend.Rise
 	return new(p.trend)
+}
+
+// risingTroughs finds a leak beneath rounds of filling and emptying, which shows only where a round has ended.
+func risingTroughs(total ledger.History, least int64, end time.Duration) *Trend {
+	_, released := total.Layers(func(a trace.Amount) int64 { return a.Bytes })
+	var round time.Duration
+	for _, layer := range released {
+		if layer.DiedTo < end-LongestShutdown {
+			round = max(round, layer.Longest)
+		}
+	}
+	var falls []time.Duration
+	for _, layer := range released {
+		switch last := len(falls) - 1; {
+		case layer.Longest < round/2 || layer.DiedTo >= end-LongestShutdown:
+		case last >= 0 && layer.DiedTo-falls[last] < round/2:
+			falls[last] = layer.DiedTo
+		default:
+			falls = append(falls, layer.DiedTo)
+		}
+	}
+	if len(falls) < FewSteps || end-falls[len(falls)-1] > 2*round+LongestShutdown {
+		return nil
+	}
+	t := &Trend{From: falls[0], To: falls[len(falls)-1], Steps: len(falls), Stall: round}
+	trough := func(fall time.Duration) int64 {
+		_, later := total.Split(fall - 1)
+		return later[0].Low.Bytes
+	}
+	t.Rise = trough(t.To) - trough(t.From)
+	t.Steady = t.Rise
+	for i := 1; i < len(falls); i++ {
+		if gain := trough(falls[i]) - trough(falls[i-1]); 2*gain*int64(len(falls)-1) < t.Rise {
+			return nil
+		}
+	}
+	if t.Rise < max(least, FewSteps) || t.Span() < ShortestLeak {
+		return nil
+	}
+	return t
 }
 
 func lowestOf(level ledger.History) int64 {

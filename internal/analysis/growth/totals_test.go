@@ -1,6 +1,7 @@
 package growth_test
 
 import (
+	"math"
 	"testing"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/growth"
@@ -44,5 +45,35 @@ func TestOnlyATotalThatClimbsHasARate(t *testing.T) {
 	}
 	if got := totals[growth.TotalShared]; got.PerSecond != 0 || len(totals) != 2 {
 		t.Errorf("got %+v", totals)
+	}
+}
+
+func TestATotalWithBatchesHasATrendOnlyIfItsTroughsRise(t *testing.T) {
+	const mib, round = 1 << 20, 15
+	for _, seconds := range []int{50, 80, 300} {
+		for _, leaked := range []int64{0, mib / 2} {
+			var resident ledger.History
+			for i := range int64(seconds * 5) {
+				level := 30*mib + i%(round*5)*mib + i*leaked/5
+				resident.Record(synthetic.Seconds(float64(i)/5), trace.Amount{Bytes: level}, 0, 0)
+			}
+			trend := growth.TotalTrend(resident, growth.SmallestResidentRise, synthetic.Seconds(float64(seconds)))
+			if (trend != nil) != (leaked > 0) {
+				t.Fatalf("%d bytes a second for %d s have the trend %+v", leaked, seconds, trend)
+			}
+			if trend != nil && math.Abs(float64(trend.Rise)/trend.Span().Seconds()/float64(leaked)-1) > 0.25 {
+				t.Errorf("in %d s, got %+v", seconds, trend)
+			}
+		}
+	}
+}
+
+func TestAPhaseThatFellBackIsNoTrend(t *testing.T) {
+	var shared ledger.History
+	for i := range int64(100) {
+		shared.Record(synthetic.Seconds(float64(i)/5), trace.Amount{Bytes: i * (1 - i/70) << 20}, 0, 0)
+	}
+	if trend := growth.TotalTrend(shared, growth.SmallestCgroupRise, synthetic.Seconds(20)); trend != nil {
+		t.Errorf("got %+v", trend)
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/analysis/growth"
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
+	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
@@ -32,6 +33,7 @@ func judgeCgroups(host string, cgroups []*sites.Cgroup, processes []*Process) (w
 			continue
 		}
 		c := cgroupMembers{Cgroup: cgroup, host: host, members: members[cgroup]}
+		c.countSharedPagesOnce()
 		for _, judge := range []func() string{c.judgeShared, c.judgeKernel, c.judgeAnonymous} {
 			if warning := judge(); warning != "" {
 				warnings = append(warnings, warning)
@@ -39,6 +41,33 @@ func judgeCgroups(host string, cgroups []*sites.Cgroup, processes []*Process) (w
 		}
 	}
 	return warnings
+}
+
+// countSharedPagesOnce is for rises in resident size that no call explains. A shared page is
+// in that of each process that touches it, so together they get no more than the cgroup gained.
+func (c cgroupMembers) countSharedPagesOnce() {
+	riseOf := func(samples ledger.Samples, t *growth.Trend) int64 {
+		shared := samples[trace.MetricShared]
+		return shared.Since(t.From).Peak().Bytes - shared.At(t.From).Bytes
+	}
+	shared := map[*Observation]int64{}
+	var sum, whole int64
+	for _, p := range c.members {
+		for _, o := range suspectsIn(p.Account(trace.KindHost)) {
+			if o.UnexplainedName() == firstTouch {
+				shared[o] = min(riseOf(p.Samples, o.Trend), o.Unattributed.Bytes)
+				sum += shared[o]
+				whole = max(whole, shared[o], riseOf(c.Samples, o.Trend))
+			}
+		}
+	}
+	if sum <= whole || len(c.Samples[trace.MetricShared]) == 0 {
+		return
+	}
+	for o, bytes := range shared {
+		o.Unattributed.Bytes -= bytes - shareOf(bytes, whole, sum)
+		o.Rate = growth.RateOf(o.Unattributed, o.Trend.Span())
+	}
 }
 
 func (c cgroupMembers) judgeShared() (warning string) {

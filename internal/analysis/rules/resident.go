@@ -58,8 +58,8 @@ func judgeResident(judged *Process, heap *preloadedHeap) {
 	}
 	t := growth.TotalTrend(p.Resident, growth.SmallestResidentRise, p.End)
 	isSteady := t != nil
-	if isSteady && t.Span() < growth.ShortestLeak && t.IsWhileLoading(p.Samples) {
-		return // it is starting
+	if isSteady && isStarting(t, p.Samples) {
+		return
 	}
 	if !isSteady {
 		t = growth.LateJump(p)
@@ -93,6 +93,15 @@ func judgeResident(judged *Process, heap *preloadedHeap) {
 	if o, isNotable := observeRise(p, host, heap, rise); isNotable {
 		host.Found = append(host.Found, o)
 	}
+}
+
+// isStarting reports whether a short trend came with the loading of libraries, or is just the end of that.
+func isStarting(t *growth.Trend, process ledger.Samples) bool {
+	loads := process[trace.MetricCodeFiles]
+	if t.Span() < growth.ShortestLeak/2 {
+		return loads.At(t.To).Bytes > loads.At(t.From).Bytes
+	}
+	return t.Span() < growth.ShortestLeak && t.IsWhileLoading(process)
 }
 
 // observeRise looks for the memory in which an unexplained rise took place. Heap can be nil.
