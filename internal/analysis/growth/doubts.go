@@ -55,8 +55,10 @@ func (j *Judge) isEnough(p *pile) bool {
 	span := p.trend.Span()
 	count := int64(float64(p.size.Count) * p.steadyMass() / p.size.Mass)
 	switch {
-	case span < ShortestLeak || p.trend.Steps < limits.LeakSteps:
+	case span < ShortestLeak:
 		return false
+	case p.trend.Steps < limits.LeakSteps: // a pool whose every step is larger is not nearing its size
+		return p.trend.Counted && span >= j.Work.Length()/2 && p.stream.hasEverLargerObjects()
 	case j.account.Preloaded || count >= limits.ManyObjects:
 		return true
 	}

@@ -64,6 +64,9 @@ func overduePile(c *census, work sites.Period, age float64) *pile {
 	// One more pause makes it as many pauses as births.
 	pauses := time.Duration(max(p.size.Samples-1, 1))
 	p.rate = RateOf(p.size.Amount, p.trend.Span()+p.trend.Span()/pauses)
+	if later := sumOf(bornSince(s.cohorts, s.Start+s.Length()/streamParts)); later.Bytes == 0 {
+		p.rate.Bytes = 0 // as with more descriptors of the first one's buffer
+	}
 	if p.idle <= p.longestShutdown(true) {
 		p.addYoung()
 	}

@@ -121,6 +121,10 @@ func TestShapes(t *testing.T) {
 	for i := range 7 {
 		doubling.Object("grow", float64(int(1)<<i)/5, never).Length = 1 << (20 + i)
 	}
+	fiveSteps := lasting(20)
+	for i := range 5 {
+		fiveSteps.Object("grow", 1+float64(i)*4.5, never).Length = 1 << (20 + min(i, 3))
+	}
 	selfSlowing := lasting(20)
 	for i := range 2000 {
 		selfSlowing.Object("append", 20*math.Pow(float64(i)/2000, 2), never)
@@ -194,6 +198,7 @@ func TestShapes(t *testing.T) {
 		{"in a service that then idles", lasting(20).Evenly("f", 500, 0, 10, everyNth(5, 0.005)), leak, "growth", 100},
 		{"once in 5 s", lasting(40).Leaking("f", 8), leak, "growth", 8},
 		{"slowing its own job", selfSlowing, leak, "growth", 2000},
+		{"in five steps that get larger", fiveSteps, leak, "growth", 5},
 		{"in a few ever larger blocks", doubling, leak, "growth", 7},
 		{
 			"on top of what loss explains",

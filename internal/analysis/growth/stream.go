@@ -1,6 +1,7 @@
 package growth
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 	"slices"
@@ -121,6 +122,13 @@ func (s *stream) isSlowing() bool {
 	hasSlowed := last < limits.SlowingHalf*second && second-last > 2*chance
 	fallsAllAlong := last < limits.SlowingQuarter*third && third < limits.SlowingQuarter*second
 	return hasSlowed && (fallsAllAlong || s.endsInTrickle())
+}
+
+// hasEverLargerObjects reports whether none is smaller than those before it, and the last are far larger than the first.
+func (s *stream) hasEverLargerObjects() bool {
+	bySize := func(a, b cohort) int { return cmp.Compare(meanSize(a), meanSize(b)) }
+	first, last := s.cohorts[0], s.cohorts[len(s.cohorts)-1]
+	return slices.IsSortedFunc(s.cohorts, bySize) && meanSize(last) >= limits.AlikeSize*max(meanSize(first), 1)
 }
 
 // endsInTrickle reports whether the stream's last quarter has next to nothing, as when a cache has filled.

@@ -158,12 +158,16 @@ func (h *preloadedHeap) amendWithoutProbes(o Observation) Observation {
 	}
 	o.Evidence += " No sampled block of the heap accounts for that, which leaves an interpreter's own arenas, " +
 		"the program's own mappings, and fragmentation."
+	const mostFragmentation = 4 * growth.SmallestResidentRise
 	const advice = "Python's arenas get their lines with PYTHONMALLOC=malloc. Without probes the others have no " +
 		"call site. " + adviceOnPrivilege
 	o.Advice = strings.Replace(o.Advice, adviceWithoutProbes, advice, 1)
 	if h.leaks() {
 		o.Verdict = verdict.Undecided
 		o.Advice = "Mend the heap's leak first, as it may be the cause of this too."
+	} else if o.Verdict == verdict.Leak && o.Amount().Bytes < mostFragmentation {
+		o.Verdict = verdict.Undecided
+		o.Advice = growth.TraceLonger(o.Trend.Span()) + " " + o.Advice
 	}
 	return o
 }

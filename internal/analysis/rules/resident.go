@@ -163,6 +163,9 @@ func judgeFewSteps(o *Observation, p *sites.Process, rise residentRise, group si
 	const leastStepsInResident = 20
 	o.Unexplained = nil
 	o.Unattributed = trace.Amount{}
+	if !group.IsStartUp() {
+		group = group.Where(func(site *sites.Site) bool { return !site.Stack.IsStartUp })
+	}
 	o.Objects = group.AtPeak()
 	o.Sampled = o.hasSite((*sites.Site).IsHeap)
 	o.Unconfirmed = o.Sampled
