@@ -20,8 +20,8 @@ const (
 	// Of the older ones, oldDeathCells make one.
 	recentCells   = 2
 	oldDeathCells = 8
-	// mergeStep is the number of new cohorts after which old ones are merged.
-	mergeStep = 32
+	// fewCohorts are not worth merging.
+	fewCohorts = 32
 	// The living are sorted when they are asked for, so their cells can be as narrow as this part of their age.
 	livingResolution = 8
 	narrowestLiving  = 1 << 27 * time.Nanosecond
@@ -89,10 +89,10 @@ func (a *Account) retire(site *Site, ended trace.Cohort, at time.Duration) {
 			return
 		}
 	}
-	site.Released = append(site.Released, ended)
-	if len(site.Released)%mergeStep == 0 {
+	if n := len(site.Released); n >= fewCohorts && site.Released[n-1].DiedTo < cellOf(now, oldDeathCells*width) {
 		site.Released = mergeCohorts(site.Released, now, width)
 	}
+	site.Released = append(site.Released, ended)
 }
 
 // mergeCohorts joins those with equal keys, in place.

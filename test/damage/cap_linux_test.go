@@ -59,6 +59,8 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	fmt.Print(read(must(os.Open(os.Args[1]))))
+	// The kernel lets a mapping that replaces a reservation go beyond the cap, as Go's do, and refuses only the next.
+	must(syscall.Mmap(-1, 0, 1, syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON))
 }
 
 // outsized is a file that declares, or unpacks into, far more than the cap.

@@ -61,6 +61,13 @@ func (f frame) takeCensus(group sites.Group) *census {
 		earliest := c.workEnd - shutdownOf(traced.Length())
 		teardown = max(earliest, lastBirth)
 	}
+	var living, released int
+	for _, site := range group {
+		living += len(site.Living)
+		released += len(site.Released)
+	}
+	c.kept = make([]cohort, 0, living)
+	c.released = make([]cohort, 0, released)
 	for _, site := range group {
 		for i := range site.Living {
 			c.kept = append(c.kept, cohort{&site.Living[i], site, f.massOf(site.Living[i].Amount)})
@@ -75,8 +82,8 @@ func (f frame) takeCensus(group sites.Group) *census {
 		}
 	}
 	c.findWorkEnd()
-	slices.SortStableFunc(c.kept, func(a, b cohort) int { return cmp.Compare(a.BornFrom, b.BornFrom) })
-	slices.SortStableFunc(c.released, func(a, b cohort) int { return cmp.Compare(b.Longest, a.Longest) })
+	slices.SortFunc(c.kept, func(a, b cohort) int { return cmp.Compare(a.BornFrom, b.BornFrom) })
+	slices.SortFunc(c.released, func(a, b cohort) int { return cmp.Compare(b.Longest, a.Longest) })
 	return c
 }
 

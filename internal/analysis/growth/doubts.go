@@ -45,7 +45,9 @@ func (j *Judge) weigh(p *pile) *pile {
 	default:
 		return p
 	}
-	if span < scale(j.Work.Length(), limits.DoubtShare) {
+	// Host memory has many such small streams, and the resident size to speak for them.
+	isNotable := !j.account.Kind.IsHost() && p.trend.Counted && p.size.Count >= limits.SmallestPool
+	if !isNotable && span < scale(j.Work.Length(), limits.DoubtShare) {
 		return nil
 	}
 	return p
@@ -95,7 +97,9 @@ func (j *Judge) hasStopped(p *pile) bool {
 		return false
 	}
 	// A site that lost some of its objects under load will do so again. A pool's are all meant to stay.
-	if isIdle && p.idle <= scale(s.Length(), limits.BurstPace) && p.census.hasMixedFates(s) {
+	// But a program that loads its data, and then computes for far longer, has temporaries in host memory too.
+	mayHaveLoaded := j.account.Kind.IsHost() && p.idle > scale(s.Length(), limits.BurstPace)
+	if isIdle && !mayHaveLoaded && p.census.hasMixedFates(s) {
 		p.remark = fmt.Sprintf("Then the job was idle for %s, and they stayed.", units.Duration(p.idle))
 		return false
 	}

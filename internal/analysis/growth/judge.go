@@ -21,14 +21,16 @@ type Judge struct {
 	frame   frame
 	judged  sites.Group // all exact sites but those of the start-up and the teardown
 
-	history func() ledger.History // of all sites together
-	causes  func() map[string]sites.Group
-	tails   map[string][]tail // see tailsAround
+	history  func() ledger.History // of all sites together
+	causes   func() map[string]sites.Group
+	tails    map[string][]tail         // see tailsAround
+	censuses map[*sites.Site][]*census // by the first site
 }
 
 // NewJudge returns the judge of an account.
 func NewJudge(p *sites.Process, a *sites.Account) *Judge {
 	j := &Judge{process: p, account: a, judged: a.Exact, Work: a.Period, tails: map[string][]tail{}}
+	j.censuses = map[*sites.Site][]*census{}
 	j.frame = frame{traced: a.Period, finalized: a.End, hasEnded: p.Exit != nil}
 	j.frame.isSampled = a.Preloaded
 	j.frame.isCounted = !a.Preloaded
@@ -178,10 +180,12 @@ func (j *Judge) pileOfCause(cause sites.Group, find func(sites.Group) *pile) *pi
 
 // thinPiles returns the leaks that many functions make together, each too little to show.
 func (j *Judge) thinPiles(rest sites.Group, found []*pile) (piles []*pile) {
+	var tried sites.Group
 	try := func(group sites.Group, leastObjects int64) {
-		if len(group) < 2 {
+		if len(group) < 2 || slices.Equal(group, tried) {
 			return
 		}
+		tried = group
 		p := j.overdueIn(group)
 		if p == nil || !p.isLeak() {
 			return
@@ -223,7 +227,19 @@ func (j *Judge) recurring(all sites.Group) (found sites.Group) {
 	return found
 }
 
-func (j *Judge) censusOf(group sites.Group) *census { return j.frame.takeCensus(group) }
+// censusOf remembers its results, as each test groups the sites afresh, and mostly alike.
+func (j *Judge) censusOf(group sites.Group) *census {
+	if len(group) == 0 {
+		return j.frame.takeCensus(nil)
+	}
+	known := j.censuses[group[0]]
+	if i := slices.IndexFunc(known, func(c *census) bool { return slices.Equal(c.group, group) }); i >= 0 {
+		return known[i]
+	}
+	c := j.frame.takeCensus(group)
+	j.censuses[group[0]] = append(known, c)
+	return c
+}
 
 func (j *Judge) overdueIn(group sites.Group) *pile {
 	if group.Acquired().Count < int64(limits.DoubtSteps) {

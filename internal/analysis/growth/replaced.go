@@ -26,6 +26,10 @@ func (j *Judge) replacedIn(group sites.Group, knownRate float64) *pile {
 	if len(levels) < streamParts {
 		return nil
 	}
+	isFew := !j.account.Kind.IsHost() && sumOf(c.kept).Count < limits.ManyObjects
+	if isFew && wanders(levels) { // as a few objects of any size do
+		return nil
+	}
 	for _, find := range []func(*census, ledger.History) *pile{j.enlarged, j.steadilyReplaced} {
 		p := find(c, levels)
 		if p == nil {
@@ -46,13 +50,28 @@ func (j *Judge) replacedIn(group sites.Group, knownRate float64) *pile {
 			}
 			continue
 		}
+		if p.size.Count >= limits.ManyObjects {
+			return p
+		}
+		if wanders(levels) {
+			continue
+		}
 		// A few that are all kept are a leak. If they are replaced, it may be one buffer that is finding its size.
-		if p.isLeak() && p.size.Count < limits.ManyObjects && (len(c.released) > 0 || p.size.Count < int64(limits.LeakSteps)) {
+		if p.isLeak() && (len(c.released) > 0 || p.size.Count < int64(limits.LeakSteps)) {
 			p.doubt = doubt{"They are few, and it is their sizes that grow.", "Check that the sizes have a bound."}
 		}
 		return p
 	}
 	return nil
+}
+
+// wanders reports whether some levels fell, in all, by a fair part of what they gained.
+func wanders(levels ledger.History) bool {
+	var fallen int64
+	for i := 1; i < len(levels); i++ {
+		fallen += max(levels[i-1].Last.Bytes-levels[i].Last.Bytes, 0)
+	}
+	return streamParts*fallen > levels.Last().Bytes
 }
 
 // mayBeReplaced spares most sites the look at their levels.
@@ -68,6 +87,7 @@ func (j *Judge) mayBeReplaced(group sites.Group) bool {
 
 // levelsOf returns the mean level in each whole cell of the work.
 func levelsOf(c *census, work sites.Period) (levels ledger.History) {
+	levels = make(ledger.History, 0, max(work.Length(), 0)/c.cell+1)
 	for end := work.Start.Truncate(c.cell) + c.cell; end <= c.workEnd; end += c.cell {
 		var mean trace.Amount
 		for _, site := range c.group {

@@ -23,7 +23,8 @@ func levelPile(level ledger.History, f frame, start time.Duration, accept func(*
 		bridgeGaps(site.Living)
 		c := f.takeCensus(sites.Group{site})
 		p := overduePile(c, sites.Period{Start: start, End: f.traced.End}, limits.OverdueAge)
-		if p != nil && (len(since) == len(level) || p.isAbove(level, start)) && accept(p) != nil {
+		isNew := p != nil && (len(since) == len(level) || p.isAbove(level, start))
+		if isNew && p.isBeyondChance(since) && accept(p) != nil {
 			return p
 		}
 		if len(c.released) == 0 || c.released[0].DiedTo <= start {
@@ -55,6 +56,17 @@ func bridgeGaps(layers []trace.Cohort) {
 			layers[i+1].BornFrom = layers[i].BornTo + 1
 		}
 	}
+}
+
+// isBeyondChance tells a pile from a level that wanders, whose falls are as deep and as long as its rises.
+func (p *pile) isBeyondChance(level ledger.History) bool {
+	var high, fall int64
+	_, later := level.Split(p.trend.From)
+	for i := 0; i < len(later) && later[i].To < p.trend.To; i++ {
+		fall = max(fall, high-later[i].Low.Bytes)
+		high = max(high, later[i].Last.Bytes)
+	}
+	return float64(p.size.Bytes) >= limits.Sigmas*float64(fall) || p.trend.Span() >= streamParts*p.fates.lifetime
 }
 
 // isAbove reports whether most of a pile is above all that a level had reached by some time.

@@ -133,8 +133,8 @@ func (p *pile) isMostlyStartUp() bool {
 // tail is a stretch at the end of the work, with what the lasting objects of some sites gained in it.
 type tail struct {
 	sites.Period
-	// evicted is the mass of the old objects that went at an even pace.
-	gain, evicted float64
+	// evicted is the mass of the old objects that went at an even pace, and turnover that of all that went.
+	gain, evicted, turnover float64
 }
 
 // doubtIfEvicting looks for a full cache whose older entries came from other stacks, or from before the attach.
@@ -154,7 +154,10 @@ func (j *Judge) doubtIfEvicting(p *pile) {
 		share := float64(p.trend.To-t.Start) / float64(p.trend.Span())
 		expected := share * mass
 		isInTrend := t.Start >= p.trend.From && p.trend.To-t.Start >= t.Length()/2
-		isClear := share*float64(p.size.Samples) >= limits.UnlikelyGap
+		// Other objects that come and go can hide a leak's gain by chance.
+		samples := share * float64(p.size.Samples)
+		chance := limits.Sigmas * math.Sqrt(max(t.turnover/expected-1, 0)*samples)
+		isClear := samples >= max(limits.UnlikelyGap, chance)
 		isReplacing = isReplacing || isInTrend && isClear && 2*t.evicted >= expected && 3*t.gain < expected
 	}
 	if isReplacing {
@@ -197,6 +200,11 @@ func (j *Judge) tailsAround(p *pile) []tail {
 		t.evicted = 2 * min(early, late)
 		if t.evicted == 0 {
 			continue
+		}
+		for _, blocks := range c.released {
+			if !c.isBrief(blocks.Cohort) {
+				t.turnover += blocks.mass * shareIn(t.Period, blocks.DiedFrom, blocks.DiedTo)
+			}
 		}
 		t.gain = c.gainIn(t.Period).Mass - j.olderReleasedIn(t.Period)
 		if resident, isSampled := ResidentRise(j.process.Resident, t.Start, t.End); isSampled && j.account.Preloaded {
