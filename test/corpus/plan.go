@@ -70,14 +70,8 @@ func newPlan(random *rand.Rand, leaks, hasBounds bool) *plan {
 	}
 	calls := p.arrivals()
 	switch {
-	case leaks && hasBounds && p.chance(0.15):
-		p.leakBesideBatches(calls)
-	case leaks && hasBounds && p.chance(0.15):
-		p.leakAndIdle(calls)
-	case leaks && p.chance(0.1):
-		p.leak(p.slowingDown(calls), 1)
 	case leaks:
-		p.leak(calls, 1)
+		p.anyLeak(calls, hasBounds)
 	case !hasBounds || p.chance(0.25):
 		p.churn(calls)
 	case p.chance(0.1):
@@ -180,6 +174,20 @@ func (p *plan) churn(calls []float64) {
 	addBrief := p.inFlight(calls)
 	for _, at := range calls {
 		addBrief(at)
+	}
+}
+
+func (p *plan) anyLeak(calls []float64, hasBounds bool) {
+	const besideBatches, thenIdle, slowsDown = 0.15, 0.15, 0.1
+	switch {
+	case hasBounds && p.chance(besideBatches):
+		p.leakBesideBatches(calls)
+	case hasBounds && p.chance(thenIdle):
+		p.leakAndIdle(calls)
+	case p.chance(slowsDown):
+		p.leak(p.slowingDown(calls), 1)
+	default:
+		p.leak(calls, 1)
 	}
 }
 

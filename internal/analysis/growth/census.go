@@ -162,10 +162,9 @@ func withoutSetUp(released []cohort) []cohort {
 // hasMixedFates reports whether, all through a stream, a fair share of what was made was released again.
 func (c *census) hasMixedFates(s *stream) bool {
 	for quarter := range 4 {
-		from := s.Start + s.Length()/4*time.Duration(quarter)
 		var released float64
 		for _, blocks := range c.released {
-			released += blocks.mass * shareIn(sites.Period{Start: from, End: from + s.Length()/4}, blocks.BornFrom, blocks.BornTo)
+			released += blocks.mass * shareIn(s.timeOf(quarter), blocks.BornFrom, blocks.BornTo)
 		}
 		if released <= limits.MixedShare*(released+s.quarter(quarter)) {
 			return false

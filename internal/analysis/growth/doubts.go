@@ -121,9 +121,8 @@ func (j *Judge) slowsWith(p *pile) bool {
 	s := p.stream
 	all := sumOf(s.cohorts)
 	othersIn := func(quarter int) float64 {
-		from := s.Start + s.Length()/4*time.Duration(quarter)
 		own := s.quarter(quarter) / all.Mass * float64(all.Count)
-		return callsIn(j.history(), sites.Period{Start: from, End: from + s.Length()/4}) - own
+		return callsIn(j.history(), s.timeOf(quarter)) - own
 	}
 	second, last := othersIn(1), othersIn(3)
 	areMany := second >= max(float64(limits.ManyObjects), limits.MixedShare*float64(all.Count)/4)

@@ -2,12 +2,12 @@ package growth
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"sync"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/ledger"
+	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
@@ -35,7 +35,7 @@ func NewJudge(p *sites.Process, a *sites.Account) *Judge {
 	j.frame.isSampled = a.Preloaded
 	j.frame.isCounted = !a.Preloaded
 	if a.Kind.IsHost() && len(a.Exact) > 0 { // of which every program takes much as it starts and ends
-		j.judged, j.Work = withoutStartUp(a.Exact, a.Period, p.Samples)
+		j.judged, j.Work = withoutStartUp(a.Exact, a.Period, p.Samples[trace.MetricCodeFiles])
 		j.judged, j.frame.finalized = withoutTeardown(j.judged, a.End)
 	}
 	if j.Work.Start == a.Start {
@@ -196,7 +196,7 @@ func (j *Judge) thinPiles(rest sites.Group, found []*pile) (piles []*pile) {
 			least = max(limits.WeakFactor*j.floorOf(p), leakedRate(found)*p.trend.Span().Seconds()/limits.WeakFactor)
 		}
 		if causes := p.Sites.ByCause(); p.isLeak() && len(causes) > 1 && p.reaches(least) {
-			p.remark = fmt.Sprintf("They are spread over %s, of which this is the heaviest.", units.Count(len(causes), "site"))
+			p.remark = "They are spread over " + units.Count(len(causes), "site") + ", of which this is the heaviest."
 			piles = append(piles, p)
 			rest = withoutLeaks(rest, piles)
 		}

@@ -64,8 +64,8 @@ func excusedIn(traced sites.Period, loads ledger.History) sites.Period {
 
 // withoutStartUp returns the sites that are to be judged, and the time after the start-up. That lasts
 // while, most of the time, most of what stays comes from imports and their like. A late import does not prolong it.
-func withoutStartUp(all sites.Group, traced sites.Period, process ledger.Samples) (rest sites.Group, work sites.Period) {
-	excused := excusedIn(traced, process[trace.MetricCodeFiles])
+func withoutStartUp(all sites.Group, traced sites.Period, loads ledger.History) (rest sites.Group, work sites.Period) {
+	excused := excusedIn(traced, loads)
 	type tally struct {
 		lead      int64 // the start-up's bytes, less the others'
 		lastBirth time.Duration

@@ -98,6 +98,11 @@ func (s *stream) eachPart(blocks cohort, visit func(part int, share float64)) {
 // quarter returns the mass that was born in one, from 0 to 3.
 func (s *stream) quarter(i int) float64 { return s.parts[2*i] + s.parts[2*i+1] }
 
+func (s *stream) timeOf(quarter int) sites.Period {
+	from := s.Start + s.Length()/4*time.Duration(quarter)
+	return sites.Period{Start: from, End: from + s.Length()/4}
+}
+
 // startsWithBurst compares with the pace at the end. That may be one sample short by chance.
 func (s *stream) startsWithBurst() bool {
 	last := s.cohorts[len(s.cohorts)-1]
@@ -124,7 +129,7 @@ func (s *stream) isSlowing() bool {
 	return hasSlowed && (fallsAllAlong || s.endsInTrickle())
 }
 
-// hasEverLargerObjects reports whether none is smaller than those before it, and the last are far larger than the first.
+// hasEverLargerObjects reports whether none is smaller than those before it, and the last are far larger.
 func (s *stream) hasEverLargerObjects() bool {
 	bySize := func(a, b cohort) int { return cmp.Compare(meanSize(a), meanSize(b)) }
 	first, last := s.cohorts[0], s.cohorts[len(s.cohorts)-1]

@@ -96,7 +96,8 @@ func TotalTrend(total ledger.History, least int64, end time.Duration) *Trend {
 		return p
 	}
 	until := func(level ledger.History, end time.Duration) *pile {
-		return levelPile(level, frame{traced: sites.Period{Start: first, End: end}, finalized: end, hasEnded: true}, first, accept)
+		f := frame{traced: sites.Period{Start: first, End: end}, finalized: end, hasEnded: true}
+		return levelPile(level, f, first, accept)
 	}
 	p := until(total, max(end, total[len(total)-1].To))
 	if p == nil { // a shutdown can add a little, or free much and then add a little

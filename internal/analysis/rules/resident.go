@@ -70,11 +70,8 @@ func judgeResident(judged *Process, heap *preloadedHeap) {
 	}
 
 	explained := explainedBytes(judged, t)
-	rise := residentRise{
-		Trend:    t,
-		isSteady: isSteady,
-		beyond:   t.Rise - int64(explained) - touchedInTransports(slices.Concat(host.Exact, host.Borrowed), t) - borrowedIn(host, t),
-	}
+	excused := touchedInTransports(slices.Concat(host.Exact, host.Borrowed), t) + borrowedIn(host, t)
+	rise := residentRise{Trend: t, isSteady: isSteady, beyond: t.Rise - int64(explained) - excused}
 	least := t.Rise / 2
 	if heap != nil {
 		rise.beyond -= heap.gainBeyondFindings(t)

@@ -103,14 +103,14 @@ func accountOf(t *replay.Trace, p *ledger.Process, kind trace.Kind, unplaced tra
 	}
 	a.Totals = &source.Totals
 	living := source.LivingCohorts()
-	a.Sites = resolveSites(t, kind, source.Sites(), living)
+	a.Sites = resolveSites(t, source.Sites(), living)
 	if source.IsSampled() {
 		a.takeSamples(p, unplaced)
 		return a
 	}
 	a.Borrowed = a.Sites.Where((*Site).IsBorrowed)
 	a.Sites = slices.DeleteFunc(a.Sites, (*Site).IsBorrowed)
-	a.Troubled = resolveSites(t, kind, source.ConditionSites(), living)
+	a.Troubled = resolveSites(t, source.ConditionSites(), living)
 	a.Exact = a.Sites.Where(func(site *Site) bool {
 		// Without probes no site has a stack.
 		isOlder := site.Stack.ID == 0 && !t.Header.Sampled
@@ -167,14 +167,14 @@ func coverageOf(l *ledger.Ledger, p *ledger.Process, kind trace.Kind, unplaced t
 	return c
 }
 
-func resolveSites(t *replay.Trace, kind trace.Kind, sources []*ledger.Site, living map[*ledger.Site][]trace.Cohort) Group {
+func resolveSites(t *replay.Trace, sources []*ledger.Site, living map[*ledger.Site][]trace.Cohort) Group {
 	sites := make([]Site, len(sources))
 	group := make(Group, len(sources))
 	for i, source := range sources {
 		sites[i] = Site{
 			Site:    source,
-			Stack:   t.StackTable.Resolve(kind, source.Stack),
-			Other:   t.StackTable.Resolve(kind, source.Other),
+			Stack:   t.StackTable.Resolve(source.Kind, source.Stack),
+			Other:   t.StackTable.Resolve(source.Kind, source.Other),
 			History: source.History,
 			InUse:   t.InUse(source),
 		}

@@ -38,8 +38,9 @@ var libraries = []Library{
 				functions: []string{"ucs_mpool_grow"},
 				isPool:    true,
 				Advice: "One of UCX's memory pools grows, which it does when its items don't come back. " +
-					"Look for messages that arrive faster than they are received (an MPI_Ssend now and then holds the " +
-					"sender back), requests that are never completed or freed, and endpoints that are never closed.",
+					"Look for messages that arrive faster than they are received " +
+					"(an MPI_Ssend now and then holds the sender back), " +
+					"requests that are never completed or freed, and endpoints that are never closed.",
 			},
 			{
 				kinds:     regions,
@@ -251,7 +252,8 @@ var freeListFunctions = []string{"ompi_free_list_grow", "opal_free_list_grow"}
 
 const (
 	mpiObjectsAdvice = "Look for requests that are never completed or freed, " +
-		"messages that arrive faster than they are received, and communicators, datatypes or windows that are never freed."
+		"messages that arrive faster than they are received, " +
+		"and communicators, datatypes or windows that are never freed."
 	freeListAdvice = "One of Open MPI's free lists grows, which it does when its items don't come back. " +
 		mpiObjectsAdvice +
 		" Open MPI 1.8.6 itself loses a request in each blocking send and receive; 1.8.7 mends that."
