@@ -20,7 +20,7 @@ func TestASharedSegmentCountsOnceForItsMaker(t *testing.T) {
 		}
 		wantText(t, output, fmt.Sprint("maker ", r.Processes[f.Processes[0]].PID))
 		for _, other := range r.Findings {
-			if other.Verdict != analyzer.Benign && other.Bytes > 0 && other.Unexplained != "" {
+			if other.Verdict != analyzer.Benign && other.Unexplained != "" {
 				t.Errorf("%s: the same memory counts again in %+v", sort, other)
 			}
 		}

@@ -3,6 +3,7 @@ package growth
 import (
 	"cmp"
 	"math"
+	"math/bits"
 	"slices"
 	"time"
 
@@ -171,6 +172,20 @@ func (c *census) hasMixedFates(s *stream) bool {
 		}
 	}
 	return true
+}
+
+// releasesInBatches reports whether the lasting objects went at a few moments, and not all along as a cache's do.
+func (c *census) releasesInBatches() bool {
+	whole := stream{Period: c.traced}
+	var hasDeath uint64 // a bit for each slice
+	for _, blocks := range c.released {
+		if !c.isBrief(blocks.Cohort) {
+			for i := whole.indexOf(blocks.DiedFrom, streamSlices); i <= whole.indexOf(blocks.DiedTo, streamSlices); i++ {
+				hasDeath |= 1 << i
+			}
+		}
+	}
+	return bits.OnesCount64(hasDeath) <= streamSlices/streamParts
 }
 
 // overdue returns the kept blocks that were born in a period, and were not merely the last temporaries.

@@ -98,7 +98,7 @@ func (j *Judge) hasStopped(p *pile) bool {
 	}
 	// A site that lost some of its objects under load will do so again. A pool's are all meant to stay.
 	// But a program that loads its data, and then computes for far longer, has temporaries in host memory too.
-	mayHaveLoaded := j.account.Kind.IsHost() && p.idle > scale(s.Length(), limits.BurstPace)
+	mayHaveLoaded := j.account.Kind.IsHost() && p.idle > scale(s.Length(), limits.LongestIdle)
 	if isIdle && !mayHaveLoaded && p.census.hasMixedFates(s) {
 		p.remark = fmt.Sprintf("Then the job was idle for %s, and they stayed.", units.Duration(p.idle))
 		return false

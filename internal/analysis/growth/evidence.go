@@ -26,6 +26,12 @@ func fatesOf(c *census, lifetime time.Duration) fates {
 		hasStrays:    len(c.released) > 0 && c.released[0].Longest > lifetime,
 		wereTornDown: true,
 	}
+	for _, blocks := range c.kept {
+		if c.isBrief(blocks.Cohort) && blocks.Longest <= lifetime { // the teardown's own temporaries
+			f.kept -= blocks.Amount.Count
+			f.released += blocks.Amount.Count
+		}
+	}
 	for _, site := range c.group {
 		f.wereTornDown = f.wereTornDown && site.Live.Count == 0 && site.Implicit.Count == 0
 	}
@@ -66,7 +72,7 @@ func (p *pile) evidence(kind trace.Kind) string {
 	}
 	text += fmt.Sprintf(", and more kept coming for %s.", units.Duration(p.trend.Span()))
 	if f.wereTornDown {
-		text += " All were released only at the end, so counts at exit would balance."
+		text += " Those were released only at the end, so counts at exit would balance."
 	}
 	if f.released == 0 && p.isLeak() && !isTroubled {
 		text += " A cache that is still filling would look the same."

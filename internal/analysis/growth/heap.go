@@ -72,9 +72,8 @@ func chargeHeap(steps sites.Group, t *Trend) Result {
 	r.Rate = RateOf(trace.Amount{Count: r.Shares.Total().Count * 3 / 4, Bytes: lateBytes}, t.To-settled)
 
 	// What came early and far above that pace is room for something else, such as the largest temporary.
-	const tolerance = 1.25
 	atPace := float64(r.Rate.Bytes) * t.Span().Seconds()
-	if total := float64(r.Shares.Total().Bytes); total > tolerance*atPace {
+	if total := float64(r.Shares.Total().Bytes); total > limits.Unevenness*atPace {
 		for site, share := range r.Shares {
 			share.Bytes = int64(float64(share.Bytes) * atPace / total)
 			r.Shares[site] = share

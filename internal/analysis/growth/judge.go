@@ -251,7 +251,7 @@ func (j *Judge) overdueIn(group sites.Group) *pile {
 	}
 	// Beside batches that take much of the trace, a leak has outlived them before it is clearly overdue.
 	p := j.weigh(overduePile(c, j.Work, 1))
-	if p == nil || !p.isLeak() || !c.hasMixedFates(p.stream) {
+	if p == nil || !p.isLeak() || !c.hasMixedFates(p.stream) || !c.releasesInBatches() {
 		return nil
 	}
 	p.doubt = doubt{"They have outlived the others, but not yet by much.", TraceLonger(p.fates.lifetime)}

@@ -10,17 +10,6 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-const (
-	// The blocks that confirm a function were allocated at least so far apart, and are at least so many bytes.
-	wellApart = 800 * time.Millisecond
-	leastKept = 16 << 10
-	// What stays must come within this factor of the heap's pace. The slack, in bytes, is for a few large blocks.
-	paceTolerance = 3
-	paceSlack     = SmallestHeapLeak / 4
-	// A stack has stopped keeping blocks if it has been seen not to for so many times its longest pause.
-	pausesUntilStopped = 3
-)
-
 // Keepers are the stacks whose blocks stayed in the samples of a heap, and account for its growth.
 type Keepers struct {
 	// Stacks have what stayed of each, with the largest function's first. It is empty if the samples say nothing.
@@ -73,7 +62,7 @@ func FindKeepers(samples []sites.MallocSample, t *Trend, rate Rate) Keepers {
 	var going []*keeper
 	for _, k := range keepers {
 		// One block says nothing of how long its stack pauses.
-		isIdle := k.amount.Count > 1 && k.idle > pausesUntilStopped*k.pause+all.Work/8
+		isIdle := k.amount.Count > 1 && k.idle > scale(k.pause, limits.PausesUntilStopped)+all.Work/8
 		switch {
 		case k.last >= t.From && !isIdle:
 			going = append(going, k)
@@ -83,31 +72,31 @@ func FindKeepers(samples []sites.MallocSample, t *Trend, rate Rate) Keepers {
 	}
 
 	// Far more than the heap gained is a batch that has outlasted its sample.
-	ceiling := paceTolerance*bytesAt(rate, all.Work) + paceSlack
+	ceiling := limits.PaceTolerance*bytesAt(rate, all.Work) + limits.PaceSlack
 	functions := slices.DeleteFunc(byFunction(going), func(k *keeper) bool {
 		return k.amount.Count > 1 && float64(k.amount.Bytes) > ceiling
 	})
 	// The work of a set-up is no measure of what came after it.
 	since := totalSince(samples, result.From)
-	floor := bytesAt(rate, since.LeastWork) / paceTolerance
+	floor := bytesAt(rate, since.LeastWork) / limits.PaceTolerance
 	confirmed := slices.DeleteFunc(slices.Clone(functions), func(function *keeper) bool {
 		return !slices.ContainsFunc(function.parts, (*keeper).recurs)
 	})
 	kept := bytesOf(confirmed, all.Work)
 	switch {
-	case kept >= max(floor, leastKept):
+	case kept >= max(floor, limits.LeastKept):
 		functions = confirmed
 		result.Doubt = doubtOfSamples(samples, t, kept > ceiling)
 		// Only a sample that hardly slows the job has a pace that can be believed.
-		const clearlyLess = 0.7
-		if share := kept / bytesAt(rate, since.LeastWork); share < clearlyLess && 2*since.LeastWork >= since.Work {
+		share := kept / bytesAt(rate, since.LeastWork)
+		if share < limits.ClearlyLess && 2*since.LeastWork >= since.Work {
 			result.Share = share
 		}
-	case all.SawFinders && bytesOf(functions, all.Work) >= max(floor, leastKept):
+	case all.SawFinders && bytesOf(functions, all.Work) >= max(floor, limits.LeastKept):
 		result.Doubt = "too few of its blocks were seen, or all in one moment"
 	default:
 		sawMuch := all.SawFinders && all.LeastWork >= t.Span()/3
-		return Keepers{AreAbsent: sawMuch && bytesOf(keepers, all.Work) < floor/paceTolerance}
+		return Keepers{AreAbsent: sawMuch && bytesOf(keepers, all.Work) < floor/limits.PaceTolerance}
 	}
 	for _, function := range functions {
 		for _, k := range function.parts {
@@ -118,11 +107,11 @@ func FindKeepers(samples []sites.MallocSample, t *Trend, rate Rate) Keepers {
 }
 
 // recurs reports whether a stack has kept blocks well apart in time.
-func (k *keeper) recurs() bool { return k.last-k.first >= wellApart }
+func (k *keeper) recurs() bool { return k.last-k.first >= limits.WellApart }
 
 // wasGrowth reports whether a stack, for as long as it kept blocks, made a fair part of a heap's growth.
 func (k *keeper) wasGrowth(rate Rate) bool {
-	return k.recurs() && float64(k.amount.Bytes) >= max(bytesAt(rate, k.active)/4, paceSlack)
+	return k.recurs() && float64(k.amount.Bytes) >= max(bytesAt(rate, k.active)/4, limits.PaceSlack)
 }
 
 func bytesAt(rate Rate, work time.Duration) float64 { return float64(rate.Bytes) * work.Seconds() }
@@ -214,14 +203,14 @@ func bytesOf(keepers []*keeper, work time.Duration) (bytes float64) {
 // keepersAtSampleEnd is FindKeepers for samples whose blocks were not followed. It takes
 // the latest one in the trend that kept at least half as much as any before it.
 func keepersAtSampleEnd(samples []sites.MallocSample, t *Trend, rate Rate) (best Keepers) {
-	most := int64(leastKept)
+	most := int64(limits.LeastKept)
 	for _, sample := range samples {
 		var kept trace.Amount
 		for _, part := range sample.Kept {
 			kept = kept.Plus(part.Amount)
 		}
 		isInTrend := sample.Start >= t.From+t.Span()/16 && sample.Start < t.To
-		fits := float64(kept.Bytes) <= 4*bytesAt(rate, sample.Length())+paceSlack
+		fits := float64(kept.Bytes) <= 4*bytesAt(rate, sample.Length())+limits.PaceSlack
 		if isInTrend && fits && kept.Count > 1 && 2*kept.Bytes >= most {
 			best = Keepers{Stacks: sample.Kept, From: t.From, Share: 1, Calls: sample.Calls}
 			most = max(most, kept.Bytes)

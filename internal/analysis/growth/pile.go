@@ -44,14 +44,15 @@ func overduePile(c *census, work sites.Period, age float64) *pile {
 	if c.isCounted { // a job can be over sooner than that
 		shortest = min(shortest, scale(work.Length(), limits.DoubtShare))
 	}
-	s := findStream(c.overdue(old), shortest)
+	overdue := c.overdue(old)
+	s := findStream(overdue, shortest)
 	if s == nil || s.Length() < lifetime/2 {
 		return nil
 	}
 	p := &pile{census: c, stream: s, idle: old.End - s.End, steady: streamParts * s.usualPart()}
 	p.Shares = sites.Shares{}
 	p.trend = Trend{From: s.Start, To: s.End, Counted: c.isCounted, Steps: s.steps, Stall: s.pause.Length()}
-	p.trend.Slows = s.isSlowing()
+	p.trend.Slows = s.isSlowing() || decays(overdue)
 	s.eachOwn(p.add)
 	if len(p.Sites) == 0 {
 		return nil
@@ -66,6 +67,11 @@ func overduePile(c *census, work sites.Period, age float64) *pile {
 	p.rate = RateOf(p.size.Amount, p.trend.Span()+p.trend.Span()/pauses)
 	if later := sumOf(bornSince(s.cohorts, s.Start+s.Length()/streamParts)); later.Bytes == 0 {
 		p.rate.Bytes = 0 // as with more descriptors of the first one's buffer
+	}
+	// The young are too few for the stream to have gone on, even if all of them were to stay.
+	unseen := c.workEnd - old.End
+	if limits.PaceTolerance*sumOf(bornSince(c.kept, s.End+1)).Mass < p.pace()*unseen.Seconds() {
+		p.idle += unseen
 	}
 	if p.idle <= p.longestShutdown(true) {
 		p.addYoung()

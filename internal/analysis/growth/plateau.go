@@ -3,7 +3,6 @@ package growth
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
@@ -14,7 +13,6 @@ import (
 
 // plateau is for sites that held many objects and show no stream. They have to have shown a bound to be harmless.
 func (j *Judge) plateau(place sites.Group) (Result, bool) {
-	const shortest = 2 * time.Second
 	if place.Acquired().Count < limits.SmallestPool {
 		return Result{}, false
 	}
@@ -29,7 +27,7 @@ func (j *Judge) plateau(place sites.Group) (Result, bool) {
 		return r, true
 	}
 	level := max(j.censusOf(place).workEnd-top.filled.End, 0)
-	needed := max(shortest, top.filled.Length())
+	needed := max(limits.ShortestPlateau, top.filled.Length())
 	siblings := j.causes()[place[0].Stack.Cause]
 	switch {
 	case level >= needed:

@@ -25,21 +25,17 @@ func (j *Judge) afterSetUp(steps sites.Group, t Trend) *Trend {
 // EndOfLoading returns when a process stopped loading libraries, if that was the first phase of a trend in some
 // level: they came one after another, or the level rose much faster then. Otherwise it returns the trend's start.
 func EndOfLoading(level ledger.History, process ledger.Samples, t *Trend) time.Duration {
-	const (
-		longestPause = 2 * time.Second
-		muchFaster   = 2
-	)
 	pace := func(from, to time.Duration) int64 { return RateOf(level.At(to).Minus(level.At(from)), to-from).Bytes }
 	end := t.From
 	_, loads := process[trace.MetricCodeFiles].Split(t.From)
 	for _, load := range loads {
-		followsClosely := load.From-end <= longestPause
+		followsClosely := load.From-end <= limits.LoadingPause
 		isLate := load.To > t.To-t.Span()/4
 		switch {
 		case isLate && followsClosely:
 			return t.From
 		case isLate:
-		case followsClosely || pace(end, load.To) >= muchFaster*pace(load.To, t.To):
+		case followsClosely || pace(end, load.To) >= limits.LoadingPace*pace(load.To, t.To):
 			end = load.To
 		}
 	}
@@ -49,11 +45,6 @@ func EndOfLoading(level ledger.History, process ledger.Samples, t *Trend) time.D
 // endOfFormerFinders returns the last step of a function, or of the imports, that once found the heap
 // full so often that its silence since is no chance. It returns 0 if there is none.
 func endOfFormerFinders(steps sites.Group, t *Trend) (end time.Duration) {
-	const (
-		leastShare = 0.5
-		mostShare  = 0.9 // as a few steps can't show more
-		chance     = 0.001
-	)
 	all := steps.History()
 	for _, finder := range append(steps.ByCause(), steps.Where(isStartUpSite)) {
 		history := finder.History()
@@ -63,9 +54,9 @@ func endOfFormerFinders(steps sites.Group, t *Trend) (end time.Duration) {
 			continue
 		}
 		together := all.At(last).Minus(all.At(t.From - 1))
-		share := min(float64(own.Bytes)/float64(max(together.Bytes, 1)), mostShare)
+		share := min(float64(own.Bytes)/float64(max(together.Bytes, 1)), limits.MostFinderShare)
 		laterSteps := all.Since(last).Peak().Count - all.At(last).Count
-		if share >= leastShare && math.Pow(1-share, float64(laterSteps)) < chance {
+		if share >= limits.LeastFinderShare && -math.Log(1-share)*float64(laterSteps) > limits.UnlikelyGap {
 			end = max(end, last)
 		}
 	}

@@ -125,6 +125,10 @@ func TestShapes(t *testing.T) {
 	for i := range 5 {
 		fiveSteps.Object("grow", 1+float64(i)*4.5, never).Length = 1 << (20 + min(i, 3))
 	}
+	lazyPool := lasting(20)
+	for i := range 198 {
+		lazyPool.Object("slot", -20/4.6*math.Log(1-float64(i)/200), never)
+	}
 	selfSlowing := lasting(20)
 	for i := range 2000 {
 		selfSlowing.Object("append", 20*math.Pow(float64(i)/2000, 2), never)
@@ -256,6 +260,7 @@ func TestShapes(t *testing.T) {
 			lasting(6).Evenly("f", 60, 0, 6, at(never)).With(&trace.Gap{Process: 1, HidesReleases: true}),
 			undecided, "growth", 60,
 		},
+		{"a pool whose slots fill on first use", lazyPool, undecided, "growth", 198},
 		{"a cache that fills ever more slowly", fillingCache, undecided, "growth", 2946},
 		{
 			"a full cache that changes hands",

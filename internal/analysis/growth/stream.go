@@ -129,6 +129,14 @@ func (s *stream) isSlowing() bool {
 	return hasSlowed && (fallsAllAlong || s.endsInTrickle())
 }
 
+// decays reports whether some cohorts come ever more slowly from their first on. The stream that
+// they end with can be too thin to show that, as the last slots of a pool that fills on first use are.
+func decays(cohorts []cohort) bool {
+	whole := measureStream(cohorts, 0)
+	falls := func(i int, share float64) bool { return whole.quarter(i) < share*whole.quarter(i-1) }
+	return falls(1, limits.SlowingHalf) && falls(2, limits.SlowingHalf) && falls(3, limits.SlowingQuarter)
+}
+
 // hasEverLargerObjects reports whether none is smaller than those before it, and the last are far larger.
 func (s *stream) hasEverLargerObjects() bool {
 	bySize := func(a, b cohort) int { return cmp.Compare(meanSize(a), meanSize(b)) }

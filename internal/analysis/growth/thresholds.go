@@ -52,8 +52,8 @@ var limits = struct {
 	BurstPace, AlikeSize, SetUpPace float64
 	// Unevenness is by how much chance can put a part of a stream, or the whole, above its usual pace.
 	Unevenness float64
-	// A stream is slowing if its last quarter has less than SlowingHalf of the second, and less than
-	// SlowingQuarter of the third. A leak that makes each step of its job longer slows less than that.
+	// A stream is slowing if its last quarter has less than SlowingHalf of the second, and each has less than
+	// SlowingQuarter of the one before. A leak that makes each step of its job longer slows less than that.
 	SlowingHalf, SlowingQuarter float64
 
 	// A stream has stopped after StopPauses of its longest pause and the time of a shutdown. That is StopShare
@@ -62,8 +62,9 @@ var limits = struct {
 	SlowShutdown                         time.Duration
 	// It has also stopped if its sites went on for calls that should have left UnlikelyGap objects: e^-7 is 0.1%.
 	UnlikelyGap float64
-	// A job is idle if it makes its calls at under IdlePace times their earlier pace.
-	IdlePace float64
+	// A job is idle if it makes its calls at under IdlePace times their earlier pace. If it takes no host memory
+	// for LongestIdle times as long as it did, it has more likely loaded its data and is computing.
+	IdlePace, LongestIdle float64
 	// MixedShare of what a site makes must be released to show that its objects are not meant to stay.
 	MixedShare float64
 	// DoubtShare is the part of the run that a stream must fill to be worth a doubt, if it is too short for a leak.
@@ -84,6 +85,24 @@ var limits = struct {
 	LeastTouched float64
 	// ResidentLag is about how many bytes the kernel's count of resident pages can be behind.
 	ResidentLag int64
+
+	// ShortestPlateau is how long a level must last to be one.
+	ShortestPlateau time.Duration
+	// MostPhases of a level are tried, each after the fall that ends the one before.
+	MostPhases int
+	// PaceTolerance is the factor within which two measures of one growth agree. PaceSlack, in
+	// bytes, is for a few large blocks. Under ClearlyLess of a heap's growth, its keepers explain only a part.
+	PaceTolerance, PaceSlack, ClearlyLess float64
+	// The blocks that confirm a function in the samples of malloc are WellApart, and at least LeastKept bytes.
+	// It has stopped keeping them if it was seen not to for PausesUntilStopped of its longest pause.
+	WellApart                     time.Duration
+	LeastKept, PausesUntilStopped float64
+	// A function that took LeastFinderShare of a heap's steps, and then none, was a set-up.
+	// A few steps can't show more than MostFinderShare.
+	LeastFinderShare, MostFinderShare float64
+	// Loading goes on while libraries come within LoadingPause, or while memory grows at LoadingPace times its later pace.
+	LoadingPause time.Duration
+	LoadingPace  int64
 
 	// A script can run inside its own import. So imports and their like are excused only
 	// until StartUpAfterLoad has passed with no library loaded, and for LongestStartUp in all.
@@ -115,6 +134,7 @@ var limits = struct {
 	SlowShutdown:   time.Minute,
 	UnlikelyGap:    7,
 	IdlePace:       1.0 / 4,
+	LongestIdle:    4,
 	MixedShare:     1.0 / 5,
 	DoubtShare:     1.0 / 3,
 	ShortestStream: time.Second,
@@ -128,6 +148,19 @@ var limits = struct {
 	LeastKernelShare:    1.0 / 8,
 	LeastTouched:        1.0 / 32,
 	ResidentLag:         512 << 10,
+
+	ShortestPlateau:    2 * time.Second,
+	MostPhases:         4,
+	PaceTolerance:      3,
+	PaceSlack:          SmallestHeapLeak / 4,
+	ClearlyLess:        0.7,
+	WellApart:          800 * time.Millisecond,
+	LeastKept:          16 << 10,
+	PausesUntilStopped: 3,
+	LeastFinderShare:   0.5,
+	MostFinderShare:    0.9,
+	LoadingPause:       2 * time.Second,
+	LoadingPace:        2,
 
 	StartUpAfterLoad: time.Minute,
 	LongestStartUp:   10 * time.Minute,

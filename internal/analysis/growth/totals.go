@@ -13,11 +13,10 @@ import (
 // levelPile puts a level's bytes to the test on lifetimes, layer by layer. Spikes and batches are short-lived
 // there, so they neither make a trend nor hide one. It returns the first pile that accept does, or nil.
 func levelPile(level ledger.History, f frame, start time.Duration, accept func(*pile) *pile) *pile {
-	const mostPhases = 4
 	f.isCounted = false
 	f.isSampled = false
 	since := level
-	for range mostPhases {
+	for range limits.MostPhases {
 		site := &sites.Site{Site: &ledger.Site{}, Stack: stacks.None, History: since}
 		site.Living, site.Released = since.Layers(func(a trace.Amount) int64 { return a.Bytes })
 		bridgeGaps(site.Living)
@@ -40,7 +39,6 @@ func levelPile(level ledger.History, f frame, start time.Duration, accept func(*
 // bridgeGaps spreads a layer over the time before it, if it is about what the usual pace adds in that
 // time. Nobody looked meanwhile, then, or the machine stalled and the job caught up.
 func bridgeGaps(layers []trace.Cohort) {
-	const tolerance = 2.5
 	if len(layers) <= limits.DoubtSteps {
 		return
 	}
@@ -52,7 +50,7 @@ func bridgeGaps(layers []trace.Cohort) {
 	whole := layers[len(layers)-1].BornTo - layers[0].BornTo
 	for i, pace := range paces {
 		isGap := layers[i+1].BornFrom-layers[i].BornTo > whole/4
-		if isGap && usual/tolerance <= pace && pace <= usual*tolerance {
+		if isGap && usual/limits.PaceTolerance <= pace && pace <= usual*limits.PaceTolerance {
 			layers[i+1].BornFrom = layers[i].BornTo + 1
 		}
 	}
@@ -66,7 +64,10 @@ func (p *pile) isBeyondChance(level ledger.History) bool {
 		fall = max(fall, high-later[i].Low.Bytes)
 		high = max(high, later[i].Last.Bytes)
 	}
-	return float64(p.size.Bytes) >= limits.Sigmas*float64(fall) || p.trend.Span() >= streamParts*p.fates.lifetime
+	// The first half can be a ramp up to the level about which it wanders.
+	secondHalf := p.stream.quarter(2) + p.stream.quarter(3)
+	isAboveFalls := 2*secondHalf*p.size.Mass/p.overdue >= limits.Sigmas*float64(fall)
+	return isAboveFalls || p.trend.Span() >= streamParts*p.fates.lifetime && secondHalf >= float64(fall)/2
 }
 
 // isAbove reports whether most of a pile is above all that a level had reached by some time.
@@ -167,12 +168,11 @@ func lowestOf(level ledger.History) int64 {
 
 // LateJump finds a new high in resident size that a process was left at, or killed at. It returns nil if there is none.
 func LateJump(p *sites.Process) *Trend {
-	const shortest = 2 * time.Second
 	endedItself := p.Exit != nil && !p.WasKilled()
 	if len(p.Resident) < 2 || endedItself {
 		return nil
 	}
-	earlier, _ := p.Resident.Split(max(p.End-max(shortest, p.Length()/4)-1, p.Resident[0].To))
+	earlier, _ := p.Resident.Split(max(p.End-max(limits.ShortestPlateau, p.Length()/4)-1, p.Resident[0].To))
 	later := p.Resident[len(earlier):]
 	high := earlier.Peak().Bytes
 	peak := later.Peak().Bytes

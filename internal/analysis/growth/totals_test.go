@@ -2,6 +2,7 @@ package growth_test
 
 import (
 	"math"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/growth"
@@ -75,5 +76,28 @@ func TestAPhaseThatFellBackIsNoTrend(t *testing.T) {
 	}
 	if trend := growth.TotalTrend(shared, growth.SmallestCgroupRise, synthetic.Seconds(20)); trend != nil {
 		t.Errorf("got %+v", trend)
+	}
+}
+
+// A server has a thread for each connection, and those last from 3 to 7 s.
+func TestACountThatRampsUpAndWandersHasNoLongTrend(t *testing.T) {
+	const perSecond, seconds = 12, 20
+	for seed := range uint64(100) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		var counts [seconds * 5]int64
+		for born := 0.0; born < seconds; born += 1.0 / perSecond {
+			ends := min(born+3+4*random.Float64(), seconds)
+			for i := int(born * 5); i < int(ends*5); i++ {
+				counts[i]++
+			}
+		}
+		var threads ledger.History
+		for i, count := range counts {
+			threads.Record(synthetic.Seconds(float64(i)/5), trace.Amount{Bytes: count}, 0, 0)
+		}
+		trend := growth.TotalTrend(threads, 16, synthetic.Seconds(seconds))
+		if trend != nil && !trend.Slows && trend.To > synthetic.Seconds(seconds*0.75) {
+			t.Errorf("with seed %d, got %+v", seed, trend)
+		}
 	}
 }

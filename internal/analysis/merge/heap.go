@@ -30,9 +30,12 @@ func unreachedWarning(header *trace.Header, p *rules.Process) string {
 		return ""
 	}
 	isSuspect := func(o rules.Observation) bool { return o.IsSuspect() }
-	// A forked child is heard from only once it has allocated enough.
-	isMinor := p.InheritsLibrary || growth.IsPassingHelper(p.Process, p.Period)
-	if isMinor && !slices.ContainsFunc(host.Found, isSuspect) {
+	isMinor := growth.IsPassingHelper(p.Process, p.Period) && !slices.ContainsFunc(host.Found, isSuspect)
+	// A forked child is heard from only once it has allocated enough. If its heap grew, it should have been.
+	isQuietChild := p.InheritsLibrary && !slices.ContainsFunc(host.Found, func(o rules.Observation) bool {
+		return o.IsSuspect() && len(o.Sites) > 0
+	})
+	if isMinor || isQuietChild {
 		return ""
 	}
 	const unreached = "the preloaded library did not reach it, as with a static or sanitized program, " +

@@ -57,7 +57,10 @@ func (c cgroupMembers) countSharedPagesOnce() {
 			if o.UnexplainedName() == firstTouch {
 				shared[o] = min(riseOf(p.Samples, o.Trend), o.Unattributed.Bytes)
 				sum += shared[o]
-				whole = max(whole, shared[o], riseOf(c.Samples, o.Trend))
+				whole = max(whole, riseOf(c.Samples, o.Trend))
+				if c.hasStrangers(o.Trend) { // who may have freed as much
+					whole = max(whole, shared[o])
+				}
 			}
 		}
 	}
@@ -67,6 +70,12 @@ func (c cgroupMembers) countSharedPagesOnce() {
 	for o, bytes := range shared {
 		o.Unattributed.Bytes -= bytes - shareOf(bytes, whole, sum)
 		o.Rate = growth.RateOf(o.Unattributed, o.Trend.Span())
+	}
+	for _, p := range c.members {
+		host := p.Account(trace.KindHost)
+		host.Found = slices.DeleteFunc(host.Found, func(o Observation) bool {
+			return o.UnexplainedName() == firstTouch && o.Unattributed.Bytes*int64(len(shared)) < growth.SmallestResidentRise
+		})
 	}
 }
 

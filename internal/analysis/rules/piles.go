@@ -156,7 +156,8 @@ func (c tally) doubt(t *growth.Trend) string {
 }
 
 // judgeCounts adds the observations of one process's counts to its account of host memory.
-func judgeCounts(p *Process, node *sites.Node, launches launches) {
+// MakerLeaks says that the shared segments of some process pile up, and so the mappings of those that borrow them.
+func judgeCounts(p *Process, node *sites.Node, launches launches, makerLeaks bool) {
 	if growth.IsPassingHelper(p.Process, p.Period) {
 		return
 	}
@@ -177,12 +178,19 @@ func judgeCounts(p *Process, node *sites.Node, launches launches) {
 			continue
 		}
 		rising = append(rising, o)
-		if !isCovered(&o, rising) && !isExplained(&o, p) {
+		isBorrowed := makerLeaks && slices.Equal(row.Uses, aMapping) && 2*host.Borrowed.Acquired().Count >= o.Trend.Rise
+		if !isCovered(&o, rising) && !isExplained(&o, p) && !isBorrowed {
 			takeSymptoms(&o, p)
 			host.Found = append(host.Found, o)
 		}
 	}
 	linkCounts(p)
+}
+
+func piledUpSegments(p *Process) bool {
+	return slices.ContainsFunc(suspectsIn(p.Account(trace.KindHost)), func(o *Observation) bool {
+		return o.hasSite(func(site *sites.Site) bool { return site.Flags&trace.FlagShared != 0 })
+	})
 }
 
 // isCovered reports whether a total's rise has been seen in one of its parts, and as

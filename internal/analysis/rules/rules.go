@@ -6,6 +6,8 @@
 package rules
 
 import (
+	"slices"
+
 	"github.com/mrtrace/mrtrace/internal/analysis/growth"
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -63,8 +65,9 @@ func Apply(t *sites.Trace) *Trace {
 	result.Warnings = judgeCgroups(t.Node.Host, t.Cgroups, result.Judged)
 	launches := launchesOf(t.Processes)
 	judgeJob(t, result.Judged, launches)
+	makerLeaks := slices.ContainsFunc(result.Judged, piledUpSegments)
 	for _, p := range result.Judged {
-		judgeCounts(p, t.Node, launches)
+		judgeCounts(p, t.Node, launches, makerLeaks)
 		judgeCaches(p)
 		for _, a := range p.Judged {
 			a.Status = statusOf(a)
