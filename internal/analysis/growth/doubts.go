@@ -38,7 +38,7 @@ func (j *Judge) weigh(p *pile) *pile {
 			return nil
 		}
 		return p
-	case p.trend.Slows && !j.slowsWith(p):
+	case p.decays || p.trend.Slows && !j.slowsWith(p):
 		p.doubt = doubt{"The growth is slowing down, as in a cache that fills up.", TraceLonger(j.Work.Length())}
 	case !j.isEnough(p):
 		p.doubt = doubt{tooLittle, TraceLonger(max(ShortestLeak-span, span/2))}

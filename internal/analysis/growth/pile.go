@@ -25,6 +25,7 @@ type pile struct {
 	census *census
 	stream *stream
 	idle   time.Duration
+	decays bool // so steeply that no slowing of its job explains it
 
 	// story says how the objects piled up. It is empty if they were overdue, as fates then tells.
 	story string
@@ -52,7 +53,8 @@ func overduePile(c *census, work sites.Period, age float64) *pile {
 	p := &pile{census: c, stream: s, idle: old.End - s.End, steady: streamParts * s.usualPart()}
 	p.Shares = sites.Shares{}
 	p.trend = Trend{From: s.Start, To: s.End, Counted: c.isCounted, Steps: s.steps, Stall: s.pause.Length()}
-	p.trend.Slows = s.isSlowing() || decays(overdue)
+	p.decays = decays(overdue)
+	p.trend.Slows = p.decays || s.isSlowing()
 	s.eachOwn(p.add)
 	if len(p.Sites) == 0 {
 		return nil
