@@ -180,7 +180,8 @@ func (c *census) releasesInBatches() bool {
 	var hasDeath uint64 // a bit for each slice
 	for _, blocks := range c.released {
 		if !c.isBrief(blocks.Cohort) {
-			for i := whole.indexOf(blocks.DiedFrom, streamSlices); i <= whole.indexOf(blocks.DiedTo, streamSlices); i++ {
+			last := whole.indexOf(blocks.DiedTo, streamSlices)
+			for i := whole.indexOf(blocks.DiedFrom, streamSlices); i <= last; i++ {
 				hasDeath |= 1 << i
 			}
 		}

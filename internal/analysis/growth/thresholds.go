@@ -100,7 +100,7 @@ var limits = struct {
 	// A function that took LeastFinderShare of a heap's steps, and then none, was a set-up.
 	// A few steps can't show more than MostFinderShare.
 	LeastFinderShare, MostFinderShare float64
-	// Loading goes on while libraries come within LoadingPause, or while memory grows at LoadingPace times its later pace.
+	// Loading goes on while libraries come within LoadingPause, or memory grows at LoadingPace times its later pace.
 	LoadingPause time.Duration
 	LoadingPace  int64
 

@@ -74,7 +74,8 @@ func (c cgroupMembers) countSharedPagesOnce() {
 	for _, p := range c.members {
 		host := p.Account(trace.KindHost)
 		host.Found = slices.DeleteFunc(host.Found, func(o Observation) bool {
-			return o.UnexplainedName() == firstTouch && o.Unattributed.Bytes*int64(len(shared)) < growth.SmallestResidentRise
+			isSmall := o.Unattributed.Bytes*int64(len(shared)) < growth.SmallestResidentRise
+			return o.UnexplainedName() == firstTouch && isSmall
 		})
 	}
 }
