@@ -31,10 +31,10 @@ func TestTheFirstCasesOfEachFamilyMeetTheTargets(t *testing.T) {
 
 func TestTheTuningCasesMeetTheTargets(t *testing.T) {
 	if testing.Short() {
-		t.Skip("it analyses 2,400 traces")
+		t.Skip("it analyses 10,000 traces")
 	}
-	all, byFamily := tallies(t, 2400)
-	if !all.MeetsTargets() || all.Faults < 500 || all.Twins < 1000 {
+	all, byFamily := tallies(t, 10000)
+	if !all.MeetsTargets() || all.Faults < 2000 || all.Twins < 4000 {
 		t.Errorf("got %+v", all)
 	}
 	for name, tally := range byFamily {

@@ -21,7 +21,7 @@ func TestMisuseOfRegistrations(t *testing.T) {
 		"buffers: leak growth of * host, 3 MiB, at "+allocates,
 		"buffers: leak growth of 61 mr, 3 MiB, at "+registers+" and "+allocates,
 		"busy-domain: hazard failed-release of 3 mr, 0 MiB, at "+inMisuse(t, "free_domain", "frees the domain")+" and "+registers,
-		"duplicate: leak duplicate of 60 mr, 3 MiB, at "+registers,
+		"duplicate: leak duplicate of 60 mr, 0 MiB, at "+registers,
 		"freed-always: leak freed-while-registered of 61 mr, 3 MiB, at "+registers+" and "+frees,
 		"freed: hazard freed-while-registered of 1 mr, 0 MiB, at "+registers+" and "+frees,
 		"stale: hazard stale-registration of 1 mr, 0 MiB, at "+registers+" and "+frees)

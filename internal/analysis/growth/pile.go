@@ -156,6 +156,9 @@ func (p *pile) join(other *pile) {
 // countExactly replaces the estimated shares with all that the sites kept, which other tools can confirm.
 // It leaves out the youngest where those are a batch that is still in use.
 func (p *pile) countExactly() {
+	if p.Sites[0].Condition != trace.Sound { // whose every object is part of the fault
+		p.Sites = p.census.group
+	}
 	c := p.census.takeCensus(p.Sites)
 	objects := p.Sites.Left()
 	lasting := sumOf(c.overdue(sites.Period{Start: c.traced.Start - 1, End: c.workEnd - p.fates.lifetime}))

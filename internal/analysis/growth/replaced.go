@@ -18,6 +18,8 @@ import (
 // replacedIn returns the pile of sites that hold ever more in such a way, or nil. Levels are weaker evidence than
 // lifetimes, so host memory must match the resident size, less what is known to leak in a second.
 func (j *Judge) replacedIn(group sites.Group, knownRate float64) *pile {
+	// A library's pools of several sizes, which it makes as it starts, are no enlargements.
+	group = group.Where(func(site *sites.Site) bool { return !site.Stack.IsStartUp })
 	if !j.mayBeReplaced(group) {
 		return nil
 	}
@@ -77,6 +79,9 @@ func wanders(levels ledger.History) bool {
 // mayBeReplaced spares most sites the look at their levels.
 func (j *Judge) mayBeReplaced(group sites.Group) bool {
 	if j.account.Kind.IsHost() && float64(group.Acquired().Bytes) < limits.LeastBytes {
+		return false
+	}
+	if !j.account.Kind.IsHost() && group.Acquired().Count < int64(limits.LeakSteps) {
 		return false
 	}
 	return j.account.Preloaded || slices.ContainsFunc(group, func(site *sites.Site) bool {

@@ -129,6 +129,10 @@ func TestShapes(t *testing.T) {
 	for i := range 198 {
 		lazyPool.Object("slot", -20/4.6*math.Log(1-float64(i)/200), never)
 	}
+	libraryPools := lasting(12)
+	for i := range 7 {
+		libraryPools.Object("grow MPI_Init main", float64(i)*0.7+float64(i/6)*3, never).Length = 1 << (16 + 2*i)
+	}
 	selfSlowing := lasting(20)
 	for i := range 2000 {
 		selfSlowing.Object("append", 20*math.Pow(float64(i)/2000, 2), never)
@@ -278,6 +282,7 @@ func TestShapes(t *testing.T) {
 		{"a pool", lasting(6).Evenly("f", 64, 0, 0.1, at(never)), benign, "unreleased", 64},
 		{"a pool that is released", lasting(6).Evenly("f", 64, 0, 0.1, at(5.9)), benign, "growth", 64},
 		{"a slow MPI_Init", lasting(11).Evenly("grow MPI_Init main", 5, 0, 10, at(never)), benign, "unreleased", 5},
+		{"the pools of several sizes that MPI_Init makes", libraryPools, benign, "unreleased", 7},
 		{"a slow pool", lasting(20).Evenly("f", 64, 0, 6, at(never)), benign, "unreleased", 64},
 		{"a pool that is filled late", lasting(60).Evenly("f", 64, 50, 50.1, at(never)), benign, "unreleased", 64},
 		{"one buffer", lasting(0.1).Evenly("f", 1, 0, 0, at(never)), benign, "unreleased", 1},
