@@ -59,8 +59,10 @@ func (j *Judge) isEnough(p *pile) bool {
 	switch {
 	case span < ShortestLeak:
 		return false
-	case p.trend.Steps < limits.LeakSteps: // a pool whose every step is larger is not nearing its size
-		return p.trend.Counted && span >= j.Work.Length()/2 && p.stream.hasEverLargerObjects()
+	case p.trend.Counted && span >= j.Work.Length()/2 && p.stream.hasEverLargerObjects():
+		return true // a pool whose steps get larger is not nearing its size
+	case p.trend.Steps < limits.LeakSteps:
+		return false
 	case j.account.Preloaded || count >= limits.ManyObjects:
 		return true
 	}

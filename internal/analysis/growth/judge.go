@@ -201,6 +201,8 @@ func (j *Judge) thinPiles(rest sites.Group, found []*pile) (piles []*pile) {
 			rest = withoutLeaks(rest, piles)
 		}
 	}
+	// An interpreter's arenas are one heap, whoever finds it full.
+	try(rest.Where((*sites.Site).IsInterpreters), limits.SomeObjects)
 	try(j.recurring(rest), limits.ManyObjects)
 	if !j.account.Kind.IsHost() {
 		for _, group := range rest.By(func(site *sites.Site) string { return site.Stack.Call }) {

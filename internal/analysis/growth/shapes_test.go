@@ -122,6 +122,10 @@ func TestShapes(t *testing.T) {
 		doubling.Object("grow", float64(int(1)<<i)/5, never).Length = 1 << (20 + i)
 	}
 	fiveSteps := lasting(20)
+	sixSteps := lasting(20)
+	for i := range 6 {
+		sixSteps.Object("grow", 1+float64(i)*3.6, never).Length = 1 << (20 + min(i, 3))
+	}
 	for i := range 5 {
 		fiveSteps.Object("grow", 1+float64(i)*4.5, never).Length = 1 << (20 + min(i, 3))
 	}
@@ -208,6 +212,7 @@ func TestShapes(t *testing.T) {
 		{"once in 5 s", lasting(40).Leaking("f", 8), leak, "growth", 8},
 		{"slowing its own job", selfSlowing, leak, "growth", 2000},
 		{"in five steps that get larger", fiveSteps, leak, "growth", 5},
+		{"in six", sixSteps, leak, "growth", 6},
 		{"in a few ever larger blocks", doubling, leak, "growth", 7},
 		{
 			"on top of what loss explains",

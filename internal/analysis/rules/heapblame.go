@@ -13,6 +13,9 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
+// mostFragmentation is what a healthy heap can gain, in bytes, with no block that stays.
+const mostFragmentation = 4 * growth.SmallestResidentRise
+
 const (
 	withoutKeepersWords = "The heap grew, but not by blocks that stay: it is fragmenting, blocks are replaced by " +
 		"larger ones, or the program calls its allocator by other names than malloc and new. " +
@@ -32,7 +35,14 @@ func blameSurvivors(heap Observation, p *sites.Process, heaps []*sites.SampledHe
 		return []Observation{heap}
 	}
 	if len(keepers.Stacks) == 0 {
-		return nil
+		if p.Heap == nil || heap.Verdict != verdict.Leak || heap.Amount().Bytes >= mostFragmentation {
+			return nil
+		}
+		heap.Verdict = verdict.Undecided
+		heap.Evidence += " No block was seen to stay, and fragmentation can add that much." + suspectWords
+		heap.Advice = growth.TraceLonger(heap.Trend.Span())
+		heap.Settings = nil
+		return []Observation{heap}
 	}
 	grown := heap.Amount()
 	if keepers.From > heap.Trend.From {

@@ -158,7 +158,6 @@ func (h *preloadedHeap) amendWithoutProbes(o Observation) Observation {
 	}
 	o.Evidence += " No sampled block of the heap accounts for that, which leaves an interpreter's own arenas, " +
 		"the program's own mappings, and fragmentation."
-	const mostFragmentation = 4 * growth.SmallestResidentRise
 	const advice = "Python's arenas get their lines with PYTHONMALLOC=malloc. Without probes the others have no " +
 		"call site. " + adviceOnPrivilege
 	o.Advice = strings.Replace(o.Advice, adviceWithoutProbes, advice, 1)
