@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"runtime"
 	"time"
 
@@ -28,7 +29,8 @@ type Task struct {
 	isRunning  bool
 	hasStarted bool // false makes it due
 	began      time.Duration
-	rest       time.Duration // what the last run's cost asks for
+	rest       time.Duration // what the last runs' cost asks for
+	lastCost   time.Duration
 }
 
 // Work is the part of a run that may block. It has a goroutine of its own, so it must not touch
@@ -118,7 +120,10 @@ func (s *scheduler) complete(t *Task, apply Apply, costSoFar time.Duration) {
 		apply()
 	}
 	t.isRunning = false
-	t.rest = t.restAfter(costSoFar + s.now() - start)
+	cost := costSoFar + s.now() - start
+	// One dear run can be a stall of the machine, and a long rest would add a blind time to it.
+	t.rest = t.restAfter(min(cost, cmp.Or(t.lastCost, cost)))
+	t.lastCost = cost
 }
 
 func threadCPUTime() time.Duration { return readClock(unix.CLOCK_THREAD_CPUTIME_ID) }

@@ -153,3 +153,17 @@ func TestOnlyTheJobsDoingsEndTheQuiet(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyASecondDearRunMakesATaskRest(t *testing.T) {
+	s := &scheduler{now: func() time.Duration { return 0 }}
+	task := &Task{Interval: SampleInterval, RestFactor: 20}
+	for i, run := range []struct{ cost, rest time.Duration }{
+		{time.Millisecond, 20 * time.Millisecond},
+		{time.Second, 20 * time.Millisecond},
+		{time.Second, 5 * time.Second},
+	} {
+		if s.complete(task, nil, run.cost); task.rest != run.rest {
+			t.Errorf("after run %d it rests for %v", i, task.rest)
+		}
+	}
+}

@@ -209,6 +209,11 @@ func TestShapes(t *testing.T) {
 		{"beside batches of 15 s", sawtooth(lasting(45), 3, 300, 15, 0).Leaking("f", 90), leak, "growth", 90},
 		{"in a service that then idles", lasting(20).Evenly("f", 500, 0, 10, everyNth(5, 0.005)), leak, "growth", 100},
 		{"in one that mostly idles", lasting(100).Evenly("f", 500, 0, 10, everyNth(5, 0.005)), leak, "growth", 100},
+		{
+			"with a stall near its end",
+			lasting(15).Evenly("f", 1100, 0, 11, at(never)).Evenly("f", 30, 14.7, 15, at(never)),
+			leak, "growth", 1130,
+		},
 		{"once in 5 s", lasting(40).Leaking("f", 8), leak, "growth", 8},
 		{"slowing its own job", selfSlowing, leak, "growth", 2000},
 		{"in five steps that get larger", fiveSteps, leak, "growth", 5},

@@ -108,6 +108,9 @@ func (s *stream) startsWithBurst() bool {
 	last := s.cohorts[len(s.cohorts)-1]
 	oneSample := last.mass / float64(max(last.Samples, 1))
 	finalPace := min((s.quarter(3)+oneSample)/2, max(s.parts[streamParts-2], s.parts[streamParts-3])+oneSample)
+	if s.resumes() {
+		finalPace = max(finalPace, s.usualPart())
+	}
 	return max(s.parts[0], s.parts[1]) > limits.BurstPace*finalPace
 }
 
@@ -126,7 +129,15 @@ func (s *stream) isSlowing() bool {
 	chance := math.Sqrt((second + last) * oneSample)
 	hasSlowed := last < limits.SlowingHalf*second && second-last > 2*chance
 	fallsAllAlong := last < limits.SlowingQuarter*third && third < limits.SlowingQuarter*second
-	return hasSlowed && (fallsAllAlong || s.endsInTrickle())
+	return hasSlowed && (fallsAllAlong || s.endsInTrickle()) && !s.resumes()
+}
+
+// resumes reports whether the stream took up its usual pace again after a long pause, as when its machine has stalled.
+func (s *stream) resumes() bool {
+	part := s.Length() / streamParts
+	since := sumOf(bornSince(s.cohorts, s.pause.End))
+	expected := s.usualPart() * float64(s.End-s.pause.End) / float64(part)
+	return s.pause.Length() >= part && since.Samples >= int64(limits.LeakSteps) && 2*since.Mass >= expected
 }
 
 // decays reports whether some cohorts come ever more slowly from their first on. The stream that
@@ -145,4 +156,6 @@ func (s *stream) hasEverLargerObjects() bool {
 }
 
 // endsInTrickle reports whether the stream's last quarter has next to nothing, as when a cache has filled.
-func (s *stream) endsInTrickle() bool { return limits.BurstPace*s.quarter(3) < s.usualPart() }
+func (s *stream) endsInTrickle() bool {
+	return limits.BurstPace*s.quarter(3) < s.usualPart() && !s.resumes()
+}
