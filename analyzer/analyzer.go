@@ -9,6 +9,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/analysis/filter"
 	"github.com/mrtrace/mrtrace/internal/analysis/merge"
 	"github.com/mrtrace/mrtrace/internal/analysis/replay"
+	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
 )
 
 // Options are the settings of an analysis. The zero value is the default.
@@ -25,7 +26,9 @@ type Options struct {
 	Base *Report
 	// DebugDirs are searched for files with the build IDs of modules that had no symbols or no lines.
 	DebugDirs []string
-	// Curves has [Usage.Curve] and [Finding.Curve] filled in.
+	// MyCode has patterns, as in [Suppression.Pattern], of frames that are the user's own wherever they are installed.
+	MyCode []string
+	// Curves has [Usage.Curve], [Finding.Curve] and [Finding.Ages] filled in.
 	Curves bool
 	// WithoutSites leaves [Report.Sites] nil. Only profiles need them, and a heap can have many in each process.
 	WithoutSites bool
@@ -49,6 +52,7 @@ func New(options Options) *Analyzer {
 		Times:     replay.Options{From: options.From, To: options.To, InUseAt: options.InUseAt},
 		Filter:    filterOf(options),
 		DebugDirs: slices.Clone(options.DebugDirs),
+		MyCode:    convertEach(options.MyCode, func(pattern string) stacks.Pattern { return stacks.Pattern(pattern) }),
 		Report:    merge.Options{Curves: options.Curves, WithoutSites: options.WithoutSites},
 	})
 	return &Analyzer{pipeline: pipeline, withoutSites: options.WithoutSites}
@@ -77,6 +81,7 @@ func (a *Analyzer) Report() *Report {
 // Suppression hides the stacks that have a frame whose function, source file or module matches.
 type Suppression struct {
 	// Pattern matches anywhere in a name. * is any text, and ^ and $ tie it to the name's start and end.
+	// One of the form file:line matches that line.
 	Pattern string `json:"pattern"`
 	// File is the name of the file that it was read from.
 	File string `json:"file"`

@@ -32,11 +32,15 @@ func filterOf(options Options) filter.Filter {
 }
 
 func baseFindingOf(f *Finding) filter.BaseFinding {
-	infoOf := func(stack []Frame, own, site int) *stacks.Info {
-		frames := convertEach(stack, func(f Frame) stacks.Frame { return stacks.Frame(f) })
-		return &stacks.Info{Frames: frames, Own: own, Site: site}
+	// The frames are read afresh, since what the indexes point to depends on the release that wrote them.
+	infoOf := func(stack []Frame) *stacks.Info {
+		var kind trace.Kind
+		if i := slices.IndexFunc(trace.Kinds(), func(k trace.Kind) bool { return k.String() == f.Kind }); i >= 0 {
+			kind = trace.Kinds()[i]
+		}
+		return stacks.Classify(kind, convertEach(stack, func(f Frame) stacks.Frame { return stacks.Frame(f) }))
 	}
-	infoOfCaller := func(c Caller) *stacks.Info { return infoOf(c.Stack, c.OwnFrame, c.SiteFrame) }
+	infoOfCaller := func(c Caller) *stacks.Info { return infoOf(c.Stack) }
 	return filter.BaseFinding{
 		Rule:        f.Rule,
 		Unexplained: f.Unexplained,
@@ -45,7 +49,7 @@ func baseFindingOf(f *Finding) filter.BaseFinding {
 		Rate:        float64(f.BytesPerSecond) / float64(len(f.Processes)),
 		Unconfirmed: f.Unconfirmed,
 		Glimpsed:    f.Sampled && f.HeapMethod != HeapMethodPreload,
-		Stack:       infoOf(f.Stack, f.OwnFrame, f.SiteFrame),
+		Stack:       infoOf(f.Stack),
 		Callers:     convertEach(f.Callers, infoOfCaller),
 	}
 }
@@ -87,6 +91,8 @@ func publishJob(j merge.Job) Job {
 		Missing:  copyOf(j.Missing),
 		Hosts:    copyOf(j.Hosts),
 		Outliers: convertEach(j.Outliers, func(o merge.Outlier) Outlier { return Outlier(o) }),
+
+		LauncherFailed: j.LauncherFailed,
 	}
 }
 
@@ -163,6 +169,13 @@ func publishCurve(c *merge.Curve) Curve {
 	return curve
 }
 
+func publishAges(ages []merge.Age) (published []Age) {
+	for _, a := range ages {
+		published = append(published, Age{From: a.From, To: a.To, Held: Amount(a.Held), Released: Amount(a.Released)})
+	}
+	return published
+}
+
 // stackCopies has one report's copy of each distinct stack, so that thousands of ranks share theirs.
 type stackCopies map[*stacks.Info][]Frame
 
@@ -177,53 +190,69 @@ func (copies stackCopies) of(stack *stacks.Info) []Frame {
 
 func (copies stackCopies) publishFinding(f merge.Finding) Finding {
 	return Finding{
-		Rule:           f.Rule,
-		Verdict:        Verdict(f.Verdict),
-		Kind:           f.Kind,
-		Count:          f.Amount.Count,
-		Bytes:          f.Amount.Bytes,
-		BytesMargin:    f.BytesMargin,
-		BytesPerSecond: f.BytesPerSecond,
-		Sampled:        f.Sampled,
-		HeapMethod:     string(f.HeapMethod),
-		Unconfirmed:    f.Unconfirmed,
-		ConfirmWith:    f.ConfirmWith,
-		Unexplained:    f.Unexplained,
-		Cache:          f.Cache,
-		Limit:          f.Limit,
-		LimitValue:     f.LimitValue,
-		SecondsToLimit: f.SecondsToLimit,
-		Devices:        copyOf(f.Devices),
-		Processes:      copyOf(f.Processes),
-		Ranks:          copyOf(f.Ranks),
-		Spread:         Spread(f.Spread),
-		Outliers:       copyOf(f.Outliers),
-		Curve:          publishCurve(f.Curve),
-		Stack:          copies.of(f.Stack),
-		OwnFrame:       f.Stack.Own,
-		SiteFrame:      f.Stack.Site,
-		StackCut:       f.StackEnd.Reason(),
-		Callers:        convertEach(f.Callers, copies.publishCaller),
-		OtherStack:     copies.of(f.OtherStack),
-		OtherOwnFrame:  f.OtherStack.Own,
-		OtherParty:     f.OtherParty,
-		Linked:         copyOf(f.Linked),
-		Library:        f.Stack.Owner,
-		LibraryVersion: f.LibraryVersion,
-		Evidence:       f.Evidence,
-		Advice:         f.Advice,
-		Settings:       convertEach(f.Settings, func(s rules.Setting) Setting { return Setting(s) }),
+		Rule:            f.Rule,
+		Verdict:         Verdict(f.Verdict),
+		Kind:            f.Kind,
+		Count:           f.Amount.Count,
+		Bytes:           f.Amount.Bytes,
+		BytesMargin:     f.BytesMargin,
+		BytesPerSecond:  f.BytesPerSecond,
+		Sampled:         f.Sampled,
+		HeapMethod:      string(f.HeapMethod),
+		Unconfirmed:     f.Unconfirmed,
+		ConfirmWith:     f.ConfirmWith,
+		Unexplained:     f.Unexplained,
+		Cache:           f.Cache,
+		Limit:           f.Limit,
+		LimitValue:      f.LimitValue,
+		SecondsToLimit:  f.SecondsToLimit,
+		Devices:         copyOf(f.Devices),
+		Processes:       copyOf(f.Processes),
+		Ranks:           copyOf(f.Ranks),
+		Spread:          Spread(f.Spread),
+		Outliers:        copyOf(f.Outliers),
+		Curve:           publishCurve(f.Curve),
+		Ages:            publishAges(f.Ages),
+		Stack:           copies.of(f.Stack),
+		OwnFrame:        ownFrameOf(f.Stack),
+		CallFrame:       f.Stack.CallFrame,
+		AllocationFrame: f.Stack.Allocation,
+		SiteFrame:       f.Stack.Site,
+		StackCut:        f.StackEnd.Reason(),
+		Callers:         convertEach(f.Callers, copies.publishCaller),
+		OtherStack:      copies.of(f.OtherStack),
+		OtherOwnFrame:   ownFrameOf(f.OtherStack),
+		OtherParty:      f.OtherParty,
+		Linked:          copyOf(f.Linked),
+		Library:         f.Stack.Owner,
+		LibraryVersion:  f.LibraryVersion,
+		Call:            f.Stack.Call.Name,
+		Objects:         f.Objects,
+		ReleaseCall:     f.ReleaseCall,
+		SuspectsLibrary: f.SuspectsLibrary,
+		Evidence:        f.Evidence,
+		Advice:          f.Advice,
+		Settings:        convertEach(f.Settings, func(s rules.Setting) Setting { return Setting(s) }),
 	}
+}
+
+func ownFrameOf(stack *stacks.Info) int {
+	if stack.Own < 0 {
+		return -1
+	}
+	return stack.Site
 }
 
 func (copies stackCopies) publishCaller(c merge.Caller) Caller {
 	return Caller{
-		Share:     c.Share,
-		Count:     c.Amount.Count,
-		Bytes:     c.Amount.Bytes,
-		Stack:     copies.of(c.Stack),
-		OwnFrame:  c.Stack.Own,
-		SiteFrame: c.Stack.Site,
+		Share:           c.Share,
+		Count:           c.Amount.Count,
+		Bytes:           c.Amount.Bytes,
+		Stack:           copies.of(c.Stack),
+		OwnFrame:        ownFrameOf(c.Stack),
+		CallFrame:       c.Stack.CallFrame,
+		AllocationFrame: c.Stack.Allocation,
+		SiteFrame:       c.Stack.Site,
 	}
 }
 
@@ -236,18 +265,19 @@ func (copies stackCopies) publishSites(processes []*merge.Process) []Site {
 	for _, p := range processes {
 		for _, s := range p.Sites {
 			sites = append(sites, Site{
-				Process:     p.ID,
-				Kind:        s.Kind.String(),
-				Device:      s.Device,
-				Library:     merge.OwnerOf(s.Stack),
-				Sampled:     s.Sampled,
-				Unconfirmed: s.Unconfirmed,
-				Stack:       copies.of(s.Stack),
-				SiteFrame:   s.Stack.Site,
-				StackCut:    s.StackEnd.Reason(),
-				Acquired:    Amount(s.Acquired),
-				InUse:       Amount(s.InUse),
-				Leaked:      Amount(s.Leaked),
+				Process:         p.ID,
+				Kind:            s.Kind.String(),
+				Device:          s.Device,
+				Library:         merge.OwnerOf(s.Stack),
+				Sampled:         s.Sampled,
+				Unconfirmed:     s.Unconfirmed,
+				Stack:           copies.of(s.Stack),
+				SiteFrame:       s.Stack.Site,
+				AllocationFrame: s.Stack.Allocation,
+				StackCut:        s.StackEnd.Reason(),
+				Acquired:        Amount(s.Acquired),
+				InUse:           Amount(s.InUse),
+				Leaked:          Amount(s.Leaked),
 			})
 		}
 	}

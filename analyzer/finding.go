@@ -1,5 +1,7 @@
 package analyzer
 
+import "time"
+
 // Finding is what one rule has to say about one site, across a job's processes.
 // Its sentences, stacks and curve are from the process that has the most, of those whose heaps were seen best.
 type Finding struct {
@@ -57,13 +59,21 @@ type Finding struct {
 	Outliers []int `json:"outliers"`
 	// Curve is its size over time. A benign finding has none, and JSON leaves it out.
 	Curve Curve `json:"-"`
+	// Ages divide its objects by how old they became, youngest first. They are filled in when Curve is.
+	Ages []Age `json:"-"`
 
 	// Stack is the heaviest one, innermost first. It is empty if none is known.
 	Stack []Frame `json:"stack"`
-	// OwnFrame is the index in Stack of the innermost frame outside the known libraries, or -1.
+	// OwnFrame is the index in Stack of the user's line, or -1. That is the innermost frame of their own code,
+	// or its caller if it is in a helper that only allocates for others.
 	OwnFrame int `json:"own_frame"`
-	// SiteFrame is that of the function whose memory it is, which can be in a library, or -1.
+	// SiteFrame is that of the line to blame, or -1. It is OwnFrame, if there is one. Otherwise it is a line of an
+	// installed script, or else AllocationFrame.
 	SiteFrame int `json:"site_frame"`
+	// CallFrame is that of the library's function that the user's code calls, or -1.
+	CallFrame int `json:"call_frame"`
+	// AllocationFrame is that of the function whose memory it is, which can be deep in a library, or -1.
+	AllocationFrame int `json:"allocation_frame"`
 	// StackCut says why Stack does not reach the thread's start. It is empty if it does.
 	StackCut string `json:"stack_cut"`
 	// Callers are the stacks that the finding joins, heaviest first.
@@ -81,12 +91,27 @@ type Finding struct {
 	Library string `json:"library"`
 	// LibraryVersion is empty if it is not known.
 	LibraryVersion string `json:"library_version"`
+	// Call names the function at CallFrame, as a program would call it. It is empty if that is not known.
+	Call string `json:"call"`
+	// Objects says what Call makes and the program does not release, such as "MPI datatypes". It can be empty.
+	Objects string `json:"objects"`
+	// ReleaseCall is the function that releases those, by its name in C.
+	ReleaseCall string `json:"release_call"`
+	// SuspectsLibrary says that the program may be right, and the library at fault.
+	SuspectsLibrary bool `json:"suspects_library"`
 	// Evidence says what was seen, in a few sentences.
 	Evidence string `json:"evidence"`
 	// Advice says what to change, or how to settle a doubt. It can be empty.
 	Advice string `json:"advice"`
 	// Settings are the library's, which bound the growth. Any one is enough, unless Advice joins them with "and".
 	Settings []Setting `json:"settings"`
+}
+
+// Age is the objects that were between two ages.
+type Age struct {
+	From, To time.Duration
+	Held     Amount // at that age when the process or the trace ended
+	Released Amount // at that age
 }
 
 // Spread is a size across ranks, in bytes.
@@ -104,6 +129,9 @@ type Caller struct {
 	Stack     []Frame `json:"stack"`      // innermost first
 	OwnFrame  int     `json:"own_frame"`  // as in [Finding.OwnFrame]
 	SiteFrame int     `json:"site_frame"` // as in [Finding.SiteFrame]
+
+	CallFrame       int `json:"call_frame"`       // as in [Finding.CallFrame]
+	AllocationFrame int `json:"allocation_frame"` // as in [Finding.AllocationFrame]
 }
 
 // Setting is an environment variable of a library.
@@ -125,7 +153,7 @@ type Frame struct {
 	Line int `json:"line"`
 	// Module is the name of the executable or library.
 	Module string `json:"module"`
-	// Library is the known library that the frame is in. It is empty for the user's code.
+	// Library is the library that the frame is in. It is empty for the user's code.
 	Library string `json:"library"`
 	// Inlined frames share their address with the frame after them.
 	Inlined bool `json:"inlined"`
@@ -137,4 +165,12 @@ type Frame struct {
 	BuildID string `json:"build_id"`
 	// Address is as the module's file has it, so addr2line takes it.
 	Address uint64 `json:"address"`
+	// Language is [LanguagePython] for a frame of a script, whose Module is the interpreter and whose Address is 0.
+	// It is empty for compiled code.
+	Language string `json:"language"`
+	// ModuleVersion is that of the library or interpreter, for those whose version can be read.
+	ModuleVersion string `json:"module_version"`
 }
+
+// LanguagePython is a value of [Frame.Language].
+const LanguagePython = "python"

@@ -94,14 +94,14 @@ func TestFromAndTo(t *testing.T) {
 
 func TestSettingsFitTheVersionAndTheJob(t *testing.T) {
 	for stack, want := range map[string]string{
-		"@libucp.so.0=1.22.0": "For UCX 1.22.0, set UCX_RCACHE_MAX_SIZE=1M (now 4G) or " +
-			"UCX_RCACHE_MAX_REGIONS=8 (not set in the job; default: no limit). That needs a restart.",
-		"@libucp-4f2a.so=1.13.1":     "set UCX_IB_RCACHE_MAX_SIZE=1M",
+		"@libucp.so.0=1.22.0": "For UCX 1.22.0, set UCX_RCACHE_MAX_SIZE=64M (now 4G) or " +
+			"UCX_RCACHE_MAX_REGIONS=256 (not set in the job; default: no limit). That needs a restart.",
+		"@libucp-4f2a.so=1.13.1":     "set UCX_IB_RCACHE_MAX_SIZE=64M",
 		"@libucp.so.0=1.9.0":         "set UCX_IB_REG_METHODS=direct",
 		"@libuct_ib.so.0":            "Its version could not be read",
 		"ucp_memh_get_slow":          "UCX_RCACHE_MAX_SIZE",
 		"ucs_mpool_grow@libucs.so.0": "One of UCX's memory pools grows",
-		"@libfabric.so.1=2.6.0":      "FI_MR_CACHE_MAX_COUNT=8 (not set in the job; default: 1024)",
+		"@libfabric.so.1=2.6.0":      "FI_MR_CACHE_MAX_COUNT=256 (not set in the job; default: 1024)",
 		"@mca_btl_openib.so":         "OMPI_MCA_mpi_leave_pinned=0",
 		"@libnccl.so.2=2.30.1":       "NCCL_LOCAL_REGISTER=0",
 	} {
@@ -117,7 +117,7 @@ func TestSettingsFitTheVersionAndTheJob(t *testing.T) {
 	r := analyze(t, Options{}, j)
 	f := r.Findings[0]
 	byLibrary := r.Processes[0].Kinds[KindCUDADevice].PeakBytesByLibrary
-	if f.OwnFrame != -1 || f.Settings[0].Name != "PYTORCH_CUDA_ALLOC_CONF" || byLibrary["PyTorch"] != f.Bytes {
+	if f.OwnFrame != -1 || f.Settings[0].Name != "PYTORCH_ALLOC_CONF" || byLibrary["PyTorch"] != f.Bytes {
 		t.Errorf("got %+v", f)
 	}
 }

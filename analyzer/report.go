@@ -94,6 +94,8 @@ type Job struct {
 	Hosts []string `json:"hosts"`
 	// Outliers come furthest from the median first.
 	Outliers []Outlier `json:"outliers"`
+	// LauncherFailed says that its launcher ended in an error, and that no rank was seen.
+	LauncherFailed bool `json:"launcher_failed"`
 }
 
 // Outlier is a rank that held far more of a kind than the middle one did.
@@ -142,10 +144,12 @@ type Site struct {
 	Sampled   bool    // as in [Finding.Sampled]
 	Stack     []Frame // innermost first; empty for what existed before the attach
 	SiteFrame int     // as in [Finding.SiteFrame]
-	StackCut  string  // as in [Finding.StackCut]
-	Acquired  Amount  // in the whole trace
-	InUse     Amount  // at [Options.InUseAt]
-	Leaked    Amount  // its part of a finding with the verdict [Leak]
+	// AllocationFrame is as in [Finding.AllocationFrame].
+	AllocationFrame int
+	StackCut        string // as in [Finding.StackCut]
+	Acquired        Amount // in the whole trace
+	InUse           Amount // at [Options.InUseAt]
+	Leaked          Amount // its part of a finding with the verdict [Leak]
 	// Unconfirmed says that Stack only found a heap or an arena full, so the amounts may be another stack's.
 	Unconfirmed bool
 }

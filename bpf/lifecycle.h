@@ -39,10 +39,17 @@ int on_fork(struct bpf_raw_tracepoint_args *context)
 	record.header.held = is_guarded(child);
 	record.shares_memory = BPF_CORE_READ(parent, mm) == BPF_CORE_READ(child, mm);
 	struct process process = { .layout = record.header.time };
-	if (bpf_map_update_elem(&processes, &record.header.pid, &process, BPF_ANY))
+	if (bpf_map_update_elem(&processes, &record.header.pid, &process, BPF_ANY)) {
 		count(COUNTER_LOST_PROCESSES);
-	else
-		send(&record, sizeof(record));
+		return 0;
+	}
+	// The child runs Python at once, before Go has heard of it.
+	struct process_facts *known = bpf_map_lookup_elem(&facts, &parent_pid);
+	if (known && known->python_version) {
+		struct process_facts inherited = { .python_version = known->python_version, .python_epoch = process.layout };
+		bpf_map_update_elem(&facts, &record.header.pid, &inherited, BPF_ANY);
+	}
+	send(&record, sizeof(record));
 	return 0;
 }
 

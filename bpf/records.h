@@ -10,6 +10,7 @@
 #define MAX_WALKED_FRAMES 256
 #define MAX_HIJACKED_RETURNS 8
 #define STACK_BLOCK_SIZE 512
+#define PYTHON_PIECE_WORDS 64
 
 enum record_type {
 	RECORD_CALL,
@@ -23,6 +24,7 @@ enum record_type {
 	RECORD_SECCOMP,
 	RECORD_SYSCALL,
 	RECORD_STRANGER_EXEC,
+	RECORD_PYTHON,
 };
 
 struct header {
@@ -151,6 +153,14 @@ struct call_record {
 	enum stack_form stack_form;
 	__u32 frame_words;
 	__u64 lost_before; // of an allocator's call: how many calls its process had lost by then
+	__u32 python_words; // how many were sent before this record
+	__u32 python_is_cut; // there were more
+};
+
+// A piece of a call's Python frames, which cpython.h explains. The record ends with its last word.
+struct python_record {
+	struct header header;
+	__u64 words[PYTHON_PIECE_WORDS];
 };
 
 // A piece of a copied stack. Its address is a multiple of its size.
@@ -208,7 +218,15 @@ struct process {
 struct process_facts {
 	__u64 errno_slot; // the address of errno's offset from the thread pointer
 	__u32 anchor; // the thread that the probes are tied to
-	__u32 pad;
+	__u32 python_version; // the minor one, or 0
+	__u64 python_epoch; // a new one has all code objects described again
+};
+
+// Each thread describes a code object for itself, since only its own records are sure to be in order.
+struct code_key {
+	__u64 code;
+	__u64 epoch;
+	__u64 tid;
 };
 
 enum frame_base {

@@ -5,6 +5,7 @@
 // The loops are nests of global functions, which the verifier checks once each.
 #pragma once
 
+#include "python.h"
 #include "window.h"
 
 #define FRAMES_PER_ROUND 16
@@ -247,6 +248,7 @@ static __always_inline void save_hijacked_returns(struct hijacked_return *hijack
 static __always_inline void capture_stack(struct thread *thread, const struct registers *regs, __u64 sp, __u64 pc)
 {
 	struct call_record *record = &thread->record;
+	capture_python(thread);
 	if (walk_stack(thread, sp, regs->bp, pc)) {
 		record->stack_form = STACK_WALKED;
 		return;

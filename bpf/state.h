@@ -4,6 +4,18 @@
 
 #include "records.h"
 
+// Returns 0 if the word can't be read.
+static __always_inline __u64 user_word(__u64 address)
+{
+	__u64 word = 0;
+	bpf_probe_read_user(&word, sizeof(word), (void *)address);
+	return word;
+}
+
+typedef void python_reader;
+#define python_word(reader, address) user_word(address)
+#include "cpython.h"
+
 #define MAX_NESTED_CALLS 6
 #define MAX_PID_LEVELS 8
 #define WINDOW_SIZE 640
@@ -42,6 +54,19 @@ struct recent_rule {
 	struct unwind_rule rule;
 };
 
+// See python.h.
+struct python_capture {
+	struct python_layout layout;
+	struct python_walk walk;
+	struct code_key key;
+	__u64 state_key; // where the thread's state was found last
+	struct python_code description;
+	struct python_text texts[PYTHON_TEXT_COUNT];
+	__u64 is_blank; // some of those could not be read
+	__u64 filled; // words of the piece
+	struct python_record piece;
+};
+
 // A thread that is inside a probed call, or is kept for its next one. Records are built
 // here, as uprobe programs can be preempted and so cannot share a buffer for each CPU.
 struct thread {
@@ -61,6 +86,7 @@ struct thread {
 	};
 	__u64 recent_layout;
 	struct recent_rule recent[1 << RECENT_RULE_BITS];
+	struct python_capture python;
 	struct call_record record;
 	union {
 		__u64 frames[MAX_WALKED_FRAMES];
@@ -86,6 +112,7 @@ MAP(rows, BPF_MAP_TYPE_ARRAY, 256, __u32, struct probe_spec);
 MAP(sites, BPF_MAP_TYPE_ARRAY, 2048, __u32, struct site);
 MAP(descriptors, BPF_MAP_TYPE_LRU_HASH, SIZED_BY_LOADER, __u64, __u8);
 MAP(rules, BPF_MAP_TYPE_LRU_HASH, SIZED_BY_LOADER, struct rule_key, struct unwind_rule);
+MAP(known_codes, BPF_MAP_TYPE_LRU_HASH, SIZED_BY_LOADER, struct code_key, __u8);
 MAP(holds, BPF_MAP_TYPE_HASH, 4096, __u32, struct hold);
 MAP(counters, BPF_MAP_TYPE_ARRAY, COUNTER_COUNT, __u32, __u64);
 MAP(stub_cookie, BPF_MAP_TYPE_PERCPU_ARRAY, 1, __u32, __u32);
@@ -219,6 +246,8 @@ static __always_inline struct call_record *begin_record(struct thread *thread, e
 	thread->record.header = (struct header){ .type = type, .pid = thread->pid, .tid = thread->tid, .time = bpf_ktime_get_ns() };
 	thread->record.stack_form = STACK_NONE;
 	thread->record.frame_words = 0;
+	thread->record.python_words = 0;
+	thread->record.python_is_cut = false;
 	return &thread->record;
 }
 
@@ -238,14 +267,6 @@ static __always_inline __u64 kernel_word(const void *address)
 {
 	__u64 word = 0;
 	bpf_probe_read_kernel(&word, sizeof(word), address);
-	return word;
-}
-
-// Returns 0 if the word can't be read.
-static __always_inline __u64 user_word(__u64 address)
-{
-	__u64 word = 0;
-	bpf_probe_read_user(&word, sizeof(word), (void *)address);
 	return word;
 }
 

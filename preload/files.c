@@ -4,6 +4,7 @@
 
 #include "cursor.h"
 #include "live.h"
+#include "python.h"
 #include "symbols.h"
 #include "system.h"
 
@@ -145,8 +146,10 @@ static __attribute__((noinline)) bool find_index(uintptr_t code, uintptr_t *inde
 	bool is_found = find_object ? !find_object(code, &file) : search_list(code, &file);
 	if (!is_found)
 		return false;
-	if (follow_file(file.record))
+	if (follow_file(file.record)) {
 		tell_tracer(&file);
+		note_if_python(file.record);
+	}
 	uint32_t oldest = cache->files_found++ % FILE_COUNT;
 	cache->files[oldest].start = file.start;
 	write_cached(&cache->files[oldest].end_and_index, file.start, (uint64_t[]){ file.end, file.index });

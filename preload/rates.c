@@ -44,7 +44,7 @@
 
 // Likewise while the tracer lags. This interval stays small, so that a stopped tracer shows as lost samples.
 #define FREE_BACKLOG (CHUNK_COUNT / 2)
-#define BACKLOG_STEP 512
+#define BACKLOG_STEP (CHUNK_COUNT / 16)
 #define FIRST_BACKLOG_INTERVAL 256ULL
 
 // Larger amounts count as this, so that no sum overflows.

@@ -1,6 +1,7 @@
 // The life of a sampled block. See sampler.h for the two stages.
 #include "sampler.h"
 
+#include "python.h"
 #include "rates.h"
 #include "session.h"
 #include "slots.h"
@@ -68,7 +69,7 @@ static __attribute__((noinline)) uint64_t site_of(const struct walk *start, size
 		site = mix(site + frame);
 		count++;
 	} while (count < SITE_FRAMES && step_out(&walk));
-	return site;
+	return site ^ python_site();
 }
 
 // Returns false if there is no room.

@@ -36,14 +36,15 @@
 #define SOCKET_NAME "socket"
 #define MEMORY_NAME "mrtrace-heap"
 #define SHARED_MAGIC 0x706165682d74726dULL // "mrt-heap"
-#define SHARED_VERSION 1
+#define SHARED_VERSION 2
 
 #define SAMPLE_COUNT 32768
-#define CHUNK_COUNT 8192
-#define FRAMES_PER_CHUNK 31
+#define CHUNK_COUNT 32768
+#define WORDS_PER_CHUNK 31
 #define MAX_FRAMES 1023
 #define NOTE_COUNT 1024
 #define FINGERPRINTED_BYTES 1024
+#define KNOWN_CODE_COUNT 8192
 
 struct greeting {
 	uint64_t magic;
@@ -105,21 +106,22 @@ struct sample {
 	uint32_t birth_thread; // as gettid gives it, so in the job's pid namespace
 	uint32_t death_thread; // 0 if unknown, as for a block that was freed unseen and whose address came up again
 	uint32_t code_version; // the notes up to this version cover the stack's files
-	uint32_t first_chunk; // every sample has at least one
+	uint16_t first_chunk; // every sample has at least one
+	uint16_t python_words; // how many follow the frames. ../bpf/cpython.h says what they are
 	uint16_t frame_count; // from 1 to MAX_FRAMES
 	uint8_t function; // an enum function
 	uint8_t stack_end; // an enum stack_end
 	uint64_t site; // the library's own note
 };
 
-// A part of a stack: 256 bytes. A stack of n frames has ceil(n / FRAMES_PER_CHUNK) chunks.
+// A part of a stack: 256 bytes. A stack of n words has ceil(n / WORDS_PER_CHUNK) chunks.
 //
 // The library unwinds by itself, from the files' .eh_frame. Frames are return addresses, innermost first, starting
 // with the caller of `function`, and without the library's own. A frame that a signal interrupted is stored plus one,
 // so that each frame minus one lies in the instruction that was running.
 struct chunk {
 	uint64_t next; // the index of the next chunk, if the stack goes on
-	uint64_t frames[FRAMES_PER_CHUNK];
+	uint64_t words[WORDS_PER_CHUNK];
 };
 
 // Written when a stack first passes through a file, also if that was loaded before, or by the parent. It replaces the
@@ -135,14 +137,15 @@ struct file_note {
 struct shared {
 	struct header header; // at 0
 	uint64_t used_chunks[CHUNK_COUNT / 64]; // at 256. The library sets bits, and the tracer clears them
-	uint64_t reserved[352];
-	uint64_t used_samples[SAMPLE_COUNT / 64]; // at 4096. Likewise
-	uint64_t changed[SAMPLE_COUNT / 64]; // at 8192. A slot's bit is set after each store to `born` or `died`
-	struct sample samples[SAMPLE_COUNT]; // at 12288
-	struct chunk chunks[CHUNK_COUNT]; // at 2109440
-	struct file_note notes[NOTE_COUNT]; // at 4206592
+	uint64_t reserved[480];
+	uint64_t used_samples[SAMPLE_COUNT / 64]; // at 8192. Likewise
+	uint64_t changed[SAMPLE_COUNT / 64]; // at 12288. A slot's bit is set after each store to `born` or `died`
+	struct sample samples[SAMPLE_COUNT]; // at 16384
+	struct chunk chunks[CHUNK_COUNT]; // at 2113536
+	struct file_note notes[NOTE_COUNT]; // at 10502144
+	uint64_t known_codes[KNOWN_CODE_COUNT]; // at 10543104. The tracer clears it to have Python's code described again
 };
 
 _Static_assert(sizeof(struct header) == 256, "the tracer relies on this layout");
 _Static_assert(sizeof(struct sample) == 64, "the tracer relies on this layout");
-_Static_assert(sizeof(struct shared) == 4247552, "the tracer relies on this layout");
+_Static_assert(sizeof(struct shared) == 10608640, "the tracer relies on this layout");

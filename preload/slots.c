@@ -1,5 +1,7 @@
 #include "slots.h"
 
+#include "python.h"
+
 // Sets the lowest clear bit, so that few pages are ever touched. Returns its number, or NO_SLOT.
 static int claim_bit(uint64_t *bitmap, int count)
 {
@@ -39,32 +41,42 @@ void abandon_slot(struct shared *shared, int slot)
 	clear_bit(shared->used_samples, slot);
 }
 
-void write_stack(struct shared *shared, struct sample *sample, struct walk *walk)
+bool write_word(struct stack_writer *writer, uint64_t word)
 {
-	struct chunk *chunk = &shared->chunks[sample->first_chunk % CHUNK_COUNT];
-	chunk->frames[0] = frame_of(walk);
-	int count = 1;
+	if (writer->count && writer->count % WORDS_PER_CHUNK == 0) {
+		int next = claim_bit(writer->shared->used_chunks, CHUNK_COUNT);
+		if (next == NO_SLOT)
+			return false;
+		writer->chunk->next = next;
+		writer->chunk = &writer->shared->chunks[next];
+	}
+	writer->chunk->words[writer->count++ % WORDS_PER_CHUNK] = word;
+	return true;
+}
+
+static enum stack_end write_native_frames(struct stack_writer *writer, struct walk *walk)
+{
+	write_word(writer, frame_of(walk));
 	while (step_out(walk)) {
 		if (is_own_code(frame_of(walk)))
 			continue;
-		if (count == MAX_FRAMES) {
-			walk->end = STACK_TOO_DEEP;
-			break;
-		}
-		if (count % FRAMES_PER_CHUNK == 0) {
-			int next = claim_bit(shared->used_chunks, CHUNK_COUNT);
-			if (next == NO_SLOT) {
-				walk->end = STACK_NO_ROOM;
-				break;
-			}
-			chunk->next = next;
-			chunk = &shared->chunks[next];
-		}
-		chunk->frames[count % FRAMES_PER_CHUNK] = frame_of(walk);
-		count++;
+		if (writer->count == MAX_FRAMES)
+			return STACK_TOO_DEEP;
+		if (!write_word(writer, frame_of(walk)))
+			return STACK_NO_ROOM;
 	}
-	sample->frame_count = count;
-	sample->stack_end = walk->end;
+	return walk->end;
+}
+
+void write_stack(struct shared *shared, struct sample *sample, struct walk *walk)
+{
+	struct stack_writer writer = { shared, &shared->chunks[sample->first_chunk % CHUNK_COUNT], 0 };
+	sample->stack_end = write_native_frames(&writer, walk);
+	uint32_t frame_count = writer.count;
+	if (!write_python_frames(&writer) && sample->stack_end == STACK_WHOLE)
+		sample->stack_end = STACK_NO_ROOM;
+	sample->frame_count = frame_count;
+	sample->python_words = writer.count - frame_count;
 }
 
 static void publish(struct shared *shared, int slot, uint64_t *field, uint64_t now)

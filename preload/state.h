@@ -17,6 +17,7 @@
 #define ROW_LENGTH 16
 #define RULE_BITS 14
 #define FILE_COUNT 256
+#define PYTHON_PAGE_COUNT 1024
 
 // Odd numbers whose products spread a value over their highest bits. The short one saves an instruction.
 #define HASH_FACTOR 0x9e3779b97f4a7c15ULL
@@ -59,11 +60,13 @@ struct code {
 	_Atomic uint64_t unloads;
 	_Atomic uint32_t version;
 	_Atomic uint32_t files_found;
+	_Atomic uint32_t python_version; // the minor one, once a stack has led through an interpreter that can be read
 	struct {
 		_Atomic uintptr_t start;
 		struct cached end_and_index;
 	} files[FILE_COUNT];
 	struct cached rules[1 << RULE_BITS];
+	_Atomic uintptr_t python_pages[PYTHON_PAGE_COUNT]; // see python.c
 };
 
 // A forked child finds all of this zeroed.
@@ -81,6 +84,7 @@ struct thread {
 	uint64_t random; // 0 sends every allocation the slow way, as it does a thread's first
 	uint64_t spare_random; // is used while that is 0
 	uintptr_t stack_low, stack_high; // this much of the thread's own stack is known to be readable
+	uint32_t python_key; // where its Python state was found last
 };
 
 #pragma GCC visibility push(hidden)

@@ -126,6 +126,12 @@ static Elf64_Sym *find_symbol(const struct link_map *file, const char *name)
 	return table.hash ? search_hash(&table, name) : NULL;
 }
 
+const void *find_export(const struct link_map *file, const char *name)
+{
+	const Elf64_Sym *symbol = find_symbol(file, name);
+	return symbol ? (const void *)(file->l_addr + symbol->st_value) : NULL;
+}
+
 const struct link_map *own_file(void)
 {
 	const struct link_map *file = first_file();

@@ -21,6 +21,9 @@ const struct link_map *own_file(void);
 // Returns what follows a prefix, or NULL. It does without strncmp, which a library that is not ready yet may replace.
 const char *after_prefix(const char *text, const char *prefix);
 
+// Returns the address of a symbol that this very file defines, or NULL.
+const void *find_export(const struct link_map *file, const char *name);
+
 // Returns the first definition of a function of glibc, libstdc++ or the vDSO, in this file or a later one.
 struct definition find_definition(const struct link_map *file, const char *name);
 

@@ -25,9 +25,11 @@ type mappingKey struct{ path, buildID string }
 type functionKey struct{ name, file string }
 
 type locationKey struct {
-	mapping  mappingKey
-	address  uint64
-	function string // which tells apart the frames that have no address
+	mapping mappingKey
+	address uint64
+	// These tell apart the frames that have no address.
+	function functionKey
+	line     int
 }
 
 func newBuilder() *builder {
@@ -85,6 +87,9 @@ func (b *builder) addSample(site analyzer.Site, labels map[string][]string) {
 		},
 		Label: labels,
 	}
+	if site.Leaked.Bytes > 0 { // what is in use can be mostly reservations that were never touched
+		b.profile.DefaultSampleType = "leaked_space"
+	}
 	frames := shownFrames(site)
 	start := 0
 	for i, frame := range frames {
@@ -100,8 +105,8 @@ func (b *builder) addSample(site analyzer.Site, labels map[string][]string) {
 func shownFrames(site analyzer.Site) []analyzer.Frame {
 	frames := slices.Clone(site.Stack)
 	// As in other heap profiles, the allocator is left out.
-	if site.Kind == analyzer.KindHost && site.SiteFrame > 0 {
-		frames = frames[site.SiteFrame:]
+	if first := cmp.Or(site.AllocationFrame, site.SiteFrame); site.Kind == analyzer.KindHost && first > 0 {
+		frames = frames[first:]
 	}
 	switch {
 	case len(frames) == 0:
@@ -118,7 +123,8 @@ func (b *builder) location(frames []analyzer.Frame) *profile.Location {
 	key := locationKey{
 		mapping:  mappingKey{path: first.ModulePath, buildID: first.BuildID},
 		address:  first.Address,
-		function: first.Function,
+		function: functionKey{name: first.Function, file: first.FilePath},
+		line:     first.Line,
 	}
 	if known := b.locations[key]; known != nil {
 		return known

@@ -8,14 +8,15 @@
 //	...
 //	err = p.Write(file)
 //
-// Then `go tool pprof -top -sample_index=leaked_space FILE` lists the functions that leak.
+// Then `go tool pprof -top FILE` lists the functions that leak: leaked_space is the default sample type if anything
+// has leaked, and inuse_space otherwise.
 //
 // # Samples
 //
 // A sample is what one stack acquired on one device in one process. It has six values, in this
 // order. Those that end in _space are bytes, and the others are counts.
 //
-//	inuse_space, inuse_objects    held at [analyzer.Options.InUseAt]; inuse_space is the default
+//	inuse_space, inuse_objects    held at [analyzer.Options.InUseAt]
 //	alloc_space, alloc_objects    acquired during the whole trace
 //	leaked_space, leaked_objects  part of a finding with the verdict [analyzer.Leak]
 //

@@ -41,7 +41,7 @@ func Example() {
 		log.Panic(err)
 	}
 	fmt.Println("wrote a", filepath.Ext(file.Name()), "file that opens at", p.DefaultSampleType)
-	// Output: wrote a .gz file that opens at inuse_space
+	// Output: wrote a .gz file that opens at leaked_space
 }
 
 // Sum the leaked registrations of each rank.

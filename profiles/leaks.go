@@ -56,7 +56,7 @@ func siteOf(finding analyzer.Finding, caller analyzer.Caller) analyzer.Site {
 		Unconfirmed: finding.Unconfirmed,
 		Leaked:      analyzer.Amount{Count: caller.Count, Bytes: caller.Bytes},
 	}
-	site.Stack, site.SiteFrame = sharedFrames(caller)
+	site.Stack, site.AllocationFrame = sharedFrames(caller)
 	if len(finding.Devices) == 1 {
 		site.Device = finding.Devices[0]
 	}
@@ -67,15 +67,16 @@ func siteOf(finding analyzer.Finding, caller analyzer.Caller) analyzer.Site {
 	return site
 }
 
-// sharedFrames keeps the frames that all of a caller's objects have: the site, and the user's code with
+// sharedFrames keeps the frames that all of a caller's objects have: the allocation, and the user's code with
 // its callers. A caller joins the paths through a library, and its Stack shows only one of them.
-func sharedFrames(caller analyzer.Caller) (frames []analyzer.Frame, site int) {
+func sharedFrames(caller analyzer.Caller) (frames []analyzer.Frame, allocation int) {
 	own := max(caller.OwnFrame, 0)
-	if caller.SiteFrame < 0 || caller.SiteFrame >= own {
-		return caller.Stack[own:], caller.SiteFrame - own
+	allocation = cmp.Or(caller.AllocationFrame, caller.SiteFrame) // which had that meaning before there were both
+	if allocation < 0 || allocation >= own {
+		return caller.Stack[own:], allocation - own
 	}
-	frames = append(frames, caller.Stack[caller.SiteFrame])
-	if caller.SiteFrame+1 < own {
+	frames = append(frames, caller.Stack[allocation])
+	if allocation+1 < own {
 		frames = append(frames, analyzer.Frame{Function: "[library frames]"})
 	}
 	return append(frames, caller.Stack[own:]...), 0

@@ -40,7 +40,9 @@ type Options struct {
 	Filter filter.Filter
 	// DebugDirs are searched for the symbols that traces lack.
 	DebugDirs []string
-	Report    merge.Options
+	// MyCode is the user's, wherever it is installed.
+	MyCode []stacks.Pattern
+	Report merge.Options
 }
 
 // Pipeline gathers traces into one report. It works on them in the background while the next ones are read.
@@ -68,7 +70,7 @@ type postponed struct {
 func New(options Options) *Pipeline {
 	return &Pipeline{
 		times:   options.Times,
-		catalog: stacks.NewCatalog(options.DebugDirs),
+		catalog: stacks.NewCatalog(options.DebugDirs, options.MyCode...),
 		merger:  merge.New(options.Filter, options.Report),
 		names:   map[string]string{},
 		exports: replay.Exports{},

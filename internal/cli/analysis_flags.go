@@ -60,16 +60,23 @@ func readSuppressions(path string) ([]analyzer.Suppression, error) {
 	return analyzer.ParseSuppressions(path, file)
 }
 
+func addMyCode(command *cobra.Command, patterns *[]string) {
+	command.Flags().StringArrayVar(patterns, "my-code", nil,
+		"take the functions, files or libraries that match this `pattern` for your own, wherever they lie")
+}
+
 // analysisFlags are those that report and pprof share.
 type analysisFlags struct {
 	suppressions *suppressionFiles
 	from, to     offset
 	debugDirs    []string
+	myCode       []string
 }
 
 // addAnalysisFlags takes the command's PreRunE, to check them.
 func addAnalysisFlags(command *cobra.Command) *analysisFlags {
 	a := &analysisFlags{suppressions: addSuppressions(command)}
+	addMyCode(command, &a.myCode)
 	flags := command.Flags()
 	flags.Var(&a.from, "from", "leave out what came before this time in each trace, such as 90s")
 	flags.Var(&a.to, "to", "leave out what came after this time in each trace")
@@ -100,5 +107,6 @@ func (a *analysisFlags) options() (analyzer.Options, error) {
 		To:           time.Duration(a.to),
 		Suppressions: suppressions,
 		DebugDirs:    a.debugDirs,
+		MyCode:       a.myCode,
 	}, nil
 }

@@ -64,6 +64,7 @@ func addCaptureFlags(command *cobra.Command, defaultOutput string) *captureFlags
 	flags.Lookup("heap").NoOptDefVal = defaultHeapWindow.String()
 	flags.Var(&c.heapAfter, "heap-after", "start the window of --heap this long into the trace; it implies --heap")
 	c.suppressions = addSuppressions(command)
+	addMyCode(command, &c.analysis.MyCode)
 	flags.BoolVar(&c.requireProbes, "require-probes", false, "fail if probes can't be placed, and don't sample instead")
 	flags.BoolVar(&c.sample, "sample", false, "place no probes, preload nothing, and only sample the kernel's totals")
 	flags.BoolVar(&c.avoidReturnProbes, "avoid-return-probes", false,

@@ -41,6 +41,7 @@ func (c *captureFlags) analyzeSummary(summary record.Summary) (*analyzer.Report,
 	}
 	options := c.analysis
 	options.WithoutSites = true
+	options.Curves = true
 	a := analyzer.New(options)
 	if err := a.Add(c.file.Path, &short); err != nil {
 		return nil, err
@@ -54,7 +55,8 @@ func (c *captureFlags) printVerdict(r *analyzer.Report) {
 		return
 	}
 	fmt.Fprintln(stderr)
-	_ = report.Text(stderr, r)
+	_ = report.TextOptions{Style: styleFor(isTerminal(os.Stderr)), WithoutWarnings: true}.Write(stderr, r)
+	repeatWarnings(r.Warnings)
 	if c.file.Regular {
 		fmt.Fprintf(stderr, "\nNext: mrtrace report %s\n"+
 			"      mrtrace pprof -o mrtrace.pb.gz %[1]s && go tool pprof -top mrtrace.pb.gz\n", quoted(c.file.Path))
@@ -91,7 +93,10 @@ func suggestForAllNodes(r *analyzer.Report, selected string) {
 
 // suggestForAllRanks prints the command that sees the ranks that a report lacks.
 func suggestForAllRanks(r *analyzer.Report, args []string, command jobenv.Command) {
-	if !slices.ContainsFunc(r.Jobs, report.LacksRanks) {
+	isElsewhere := func(job analyzer.Job) bool {
+		return report.LacksRanks(job) && (!job.LauncherFailed || command.StartsElsewhere())
+	}
+	if !slices.ContainsFunc(r.Jobs, isElsewhere) {
 		return
 	}
 	program := args[command.Program:]

@@ -16,11 +16,11 @@ var screenshots = flag.String("screenshots", "", "save a picture of each HTML re
 func (b *browser) open(t *testing.T, width int, traces string) {
 	b.t = t
 	path := filepath.Join(t.TempDir(), "report.html")
-	invoke(t, 0, "report", "--format", "html", "-o", path, traces)
+	invoke(t, 0, "report", "-o", path, traces)
 	b.load("file://"+path, width)
 
 	wantSame(t, "too wide", b.each("html", "e.scrollWidth > e.clientWidth"), []string{"false"})
-	const active = "script, img, iframe, a, b > b, [src], [onerror]"
+	const active = "script:not(body > :last-child), img, iframe, a, b > b, [src], [onerror]"
 	wantSame(t, "what could load or run", b.each(active, "e.outerHTML"), []string{})
 	wantSame(t, "requests", b.requests, []string{"file://" + path})
 	const isOutside = "e.getBBox().x < 0 || e.getBBox().y < 0 || e.getBBox().x + e.getBBox().width > 520"
@@ -34,12 +34,38 @@ func (b *browser) open(t *testing.T, width int, traces string) {
 	}
 }
 
+// wantFlameGraphToWork takes a page on which registrations and their buffers have leaked alike.
+func wantFlameGraphToWork(t *testing.T, b *browser) {
+	const graph = ".flame:first-of-type "
+	const kinds = graph + "> .node > .children > .node"
+	const share = "Math.round(10 * e.offsetWidth / e.closest('.flame').offsetWidth)"
+	wantSame(t, "the kinds' widths", b.each(kinds, share), []string{"5", "5"})
+	b.each(kinds+":first-child > button", "e.click()")
+	wantSame(t, "zoomed in", b.each(kinds, share), []string{"10", "0"})
+	b.each(graph+"> .node > button", "e.click()")
+	wantSame(t, "zoomed out", b.each(kinds, share), []string{"5", "5"})
+
+	b.each(graph+"input", "e.focus()")
+	b.call("Input.insertText", object{"text": "halo.c:15"}, nil)
+	wantSame(t, "the search's result", b.text(graph+"output"), "50% matches")
+	wantSame(t, "the matches", b.text(graph+".match > button"), "exchange_halo halo.c:15")
+}
+
 func TestHTMLInABrowser(t *testing.T) {
 	b := startBrowser(t)
 	t.Run("recorded", func(t *testing.T) {
 		b.open(t, 1200, filepath.Join(testenv.Root(), "fixtures", "traces", "openmpi-leak.mrt"))
-		wantWords(t, b.text("h1"), "LEAK RDMA registrations grow without bound")
-		wantWords(t, b.text("article .marked"), "exchange_halo halo.c:15 <- your code")
+		wantWords(t, b.text("h1"), "LEAK halo.c:15 in exchange_halo: RDMA registrations grow")
+		wantSame(t, "what follows the answer", b.each("h1 + p + *", "e.tagName"), []string{"ARTICLE"})
+		wantWords(t, b.text("article .marked"), "exchange_halo halo.c:15")
+		wantWords(t, b.text(".ages"), "40 regions released, by lifetime")
+
+		if strings.Contains(b.text("article"), "ucp_tag_send_nbx") {
+			t.Error("the library's frames are not folded")
+		}
+		b.each("article summary", "e.click()")
+		wantWords(t, b.text("article"), "ucp_tag_send_nbx")
+		wantFlameGraphToWork(t, b)
 	})
 
 	t.Run("thousand", func(t *testing.T) {
@@ -53,7 +79,7 @@ func TestHTMLInABrowser(t *testing.T) {
 		wantWords(t, b.text("article svg"), "0 s 5 s 10 s 15 s 20 s")
 		wantWords(t, b.text("body > .pair"),
 			"RDMA registrations", "the memlock limit: 1 GiB", "Resident host memory", "the machine's RAM: 256 GiB")
-		wantWords(t, b.text("article"), "ranks 137-138,777", "exchange solver.c:30 <- your code", "Outliers: rank 777.")
+		wantWords(t, b.text("article"), "ranks 137-138,777", "exchange solver.c:30", "Outliers: rank 777.")
 		const rises = "e.points[0].y - e.points[e.points.length - 1].y > 50"
 		wantSame(t, "which of the medians and the highest rise",
 			b.each("body > .pair polyline", rises), []string{"false", "true", "false", "false"})
@@ -86,8 +112,10 @@ func TestHTMLInABrowser(t *testing.T) {
 	t.Run("hostile", func(t *testing.T) {
 		b.open(t, 1200, folderOf(t, hostileJob()...))
 		wantSame(t, "the title", b.text("title"), "mrtrace: leak")
-		for _, selector := range []string{"h1", ".lines", ".stack"} {
-			wantWords(t, b.text(selector), markup+"?[2J?2J")
+		wantWords(t, b.text(".lines"), markup+"?[2J?2J")
+		wantWords(t, strings.Join(b.each(".stack span", "e.title"), "\n"), markup+"?[2J?2J")
+		for _, selector := range []string{"h1", ".stack", ".flame"} { // where a name is shortened as a template's
+			wantWords(t, b.text(selector), `"'><><>document.title='run'<>?[2J?2J`)
 		}
 		wantWords(t, strings.Join(b.each(".heat td", "e.title"), "\n"), "rank 0 on 0"+markup)
 	})

@@ -64,7 +64,7 @@ func TestOneFindingSpansRanks(t *testing.T) {
 		Outliers: []analyzer.Outlier{{Rank: 5, Kind: "mr", Bytes: 404 * mib, MedianBytes: 84 * mib}},
 	}})
 	wantWords(t, mergedText(t, folder),
-		"Job 88: 8 of 8 ranks watched on n0, n1.", "ranks 1-6 (6 of 8)", "+38 MiB/s in all",
+		"Job 88: 8 of 8 ranks watched on n0, n1.", "ranks 1-6 of 8", "+38 MiB/s in all",
 		"from 40 MiB to 400 MiB, with a median of 80 MiB. Outliers: rank 5.", "Rank 5: Of")
 
 	data, _ := invoke(t, 0, "pprof", "-o", "-", folder)
@@ -150,10 +150,11 @@ func TestDamagedTracesAreNamed(t *testing.T) {
 	r := merged(t, folder)
 	wantSame(t, "ranks", onlyFinding(t, r).Ranks, []int{1, 2, 3, 4, 5, 6})
 	wantSame(t, "warnings", len(r.Warnings), 3)
-	wantWords(t, mergedText(t, folder),
-		"7 of 8 ranks watched", "Missing: rank 7.", "cut.mrt is", "empty.mrt:", "noise.mrt:")
-	_, stderr := invoke(t, 0, "pprof", "-o", "-", folder)
-	wantWords(t, stderr, "cut.mrt", "empty.mrt", "noise.mrt")
+	wantWords(t, mergedText(t, folder), "7 of 8 ranks watched", "Missing: rank 7.")
+	for _, command := range [][]string{{"report"}, {"report", "--format=json"}, {"pprof", "-o", "-"}} {
+		_, stderr := invoke(t, 0, append(command, folder)...)
+		wantWords(t, stderr, "cut.mrt is", "empty.mrt:", "noise.mrt:")
+	}
 
 	healthy := folderOf(t, fakeJob("88", 2)...)
 	putFile(t, healthy, "empty.mrt", nil)
@@ -162,7 +163,7 @@ func TestDamagedTracesAreNamed(t *testing.T) {
 	ruined := t.TempDir()
 	putFile(t, ruined, "a.mrt", nil)
 	putFile(t, ruined, "b.mrt", nil)
-	_, stderr = invoke(t, exitError, "report", ruined)
+	_, stderr := invoke(t, exitError, "report", ruined)
 	wantWords(t, stderr, "a.mrt", "b.mrt")
 }
 
@@ -194,8 +195,8 @@ func TestJobsAreKeptApart(t *testing.T) {
 		got = append(got, fmt.Sprint(r.Processes[f.Processes[0]].Job, f.Ranks, f.Bytes/mib))
 	}
 	wantSame(t, "findings", got, []string{"88[0 1] 160", "89[1] 40"})
-	wantWords(t, mergedText(t, folder), "LEAK 3 of 4 ranks watched in job 89;",
-		"job 88, ranks 0-1 (2 of 2)", "job 89, rank 1 (1 of 3)", "Job 88: 2 of 2 ranks watched")
+	wantWords(t, mergedText(t, folder), "But: 3 of 4 ranks watched in job 89.",
+		"job 88, ranks 0-1 of 2", "job 89, rank 1 of 3", "Job 88: 2 of 2 ranks watched")
 
 	var many []fakeRank
 	for id := range 12 {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -17,14 +18,23 @@ var (
 	drainStderr = func() {}
 )
 
+// styleFor follows the locale, and NO_COLOR.
+func styleFor(isOnScreen bool) report.Style {
+	locale := strings.ToLower(cmp.Or(os.Getenv("LC_ALL"), os.Getenv("LC_CTYPE"), os.Getenv("LANG")))
+	return report.Style{
+		Colour: isOnScreen && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb",
+		ASCII:  !strings.Contains(locale, "utf-8") && !strings.Contains(locale, "utf8"),
+	}
+}
+
 // say prints one line, which may hold the job's names.
-func say(message string) { fmt.Fprintln(stderr, "mrtrace:", report.Printable(message)) }
+func say(message string) { fmt.Fprintln(stderr, "mrtrace:", styleFor(false).Clean(message)) }
 
 func warn(message string) { say("warning: " + message) }
 
-const maxRepeatedWarnings = 5
+const maxRepeatedWarnings = 12
 
-// repeatWarnings is for a report's warnings, when it goes where nobody would see them.
+// repeatWarnings puts a report's warnings on standard error, since the report can go where nobody reads them.
 func repeatWarnings(warnings []string) {
 	for _, warning := range warnings[:min(len(warnings), maxRepeatedWarnings)] {
 		warn(warning)

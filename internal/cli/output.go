@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -37,15 +36,7 @@ func (o *outputFlags) write(name string, traces []string, write func(io.Writer) 
 	if isAmong(o.path, traces) {
 		return "", fmt.Errorf("%s is one of the traces; choose another path with -o", o.path)
 	}
-	file, err := outfile.Create(o.path, name, fileOptions(o.force))
-	if err != nil {
-		return "", err
-	}
-	if err := errors.Join(write(file), file.Close()); err != nil {
-		file.Discard()
-		return "", err
-	}
-	return file.Path, nil
+	return outfile.WriteWhole(o.path, name, fileOptions(o.force), write)
 }
 
 // isAmong reports whether a file is, by any name, one of some traces or in a folder of them.

@@ -52,6 +52,9 @@ func pprofCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if flags.Changed("at") { // which says what its user wants to see
+			p.DefaultSampleType = "inuse_space"
+		}
 		if flags.Changed("http") {
 			return f.serve(p)
 		}

@@ -3,7 +3,10 @@ package cli
 import (
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,22 +16,23 @@ import (
 
 // reportFormat is a value of report's --format.
 type reportFormat struct {
-	name          string
-	fileName      string // for when -o is a folder
-	write         func(io.Writer, *analyzer.Report) error
-	needsCurves   bool
-	showsWarnings bool // to someone who reads standard output
+	name string
+	// extensions are those of the files that imply it. The first is for when -o is a folder.
+	extensions []string
+	write      func(io.Writer, *analyzer.Report) error // nil for text, which has options
+	options    analyzer.Options
 }
 
 // reportFormats has the default first.
 var reportFormats = []reportFormat{
-	{name: "text", fileName: "report.txt", write: report.Text, showsWarnings: true},
-	{name: "json", fileName: "report.json", write: report.JSON},
-	{name: "html", fileName: "report.html", write: report.HTML, needsCurves: true},
+	{name: "text", extensions: []string{".txt"}, options: analyzer.Options{Curves: true, WithoutSites: true}},
+	{name: "json", extensions: []string{".json"}, write: report.JSON, options: analyzer.Options{WithoutSites: true}},
+	{name: "html", extensions: []string{".html", ".htm"}, write: report.HTML, options: analyzer.Options{Curves: true}},
 }
 
 type reportFlags struct {
 	format   choice
+	full     bool
 	base     []string
 	output   *outputFlags
 	failOn   *failOn
@@ -50,10 +54,16 @@ func reportCommand() *cobra.Command {
 	for _, format := range reportFormats {
 		f.format.allowed = append(f.format.allowed, format.name)
 	}
-	command.Flags().Var(&f.format, "format", "the report's format")
+	command.Flags().Var(&f.format, "format", "the report's format, which the extension of -o implies")
+	command.Flags().BoolVar(&f.full, "full", false, "unfold the text report's frames and totals")
 	command.Flags().StringArrayVar(&f.base, "base", nil,
 		"report only what this earlier `trace`, or folder of traces, did not have")
-	command.RunE = action(exitError, f.run)
+	command.RunE = action(exitError, func(paths []string) error {
+		if !command.Flags().Changed("format") {
+			f.format.value = formatOf(f.output.path)
+		}
+		return f.run(paths)
+	})
 	return command
 }
 
@@ -68,20 +78,40 @@ func (f *reportFlags) run(paths []string) error {
 	if err != nil {
 		return fmt.Errorf("--base: %w", err)
 	}
-	options.Curves = format.needsCurves
+	options.Curves = format.options.Curves
+	options.WithoutSites = format.options.WithoutSites
 	r, err := analyze(paths, options)
 	if err != nil {
 		return err
 	}
 
-	write := func(w io.Writer) error { return format.write(w, r) }
-	if _, err := f.output.write(format.fileName, slices.Concat(paths, f.base), write); err != nil {
+	write := format.write
+	if write == nil {
+		write = f.textOptions().Write
+	}
+	writeReport := func(w io.Writer) error { return write(w, r) }
+	if _, err := f.output.write("report"+format.extensions[0], slices.Concat(paths, f.base), writeReport); err != nil {
 		return err
 	}
-	if !format.showsWarnings || f.output.path != standardOutput {
-		repeatWarnings(r.Warnings)
-	}
+	repeatWarnings(r.Warnings)
 	return f.failOn.check(r)
+}
+
+// formatOf returns the name of the format that a path implies, or else the default's.
+func formatOf(path string) string {
+	extension := strings.ToLower(filepath.Ext(path))
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		extension = ""
+	}
+	i := slices.IndexFunc(reportFormats, func(f reportFormat) bool { return slices.Contains(f.extensions, extension) })
+	return reportFormats[max(i, 0)].name
+}
+
+func (f *reportFlags) textOptions() report.TextOptions {
+	isOnScreen := f.output.path == standardOutput && isTerminal(os.Stdout)
+	return report.TextOptions{
+		Style: styleFor(isOnScreen), Full: f.full, WithoutWarnings: isOnScreen && isTerminal(os.Stderr),
+	}
 }
 
 // analyzeBase returns nil without --base.

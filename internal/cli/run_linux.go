@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -73,6 +74,7 @@ func run(args []string, flags *captureFlags, failOn *failOn) error {
 		flags.file.Discard()
 		return err
 	}
+	debug.SetGCPercent(400) // the job has given its memory back
 	report := flags.conclude(summary, func(report *analyzer.Report) {
 		if isLauncher {
 			suggestForAllRanks(report, args, launcher)

@@ -12,37 +12,47 @@ import (
 // Answer is the report in a word, such as "LEAK" or "ok", and a sentence with no full stop.
 // The sentence has the job's own names, and is not yet [Printable].
 func Answer(r *analyzer.Report) (verdict, sentence string) {
+	verdict, sentence = mainAnswer(r)
+	before, after := caveats(r)
+	return verdict, strings.Join(slices.Concat(before, []string{sentence}, after), "; ")
+}
+
+func mainAnswer(r *analyzer.Report) (verdict, sentence string) {
 	verdict = strings.ToUpper(string(r.Verdict))
-	found := concerns(r)
+	found := causesOf(r, concerns(r))
 	switch {
 	case len(found) > 0:
-		sentence = headlineWithSite(found[0])
+		sentence = title(found[0].lead)
 		if len(found) > 1 {
 			sentence += ", and " + units.Count(len(found)-1, "more finding")
 		}
 	case r.Verdict != analyzer.Benign:
 		sentence = "nothing was seen to pile up, but the trace does not settle it"
 		if len(r.Warnings) > 0 {
-			sentence += " (see the notes)"
+			sentence += " (see the warnings)"
 		}
 	default:
 		verdict = "ok"
 		sentence = allClear(r)
 		for _, f := range fillingCaches(r) {
-			sentence += "; " + headline(f)
+			sentence += "; " + title(f)
 		}
 	}
+	return verdict, sentence
+}
 
-	if titles := unwatchedTitles(r); titles != "" {
-		sentence += "; not watched: " + titles
+// caveats are the clauses that go before and after the answer.
+func caveats(r *analyzer.Report) (before, after []string) {
+	if missing := missingRanks(r); missing != "" {
+		before = append(before, missing)
 	}
 	if killed := killedProcesses(r); len(killed) > 0 && killed[0].End == analyzer.EndOOMKilled {
-		sentence = fmt.Sprintf("%s was killed for lack of memory; %s", processName(killed[0]), sentence)
+		before = append(before, processName(killed[0])+" was killed for lack of memory")
 	}
-	if missing := missingRanks(r); missing != "" {
-		sentence = missing + "; " + sentence
+	if titles := unwatchedTitles(r); titles != "" {
+		after = append(after, "not watched: "+titles)
 	}
-	return verdict, sentence
+	return before, after
 }
 
 // Brief is the answer for where no more of the report is shown, such as "ok, no leak". If it
@@ -109,7 +119,7 @@ func extent(r *analyzer.Report) string {
 	return fmt.Sprintf("%s for %s", units.Count(len(r.Processes), "process"), duration(longest))
 }
 
-// overview is what stands between the answer and the findings.
+// overview is all that is known beside the findings.
 func overview(r *analyzer.Report) []paragraph {
 	return slices.Concat(triage(r), unwatchedParagraphs(r), kernelTotals(r), jobParagraphs(r), endParagraphs(r))
 }

@@ -55,7 +55,7 @@ func TestACacheIsJudgedAgainstItsBound(t *testing.T) {
 	}{
 		"below it": {
 			keeping(sizes{header: 8000, layout: 4000}), []string{"benign " + metadata},
-			"ok no leak in what was sampled; HDF5's metadata cache is filling, below its bound",
+			"ok no leak in what was sampled; solver.c:7 in read_step: HDF5's metadata cache is filling, below its bound",
 		},
 		"above what one file can have on disk": {
 			keeping(sizes{header: 80000, layout: 40000}), []string{"undecided " + metadata}, "H5Pset_mdc_config",
@@ -82,7 +82,7 @@ func TestACacheIsJudgedAgainstItsBound(t *testing.T) {
 		},
 		"of large entries": {
 			keeping(sizes{primitive: 100000}), []string{"benign " + primitives},
-			"ONEDNN_PRIMITIVE_CACHE_CAPACITY=128 (not set in the job; default: 1024) and LRU_CACHE_CAPACITY=128",
+			"ONEDNN_PRIMITIVE_CACHE_CAPACITY=256 (not set in the job; default: 1024) and LRU_CACHE_CAPACITY=256",
 		},
 		"above what the job has set": {
 			keeping(sizes{primitive: 8000}, "ONEDNN_PRIMITIVE_CACHE_CAPACITY=64", "LRU_CACHE_CAPACITY=64"),

@@ -17,8 +17,7 @@ type callerShare struct {
 }
 
 // callerShares has a line for each caller of a finding, heaviest first. It is nil if there is only one.
-func callerShares(f *analyzer.Finding) []string {
-	const maxCallers = 6
+func callerShares(f *analyzer.Finding, maxCallers int) []string {
 	shares := sumShares(f)
 	if len(shares) < 2 {
 		return nil
@@ -40,7 +39,12 @@ func callerShares(f *analyzer.Finding) []string {
 	}
 	var lines []string
 	for i, share := range percentages(parts) {
-		lines = append(lines, fmt.Sprintf("%3d%%  %s", share, shown[i].summary))
+		if share > 0 {
+			lines = append(lines, fmt.Sprintf("%3d%%  %s", share, shown[i].summary))
+		}
+	}
+	if len(lines) < 2 {
+		return nil
 	}
 	return lines
 }
@@ -49,10 +53,9 @@ func callerShares(f *analyzer.Finding) []string {
 func sumShares(f *analyzer.Finding) []callerShare {
 	var shares []callerShare
 	indexes := map[string]int{}
-	// The callers of a heap can have different sites.
-	withSites := countsSteps(f) || f.Sampled && len(sharesBySite(f)) > 1
+	isOneSite := len(sharesBySite(f)) == 1
 	for _, caller := range f.Callers {
-		summary := summarizeCaller(caller, withSites)
+		summary := summarizeCaller(caller, isOneSite)
 		i, isKnown := indexes[summary]
 		if !isKnown {
 			i = len(shares)
@@ -74,40 +77,26 @@ func sharesBySite(f *analyzer.Finding) map[string]float64 {
 	return shares
 }
 
-// summarizeCaller writes a stack in one line, such as "MPI_Bcast <- exchange:15".
-func summarizeCaller(c analyzer.Caller, withSite bool) string {
-	var parts []string
-	for _, i := range summaryFrames(c, withSite) {
-		if i < max(c.SiteFrame, 0) || i >= len(c.Stack) {
-			continue
+// summarizeCaller writes a stack in one line: its site and call, or if all have one site, the way to that.
+func summarizeCaller(c analyzer.Caller, isOneSite bool) string {
+	const mostCallers = 2
+	site, hasSite := siteName(c.Stack, c.SiteFrame)
+	if !hasSite {
+		return "(no caller)"
+	}
+	if !isOneSite {
+		isScript := c.Stack[c.SiteFrame].Language != ""
+		if call, _ := frameAt(c.Stack, c.CallFrame); call.Function != "" && c.CallFrame > 0 && !isScript {
+			site += ", by " + shortName(strings.Replace(call.Function, "PMPI_", "MPI_", 1))
 		}
-		frame := c.Stack[i]
-		isOwn := frame.Library == ""
-		callsOwnCode := c.OwnFrame >= 0 && i > c.OwnFrame
-		switch {
-		case !isOwn && callsOwnCode:
-			// Such as the C library's start-up, which all callers have.
-		case isOwn && frame.Line > 0 && i != c.SiteFrame:
-			// Only the user's lines tell callers apart usefully.
-			parts = append(parts, fmt.Sprintf("%s:%d", frame.Function, frame.Line))
-		default:
-			parts = append(parts, cmp.Or(frame.Function, frame.Module))
+		return site
+	}
+	var callers []string
+	for i := c.SiteFrame + 1; i < len(c.Stack) && len(callers) < mostCallers; i++ {
+		if frame := c.Stack[i]; c.OwnFrame < 0 || frame.Library == "" && frame.Function != "_start" {
+			name, _ := siteName(c.Stack, i)
+			callers = append(callers, "from "+name)
 		}
 	}
-	return cmp.Or(strings.Join(parts, " <- "), "(no caller)")
-}
-
-// summaryFrames picks the user's code and the library call that it makes. Where there is no such
-// call, it picks the site's nearest callers. An index can be outside the stack.
-func summaryFrames(c analyzer.Caller, withSite bool) []int {
-	var picks []int
-	if withSite {
-		picks = append(picks, c.SiteFrame)
-	}
-	if c.OwnFrame < 0 || c.OwnFrame == c.SiteFrame {
-		picks = append(picks, c.SiteFrame+1, c.SiteFrame+2, c.SiteFrame+3)
-	} else {
-		picks = append(picks, c.OwnFrame-1, c.OwnFrame)
-	}
-	return slices.Compact(picks)
+	return cmp.Or(strings.Join(callers, ", "), "(no caller)")
 }

@@ -31,9 +31,18 @@ type chart struct {
 
 type chartLine struct{ Class, Name, Points string }
 
-// chartsByKind takes the ranks alone if there are any, or launchers would pull the median down.
+func chartsByKind(r *analyzer.Report) (charts []*chart) {
+	for _, k := range kinds {
+		if c := newChart(k.caption(), k, drawnCurves(r, k)); c != nil {
+			charts = append(charts, c)
+		}
+	}
+	return charts
+}
+
+// drawnCurves takes the ranks alone if there are any, or launchers would pull the median down.
 // A process that has a finding is always drawn.
-func chartsByKind(r *analyzer.Report) []*chart {
+func drawnCurves(r *analyzer.Report, k kind) (curves []analyzer.Curve) {
 	hasRanks := slices.ContainsFunc(r.Processes, func(p analyzer.Process) bool { return p.Rank != nil })
 	hasFinding := map[int]bool{}
 	for _, f := range concerns(r) {
@@ -41,19 +50,12 @@ func chartsByKind(r *analyzer.Report) []*chart {
 			hasFinding[id] = true
 		}
 	}
-	var charts []*chart
-	for _, k := range kinds {
-		var curves []analyzer.Curve
-		for _, p := range r.Processes {
-			if p.Rank != nil || !hasRanks || hasFinding[p.ID] {
-				curves = append(curves, p.Kinds[k.Name].Curve)
-			}
-		}
-		if c := newChart(k.caption(), k, curves); c != nil {
-			charts = append(charts, c)
+	for _, p := range r.Processes {
+		if curve := p.Kinds[k.Name].Curve; !isEmptyCurve(curve) && (p.Rank != nil || !hasRanks || hasFinding[p.ID]) {
+			curves = append(curves, curve)
 		}
 	}
-	return charts
+	return curves
 }
 
 // newChart draws the highest and the median of some curves, and the lowest of their limits.
@@ -114,30 +116,30 @@ func lowestLimit(curves []analyzer.Curve) (limit string, level int64) {
 	return limit, level
 }
 
-// resample gives, at each step of a chart, the highest and the median level of the curves that cover it.
+// resample gives, at each step of a chart, the highest level of the curves that cover it, and the median of all.
+// For that a curve keeps its last level, or the median would jump to other ranks' as some exit.
 func resample(curves []analyzer.Curve, from, to time.Duration) (highest, median []int64) {
 	highest = make([]int64, chartSteps+1)
 	median = make([]int64, chartSteps+1)
 	stride := (to - from) / chartSteps
+	levels := make([]int64, len(curves))
 	for step := range chartSteps + 1 {
 		at := from + stride*time.Duration(step)
-		var levels []int64
-		for _, c := range curves {
+		for i, c := range curves {
+			levels[i] = levelAt(c, max(at, c.From))
 			if at >= c.From && at <= c.To {
-				levels = append(levels, levelAt(c, at))
+				highest[step] = max(highest[step], levels[i])
 			}
 		}
-		if len(levels) > 0 {
-			slices.Sort(levels)
-			highest[step] = levels[len(levels)-1]
-			median[step] = levels[(len(levels)-1)/2]
-		}
+		slices.Sort(levels)
+		median[step] = levels[(len(levels)-1)/2]
+		highest[step] = max(highest[step], median[step])
 	}
 	return highest, median
 }
 
 func levelAt(c analyzer.Curve, at time.Duration) int64 {
-	progress := float64(at-c.From) / float64(c.To-c.From)
+	progress := min(float64(at-c.From)/float64(c.To-c.From), 1)
 	return c.Bytes[min(int(progress*float64(len(c.Bytes))), len(c.Bytes)-1)]
 }
 

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -59,4 +60,13 @@ func TestHeatMapMarksItsRanks(t *testing.T) {
 			{Title: "rank 2 on b: 9 MiB", Shade: 7, IsBlamed: true},
 		}}},
 	}})
+}
+
+func TestTheMedianDoesNotJumpAsRanksExit(t *testing.T) {
+	level := func(bytes int64, until time.Duration) analyzer.Curve {
+		return analyzer.Curve{To: until, Bytes: []int64{bytes}}
+	}
+	curves := []analyzer.Curve{level(mib, 50*time.Second), level(mib, 55*time.Second), level(9*mib, time.Minute)}
+	_, median := resample(curves, 0, time.Minute)
+	wantSame(t, "the median's levels", slices.Compact(median), []int64{mib})
 }

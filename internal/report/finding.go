@@ -10,35 +10,54 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// findingView is a finding in words, for the text and the HTML report to lay out.
+// findingView is a cause in words, for the text and the HTML report to lay out.
 type findingView struct {
 	*analyzer.Finding
-	Headline  string
-	Who       string // its ranks or processes
-	Amount    string // with the rate, and the limit that is reached first
-	Where     string // its hosts, and how its ranks differ
-	Links     string
-	Rows      []stackRow
-	OtherRows []stackRow
+	Title  string
+	Who    string // its ranks or processes
+	Amount string // with the rate
+	Limit  string // the one that is reached first, as a sentence
+	Where  string // its hosts, and how its ranks differ
+	// Linked has a sentence for each other finding of the same cause.
+	Linked []string
+
+	Rows, Beyond           []stackRow
+	OtherRows, OtherBeyond []stackRow
 	// Shares are those of its callers. A suspect has none, as they would only say who found the heap full.
 	Shares []string
 }
 
-func viewFinding(f *analyzer.Finding, r *analyzer.Report) findingView {
+// detail says how much of a finding is shown.
+type detail struct {
+	folding
+	shares int
+}
+
+func viewFinding(c cause, r *analyzer.Report, d detail) findingView {
+	f := c.lead
 	view := findingView{
-		Finding:   f,
-		Headline:  title(f),
-		Who:       describeWho(f, r),
-		Amount:    describeAmount(f) + limitClause(f),
-		Where:     describeWhere(f, r),
-		Links:     describeLinks(f, r),
-		Rows:      foldStack(f.Stack, f.OwnFrame, f.SiteFrame),
-		OtherRows: foldStack(f.OtherStack, f.OtherOwnFrame, noFrame),
+		Finding: f,
+		Title:   title(f),
+		Who:     describeWho(f, r),
+		Amount:  describeAmount(f),
+		Where:   describeWhere(f, r),
 	}
-	if f.Unconfirmed {
-		markAsSuspect(view.Rows)
-	} else {
-		view.Shares = callerShares(f)
+	if limit := describeLimit(f); limit != "" {
+		view.Limit = strings.ToUpper(limit[:1]) + limit[1:] + "."
+	}
+	for _, other := range c.others {
+		view.Linked = append(view.Linked, describeLinked(other, f, r))
+	}
+	fold := d.folding
+	if !f.SuspectsLibrary { // whose authors need its frames
+		fold.inside = 0
+	}
+	view.Rows, view.Beyond = foldStack(f.Stack, keyFrames{f.SiteFrame, f.CallFrame, f.AllocationFrame}, fold)
+	fold.callers /= 2
+	fold.inside = 0
+	view.OtherRows, view.OtherBeyond = foldStack(f.OtherStack, keyFrames{f.OtherOwnFrame, noFrame, noFrame}, fold)
+	if !f.Unconfirmed && d.shares > 0 {
+		view.Shares = callerShares(f, d.shares)
 	}
 	return view
 }
@@ -99,8 +118,8 @@ func countedNoun(f *analyzer.Finding) string {
 	}
 }
 
-// limitClause is "; the memlock limit (1 GiB) is reached in about 2 min", or empty.
-func limitClause(f *analyzer.Finding) string {
+// describeLimit is "the memlock limit (1 GiB) is reached in about 2 min", or empty.
+func describeLimit(f *analyzer.Finding) string {
 	if f.Limit == "" {
 		return ""
 	}
@@ -109,9 +128,9 @@ func limitClause(f *analyzer.Finding) string {
 		limit = fmt.Sprintf(words.format, units.Count(f.LimitValue, words.noun))
 	}
 	if f.SecondsToLimit < 1 {
-		return fmt.Sprintf("; %s has been reached", limit)
+		return limit + " has been reached"
 	}
-	return fmt.Sprintf("; %s is reached in about %s", limit, duration(f.SecondsToLimit))
+	return fmt.Sprintf("%s is reached in about %s", limit, duration(f.SecondsToLimit))
 }
 
 // describeWho names a finding's ranks, or else its processes.
@@ -130,7 +149,7 @@ func describeWho(f *analyzer.Finding, r *analyzer.Report) string {
 			watched[*process.Rank] = true
 		}
 	}
-	who := fmt.Sprintf("%s (%d of %d)", rankList(f.Ranks), len(f.Ranks), len(watched))
+	who := fmt.Sprintf("%s of %d", rankList(f.Ranks), len(watched))
 	if len(r.Jobs) > 1 && first.Job != "" {
 		who = fmt.Sprintf("job %s, %s", first.Job, who)
 	}
@@ -161,13 +180,15 @@ func describeWhere(f *analyzer.Finding, r *analyzer.Report) string {
 	return strings.Join(sentences, " ")
 }
 
-func describeLinks(f *analyzer.Finding, r *analyzer.Report) string {
-	if len(f.Linked) == 0 {
-		return ""
+// describeLinked says what a finding adds to the lead of its cause.
+func describeLinked(f, lead *analyzer.Finding, r *analyzer.Report) string {
+	site := siteOf(f)
+	if site == siteOf(lead) {
+		site = ""
 	}
-	var others []string
-	for _, i := range f.Linked {
-		others = append(others, headlineWithSite(&r.Findings[i]))
+	text := "Same cause: " + titleAt(f, site)
+	if who := describeWho(f, r); who != describeWho(lead, r) {
+		text += ", in " + who
 	}
-	return "Linked, as it has the same cause: " + strings.Join(others, "; ") + "."
+	return text + " (" + describeAmount(f) + ")."
 }

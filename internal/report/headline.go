@@ -2,6 +2,8 @@ package report
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/analysis/rules"
@@ -15,54 +17,74 @@ func headline(f *analyzer.Finding) string {
 		return words
 	}
 	switch {
-	case f.Verdict == analyzer.Leak:
-		return k.Title + " " + k.grows() + " without bound"
 	case isFillingCache(f):
 		return f.Cache + " is filling, below its bound"
+	case f.Verdict == analyzer.Leak && f.Objects != "":
+		return f.Objects + " are not released"
+	case f.Verdict == analyzer.Leak:
+		return k.Title + " " + k.grows() + callClause(f)
 	case f.Cache != "":
 		return k.Title + " " + k.grows() + ", perhaps only as " + f.Cache + " fills"
 	}
 	return k.Title + " may be growing"
 }
 
-// headlineWithSite is for where the finding's stack is not shown.
-func headlineWithSite(f *analyzer.Finding) string { return headline(f) + siteClause(f) }
-
-// siteClause is " in exchange (halo.c:15)", or empty if the finding has no site.
-func siteClause(f *analyzer.Finding) string {
-	site, hasSite := siteName(f.Stack, f.SiteFrame)
+// callClause is " in MPI_Start", or empty. A script's calls go by their library, as it has other names for them.
+func callClause(f *analyzer.Finding) string {
+	call, hasCall := frameAt(f.Stack, f.CallFrame)
+	site, _ := frameAt(f.Stack, f.SiteFrame)
+	isPlainCall := call.Library == "the system" || call.Library == "Python" ||
+		call.Library == "installed headers" || f.CallFrame == 0
 	switch {
-	case f.Cache != "" && f.Verdict != analyzer.Leak: // which has many
+	case !hasCall || f.Unconfirmed || isPlainCall:
 		return ""
-	case f.Unconfirmed && hasSite:
-		return ", perhaps in " + site + ", an unconfirmed suspect"
-	case f.Unconfirmed:
-		return ", with an unconfirmed suspect"
-	case hasSite:
-		return " in " + site + otherSites(f, site)
-	default:
-		return ""
+	case f.Call == "" || site.Language == analyzer.LanguagePython && !f.SuspectsLibrary:
+		return " in " + call.Library
 	}
+	return " in " + shortName(f.Call)
 }
 
-// otherSites is " and 30 other sites" if a heap's growth is spread so thinly that its heaviest site has under half.
-func otherSites(f *analyzer.Finding, heaviest string) string {
-	if f.HeapMethod != analyzer.HeapMethodPreload {
+// title is the site and the headline, as in "halo.c:15 in exchange: MPI datatypes are not released".
+func title(f *analyzer.Finding) string {
+	return titleAt(f, siteOf(f))
+}
+
+// siteOf names a finding's site, or is empty. In a stripped program, the library's function says more than an address.
+func siteOf(f *analyzer.Finding) string {
+	index := f.SiteFrame
+	site, _ := frameAt(f.Stack, index)
+	allocation, _ := frameAt(f.Stack, f.AllocationFrame)
+	if site.Function == "" && f.AllocationFrame > 0 && allocation.Function != "" {
+		index = f.AllocationFrame
+	}
+	name, _ := siteName(f.Stack, index)
+	return name
+}
+
+// titleAt takes the site's name, or "" for none.
+func titleAt(f *analyzer.Finding, site string) string {
+	switch {
+	case f.Unconfirmed && site != "":
+		return headline(f) + "; unconfirmed suspect: " + site
+	case f.Unconfirmed:
+		return headline(f) + "; the suspect is unconfirmed"
+	case site != "":
+		return site + otherSites(f) + ": " + headline(f)
+	}
+	return headline(f)
+}
+
+// otherSites is " and 30 other sites" if a heap's growth is spread so thinly that no site has a fair part.
+func otherSites(f *analyzer.Finding) string {
+	const fairPart = 0.25
+	if f.HeapMethod != analyzer.HeapMethodPreload || f.Objects != "" {
 		return ""
 	}
 	shares := sharesBySite(f)
-	if len(shares) < 2 || shares[heaviest] >= 0.5 {
+	if len(shares) < 2 || slices.Max(slices.Collect(maps.Values(shares))) >= fairPart {
 		return ""
 	}
 	return " and " + units.Count(len(shares)-1, "other site")
-}
-
-// title heads a finding whose stack is shown.
-func title(f *analyzer.Finding) string {
-	if f.Unconfirmed {
-		return headline(f) + "; the suspect is unconfirmed"
-	}
-	return headline(f)
 }
 
 // confirmClause is "; to settle it: mrtrace run -- ...", or empty if the finding is no suspect.
@@ -73,9 +95,22 @@ func confirmClause(f *analyzer.Finding) string {
 	return "; to settle it: " + f.ConfirmWith
 }
 
-func siteName(stack []analyzer.Frame, site int) (name string, hasSite bool) {
-	if site < 0 || site >= len(stack) {
-		return "", false
+func frameAt(stack []analyzer.Frame, i int) (frame analyzer.Frame, exists bool) {
+	if i < 0 || i >= len(stack) {
+		return analyzer.Frame{}, false
 	}
-	return fmt.Sprintf("%s (%s)", frameName(stack[site]), framePlace(stack[site])), true
+	return stack[i], true
+}
+
+// siteName is "halo.c:15 in exchange", or without a line "exchange (solver)".
+func siteName(stack []analyzer.Frame, site int) (name string, hasSite bool) {
+	const longestName = 60
+	frame, hasSite := frameAt(stack, site)
+	switch {
+	case !hasSite:
+		return "", false
+	case frame.Line > 0:
+		return framePlace(frame) + " in " + elide(shortName(frameName(frame)), longestName), true
+	}
+	return fmt.Sprintf("%s (%s)", elide(shortName(frameName(frame)), longestName), framePlace(frame)), true
 }

@@ -26,6 +26,8 @@ func missingRanks(r *analyzer.Report) string {
 
 func watchedRanks(job analyzer.Job) string {
 	switch {
+	case job.LauncherFailed:
+		return "the launcher failed, and no rank was seen"
 	case job.Size > 0:
 		return fmt.Sprintf("%d of %d ranks watched", job.Watched, job.Size)
 	case job.Watched == 0:
@@ -68,7 +70,7 @@ func describeJob(job analyzer.Job) string {
 		text += " on " + shortList(job.Hosts)
 	}
 	text += "."
-	if len(job.Missing) > 0 {
+	if len(job.Missing) > 0 && !job.LauncherFailed {
 		text += fmt.Sprintf(" Missing: %s.", rankList(job.Missing))
 	}
 	var outliers []string

@@ -71,13 +71,13 @@ func TestNewKindsThatLeak(t *testing.T) {
 		{Verdict: analyzer.Leak, Kind: "array", Count: 2, Bytes: 8 * mib, Processes: []int{0}},
 	}
 
-	for _, got := range []string{render(t, Text, r), render(t, HTML, r)} {
+	for _, got := range []string{render(t, fullText, r), render(t, HTML, r)} {
 		wantWords(t, got,
-			"queue pairs grow without bound in connect (app.c:1)",
+			"app.c:1 in connect: queue pairs grow",
 			"queue pairs: 30 made, 0 released; 30 pairs held at the end.",
-			"30 pairs; the max_qp limit (100 pairs) is reached in about 70 s",
+			"The max_qp limit (100 pairs) is reached in about 70 s",
 			"None in use: RDMA registrations.",
-			"CUDA array memory grows without bound",
+			"CUDA array memory grows",
 			"2 arrays (8 MiB) held at the end; at most 8 MiB in one process.",
 		)
 		if strings.Contains(got, "use was seen") {
@@ -85,5 +85,5 @@ func TestNewKindsThatLeak(t *testing.T) {
 		}
 	}
 	view := strings.Join(new(Live).View(r, 0, 24), "\n")
-	wantWords(t, view, "7 app 0 B - 0 B - 8 MiB - 0", "qp - - 30 connect (app.c:1)")
+	wantWords(t, view, "7 app 0 B - 0 B - 8 MiB - 0", "qp - - 30 app.c:1 in connect")
 }

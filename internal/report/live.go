@@ -44,6 +44,7 @@ func (l *Live) View(r *analyzer.Report, elapsed time.Duration, height int) []str
 		heightPerFinding = 8 // most have two lines, so they get a quarter of the screen
 		tableOverhead    = 6 // a blank line, a header and "... and 3 more", twice
 	)
+	r = withOnlyEvidence(r)
 	l.processRates.startView(elapsed)
 	l.siteRates.startView(elapsed)
 	processes := l.processRows(r)
@@ -53,8 +54,12 @@ func (l *Live) View(r *analyzer.Report, elapsed time.Duration, height int) []str
 	lines := []string{Printable(fmt.Sprintf("%s  %s  %s", units.Duration(elapsed), verdict, sentence))}
 	shown, _ := firstOf(concerns(r), height/heightPerFinding)
 	for _, f := range shown {
-		title := fmt.Sprintf("  %s: %s of %s%s, %s", f.Verdict, f.Rule, f.Kind, siteClause(f), describeWho(f, r))
-		lines = append(lines, Printable(title), Printable("    "+describeAmount(f)+limitClause(f)))
+		amount := describeAmount(f)
+		if limit := describeLimit(f); limit != "" {
+			amount += "; " + limit
+		}
+		heading := fmt.Sprintf("  %s: %s, %s", f.Verdict, title(f), describeWho(f, r))
+		lines = append(lines, Printable(heading), Printable("    "+amount))
 		if f.ConfirmWith != "" {
 			lines = append(lines, Printable("    to settle it: "+f.ConfirmWith))
 		}
@@ -69,6 +74,25 @@ func (l *Live) View(r *analyzer.Report, elapsed time.Duration, height int) []str
 	}
 	lines, _ = firstOf(lines, max(height, 1))
 	return lines
+}
+
+// withOnlyEvidence returns a report that names no line before there is evidence against it. In a trace's first
+// seconds much is undecided, and whoever finds the heap full first is mostly innocent.
+func withOnlyEvidence(r *analyzer.Report) *analyzer.Report {
+	shown := *r
+	shown.Findings = slices.Clone(r.Findings)
+	hasSuspect := false
+	for i := range shown.Findings {
+		f := &shown.Findings[i]
+		if !f.Verdict.AtLeast(analyzer.Hazard) {
+			f.Stack, f.Unconfirmed, f.ConfirmWith = nil, false, ""
+		}
+		hasSuspect = hasSuspect || f.Unconfirmed
+	}
+	if !hasSuspect {
+		shown.Sites = slices.DeleteFunc(slices.Clone(r.Sites), func(s analyzer.Site) bool { return s.Unconfirmed })
+	}
+	return &shown
 }
 
 // appendTable puts the fastest growth first.

@@ -16,8 +16,11 @@ import (
 const HeapCallCost = 10 * time.Microsecond
 
 // notes says what the report rests on, and what it leaves out.
-func notes(r *analyzer.Report) []paragraph {
-	return slices.Concat(baseNotes(r), suppressionNotes(r), failureNotes(r), heapCostNotes(r), warningNotes(r))
+func notes(r *analyzer.Report) []paragraph { return slices.Concat(remarks(r), warningNotes(r)) }
+
+// remarks are the notes that are no warnings.
+func remarks(r *analyzer.Report) []paragraph {
+	return slices.Concat(baseNotes(r), suppressionNotes(r), failureNotes(r), heapCostNotes(r))
 }
 
 func baseNotes(r *analyzer.Report) []paragraph {
@@ -25,7 +28,7 @@ func baseNotes(r *analyzer.Report) []paragraph {
 	var paragraphs []paragraph
 	shown, _ := firstOf(r.BaseFindings, maxBaseFindings)
 	for _, f := range shown {
-		text := fmt.Sprintf("As in the base: %s, %s", headlineWithSite(&f), describeAmount(&f))
+		text := fmt.Sprintf("As in the base: %s, %s", title(&f), describeAmount(&f))
 		text += cmp.Or(confirmClause(&f), ".")
 		paragraphs = append(paragraphs, paragraph{"base", text})
 	}

@@ -38,12 +38,13 @@ func heapLeak(method string) *analyzer.Report {
 	return r
 }
 
-// viewsOf leaves out the HTML page's head, whose style has percentages.
+// viewsOf leaves out the HTML page's head and flame graphs, whose styles have percentages.
 func viewsOf(t *testing.T, r *analyzer.Report) map[string]string {
 	t.Helper()
 	_, body, _ := strings.Cut(render(t, HTML, r), "<body>")
+	body, _, _ = strings.Cut(body, "<h2>Stacks")
 	return map[string]string{
-		"text":  render(t, Text, r),
+		"text":  render(t, fullText, r),
 		"HTML":  body,
 		"top":   strings.Join(new(Live).View(r, 0, 24), "\n"),
 		"brief": Brief(r),
@@ -58,16 +59,16 @@ func TestASuspectLooksLikeOneInEveryView(t *testing.T) {
 	r.Sites[0].Unconfirmed = true
 	views := viewsOf(t, r)
 	for name, view := range views {
-		wantWords(t, view, "perhaps in keep (app.c:3), an unconfirmed suspect", command)
-		for _, blame := range []string{"your code", "grows here", "%", "What to change"} {
+		wantWords(t, view, "host memory grows; unconfirmed suspect: app.c:3 in keep", command)
+		for _, blame := range []string{"> keep", "%", "Fix:"} {
 			if strings.Contains(view, blame) {
 				t.Errorf("%s has %q:\n%s", name, blame, view)
 			}
 		}
 	}
-	wantWords(t, views["text"], "6 MiB in 50 steps (sampled)", "keep app.c:3 <- suspect", "; the suspect is unconfirmed",
+	wantWords(t, views["text"], "6 MiB in 50 steps (sampled)", "? keep app.c:3",
 		"The heap was seen only by the steps in which it grew. Who makes it grow is unconfirmed.")
-	wantWords(t, views["top"], "host ~6 MiB - 50 unconfirmed: keep (app.c:3)")
+	wantWords(t, views["top"], "host ~6 MiB - 50 unconfirmed: app.c:3 in keep")
 }
 
 func TestSampledBlocksHaveTheirMarginAndNoDoubt(t *testing.T) {
@@ -76,7 +77,7 @@ func TestSampledBlocksHaveTheirMarginAndNoDoubt(t *testing.T) {
 	r.Findings[0].Count = 3_072
 	views := viewsOf(t, r)
 	for name, view := range views {
-		wantWords(t, view, "grows without bound in keep (app.c:3)")
+		wantWords(t, view, "app.c:3 in keep: host memory grows")
 		if name != "brief" {
 			wantWords(t, view, "6 MiB ± 8% in about 3,100 blocks")
 		}
@@ -86,16 +87,26 @@ func TestSampledBlocksHaveTheirMarginAndNoDoubt(t *testing.T) {
 			}
 		}
 	}
-	wantWords(t, views["text"], "<- your code", "75% north:9", "(app 100%).")
+	wantWords(t, views["text"], "> keep", "75% from app.c:9 in north", "(app 100%).")
 }
 
 func TestASiteIsNotBlamedAloneForAThinlySpreadLeak(t *testing.T) {
 	r := heapLeak(analyzer.HeapMethodPreload)
 	callers := r.Findings[0].Callers
 	callers[1].Stack[1].Function = "store"
-	wantWords(t, render(t, Text, r), "in keep (app.c:3). Traced", "75% keep <- north:9 25% store <- south:9")
-	callers[0].Share = 0.4
-	wantWords(t, render(t, Text, r), "in keep (app.c:3) and 1 other site. Traced")
+	wantWords(t, render(t, Text, r), "app.c:3 in keep: host", "75% app.c:3 in keep 25% app.c:3 in store")
+	callers[0].Share, callers[1].Share = 0.2, 0.1
+	wantWords(t, render(t, Text, r), "app.c:3 in keep and 1 other site: host")
+}
+
+func TestTopNamesNoLineBeforeThereIsEvidence(t *testing.T) {
+	r := heapLeak(analyzer.HeapMethodSteps)
+	r.Verdict, r.Findings[0].Verdict = analyzer.Undecided, analyzer.Undecided
+	r.Findings[0].Unconfirmed, r.Sites[0].Unconfirmed = true, true
+	view := viewsOf(t, r)["top"]
+	if wantWords(t, view, "host memory may be growing"); strings.Contains(view, "app.c") {
+		t.Errorf("got:\n%s", view)
+	}
 }
 
 func TestTheMethodsAreSaidOnceAndNotOfHelpers(t *testing.T) {

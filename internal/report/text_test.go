@@ -2,6 +2,8 @@ package report
 
 import (
 	"io"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,6 +22,8 @@ func render(t *testing.T, write func(io.Writer, *analyzer.Report) error, r *anal
 	}
 	return out.String()
 }
+
+var fullText = TextOptions{Full: true}.Write
 
 func wantSame[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
@@ -69,7 +73,7 @@ func TestAMergeSaysWhatSomeTracesDidNotWatch(t *testing.T) {
 			analyzer.KindCUDADevice: used, analyzer.KindCUDAVMM: used, analyzer.KindGDR: {Watched: watched},
 		}}
 	}
-	got := render(t, Text, &analyzer.Report{
+	got := render(t, fullText, &analyzer.Report{
 		Triage: map[string]analyzer.Trend{
 			analyzer.KindCUDADevice: analyzer.Grows, analyzer.KindCUDAVMM: analyzer.Unwatched,
 		},
@@ -88,7 +92,7 @@ func TestLevelIsSaidOnlyOfWhatWasWatched(t *testing.T) {
 			Verdict: analyzer.Benign, Triage: map[string]analyzer.Trend{"mr": analyzer.Level},
 			Processes: []analyzer.Process{{Kinds: map[string]analyzer.Usage{"mr": {Watched: watched, Acquired: 1}}}},
 		})
-		if strings.Contains(got, "\nlevel RDMA") != want {
+		if strings.Contains(got, "level") != want {
 			t.Errorf("watched by %s:\n%s", watched, got)
 		}
 	}
@@ -125,4 +129,54 @@ func TestTheCauseOfDeathsComesFirst(t *testing.T) {
 func TestSpans(t *testing.T) {
 	wantSame(t, "seven spans", spans([]int{0, 1, 2, 3, 7, 9, 10, 12, 14, 16, 18}), "0-3,7,9-10,12,14,16,...")
 	wantSame(t, "six spans", spans([]int{0, 2, 4, 6, 8, 10, 11}), "0,2,4,6,8,10-11")
+}
+
+func TestOneCauseFitsAScreen(t *testing.T) {
+	long := strings.Repeat("solver_", 20) + "step"
+	stack := stackOf("c:malloc " + strings.Repeat("mpi:inner ", 40) + "mpi:MPI_Start " + strings.Repeat(long+" ", 30))
+	r := levelReport()
+	r.Verdict = analyzer.Leak
+	r.Warnings = []string{strings.Repeat("a warning ", 30)}
+	r.Processes[0].Rank = new(3)
+	f := analyzer.Finding{
+		Verdict: analyzer.Leak, Kind: analyzer.KindHost, Processes: []int{0}, Ranks: []int{3}, Stack: stack,
+		OwnFrame: 42, SiteFrame: 42, CallFrame: 41, AllocationFrame: 1, Call: "MPI_Start", SuspectsLibrary: true,
+		Evidence: strings.Repeat("evidence ", 40), Advice: strings.Repeat("advice ", 50),
+	}
+	for i := range 9 {
+		f.Callers = append(f.Callers, analyzer.Caller{Share: 0.1, Stack: stack, OwnFrame: 42 + i, SiteFrame: 42 + i})
+	}
+	r.Findings = []analyzer.Finding{f}
+	lines := strings.Split(strings.TrimSuffix(render(t, Text, r), "\n"), "\n")
+	if len(lines) > 30 || slices.ContainsFunc(lines, func(line string) bool { return width(line) > 100 }) {
+		t.Errorf("%d lines:\n%s", len(lines), strings.Join(lines, "\n"))
+	}
+	wantWords(t, lines[0], "LEAK app.c:42 in solver", "rank 3 of 1")
+	if got := strings.Count(render(t, fullText, r), "inner"); got != 40 {
+		t.Errorf("in full there are %d of the library's frames", got)
+	}
+}
+
+func TestStyles(t *testing.T) {
+	r := heapLeak(analyzer.HeapMethodPreload)
+	r.Processes[0].Command = "größe"
+	r.Findings[0].BytesMargin = mib
+	r.Findings[0].Curve.Bytes = []int64{0, 1, 2, 3, 4, 5, 6, 7, 7, 7}
+	wantWords(t, render(t, Text, r), "größe", "±", "▁▂▃▄▅▆▇███")
+	wantWords(t, render(t, TextOptions{Style: Style{ASCII: true}}.Write, r), "gr??e", "+/-", "_.-:=+*###")
+
+	coloured := render(t, TextOptions{Style: Style{Colour: true}}.Write, r)
+	wantWords(t, coloured, "\x1b[1;31mLEAK\x1b[m")
+	withoutColour := regexp.MustCompile("\x1b\\[[0-9;]*m").ReplaceAllString(coloured, "")
+	wantSame(t, "the words", strings.Fields(withoutColour), strings.Fields(render(t, Text, r)))
+}
+
+func TestLinkedFindingsAreShownAsOne(t *testing.T) {
+	r := heapLeak(analyzer.HeapMethodPreload)
+	r.Findings = append(r.Findings, r.Findings[0])
+	r.Findings[0].Kind, r.Findings[0].Linked, r.Findings[1].Linked = analyzer.KindMR, []int{1}, []int{0}
+	text := render(t, Text, r)
+	wantWords(t, text, "Same cause: host memory grows (6 MiB")
+	wantSame(t, "the verdicts", strings.Count(text, "LEAK"), 1)
+	wantSame(t, "the answer", Brief(r), "LEAK, app.c:3 in keep: RDMA registrations grow")
 }

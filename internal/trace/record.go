@@ -93,13 +93,21 @@ type Module struct {
 	Path    string `field:"1"`
 	Name    string `field:"2"`
 	BuildID string `field:"3"` // in hexadecimal
-	Version string `field:"4"` // of a library whose settings depend on it
+	Version string `field:"4"` // of a library in the catalog, or of an interpreter
+	// IsInstalled says that it lies in a package manager's tree, such as a conda environment.
+	IsInstalled bool `field:"5"`
+	// HidesScripts says that it is a Python whose frames could not be read.
+	HidesScripts bool `field:"6"`
 }
 
 // Location is a place in code. A return address is stored less one, inside its call.
 type Location struct {
 	Module  ID     `field:"1"`
 	Address uint64 `field:"2"` // as in the ELF file; absolute if Module is 0
+	// IsPython says that it is a line of Python, which the module has run. It has no address, and one Line.
+	IsPython bool `field:"3"`
+	// Callee is the function of another module that is called here. It is kept only for the user's code.
+	Callee string `field:"4"`
 }
 
 // Symbol names a location. It can come long after the location, or never.

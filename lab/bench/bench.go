@@ -16,11 +16,11 @@ const (
 
 // bench is what a benchmark is given.
 type bench struct {
-	built              string // the folder with mrtrace and the fixtures
-	mpi, cuda, pytorch string // conda-forge's, or ""
-	scratch            string // a folder that is empty when a benchmark starts
-	children           []*child
-	missed             int // targets
+	built                      string // the folder with mrtrace and the fixtures
+	mpi, cuda, pytorch, memray string // conda-forge's, or ""
+	scratch                    string // a folder that is empty when a benchmark starts
+	children                   []*child
+	missed                     int // targets
 }
 
 // run leaves no file and no child behind.

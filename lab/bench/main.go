@@ -33,6 +33,8 @@ func allBenchmarks() map[string]benchmark {
 		"memory":          measureMemory,
 		"not traced":      measureNotTraced,
 		"ping-pong":       measurePingPong,
+		"Python: imports": measureImports,
+		"Python: NumPy":   measureNumPy,
 		"report on sites": measureSites,
 	}
 	for prologue, build := range buildsByPrologue {
@@ -55,6 +57,7 @@ func main() {
 	flag.StringVar(&b.mpi, "mpi", "", "Open MPI's prefix")
 	flag.StringVar(&b.cuda, "cuda", "", "the prefix of the CUDA driver's package")
 	flag.StringVar(&b.pytorch, "pytorch", "", "PyTorch's prefix")
+	flag.StringVar(&b.memray, "memray", "", "the prefix of NumPy and memray")
 	flag.TextVar(only, "only", only, "run the benchmarks whose names match")
 	flag.Parse()
 

@@ -32,6 +32,7 @@ type result struct {
 	note  string // what the report says instead, if it is not right
 
 	namesOwnLine bool  // each marked line is one that a finding calls the user's own
+	isOneFinding bool  // each marked line has one, and any other is linked to one of those
 	givesAdvice  bool  // the report says what the case's advice asks for
 	foundBytes   int64 // in the findings that are right
 	lostBytes    int64 // by the job's own account
@@ -139,6 +140,7 @@ func gradeFault(c fieldCase, markers []marker, report *analyzer.Report, findings
 	case isFound || isExplained || isDoubted:
 		r.grade = right
 		r.namesOwnLine = coversAll(markers, found, marker.isNamed)
+		r.isOneFinding = len(markers) > 0 && countCauses(report) == len(markers)
 		for _, f := range found {
 			r.foundBytes += f.Bytes
 		}
@@ -154,6 +156,16 @@ func gradeFault(c fieldCase, markers []marker, report *analyzer.Report, findings
 		r.grade = missed
 	}
 	return r
+}
+
+// countCauses counts the findings that are neither benign nor linked to an earlier one.
+func countCauses(report *analyzer.Report) (count int) {
+	for i, f := range report.Findings {
+		if f.Verdict != analyzer.Benign && (len(f.Linked) == 0 || f.Linked[0] > i) {
+			count++
+		}
+	}
+	return count
 }
 
 // blamesLine reports whether a finding gives a stack with no hedge.

@@ -58,10 +58,10 @@ func wholeName(pattern string) (*regexp.Regexp, error) {
 	return regexp.Compile(`\b(?:` + pattern + `)\b`)
 }
 
-// isOnStack reports whether the marker's function is on the finding's stack.
+// isOnStack reports whether the marker's function or line is on the finding's stack.
 func (m marker) isOnStack(f analyzer.Finding) bool {
 	return slices.ContainsFunc(f.Stack, func(frame analyzer.Frame) bool {
-		return m.function.MatchString(frame.Function)
+		return m.function.MatchString(frame.Function) || frame.File == m.file && frame.Line == m.line
 	})
 }
 

@@ -59,6 +59,9 @@ func cell(r result) string {
 	if r.namesOwnLine {
 		parts = append(parts, "own line")
 	}
+	if r.namesOwnLine && !r.isOneFinding {
+		parts = append(parts, "more findings")
+	}
 	if r.givesAdvice {
 		parts = append(parts, "advice")
 	}
@@ -93,6 +96,7 @@ var totals = []total{
 	{"faults: failed to run", isFault, is(failed)},
 	{"lines: the right native function", hasLine, is(right)},
 	{"lines: the user's own line", hasLine, func(r result) bool { return r.namesOwnLine }},
+	{"lines: one finding for each", hasLine, func(r result) bool { return r.isOneFinding }},
 	{"sizes: within 25%, if found and from 4 MiB up", hasSize, result.hasRightSize},
 	{"advice: as the label has it", hasAdvice, func(r result) bool { return r.givesAdvice }},
 	{"healthy: ok", isHealthy, is(right)},

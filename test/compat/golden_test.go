@@ -17,7 +17,7 @@ import (
 )
 
 // maxGoldenBytes is the size above which only a report's digest is kept.
-const maxGoldenBytes = 100 << 10
+const maxGoldenBytes = 160 << 10
 
 func TestGoldenReports(t *testing.T) {
 	for _, trace := range traceNames(t) {

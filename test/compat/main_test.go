@@ -48,6 +48,7 @@ func mrtrace(t *testing.T, args ...string) []byte {
 	var stderr strings.Builder
 	command := exec.Command(*binary, args...)
 	command.Dir = traceFolder
+	command.Env = append(os.Environ(), "LC_ALL=C.UTF-8")
 	command.Stderr = &stderr
 	out, err := command.Output()
 	if err != nil {

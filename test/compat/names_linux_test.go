@@ -101,7 +101,9 @@ func fieldLines(path string, typ reflect.Type) []string {
 func TestReleasedProfileNamesRemain(t *testing.T) {
 	args := append([]string{"pprof", "-o", "-"}, traceNames(t)...)
 	merged := parseProfile(t, mrtrace(t, args...))
-	lines := []string{"default sample type " + merged.DefaultSampleType}
+	// A profile that has a leak opens at that.
+	beforeLeak := parseProfile(t, mrtrace(t, "pprof", "-o", "-", "--to", "20s", "openmpi-leak.mrt"))
+	lines := []string{"default sample type " + beforeLeak.DefaultSampleType}
 	for i, sampleType := range merged.SampleType {
 		lines = append(lines, fmt.Sprintf("sample type %d is %s in %s", i, sampleType.Type, sampleType.Unit))
 	}

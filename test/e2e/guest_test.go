@@ -28,7 +28,7 @@ var guestTests = []func(*testing.T){
 
 // These run on one or two kernels, to save time.
 var guestTestsOn = map[string][]func(*testing.T){
-	"5.10": {TestHoldsGoUnnoticed, TestAttachPicksUpALateLibrary, TestHeapIsExact, testCgroupLimit, testOutOfMemory, TestWithoutPrivilege},
+	"5.10": {TestHoldsGoUnnoticed, TestAttachPicksUpALateLibrary, TestHeapIsExact, testCgroupLimit, testOutOfMemory, TestWithoutPrivilege, testPythonFramesFromTheProbes},
 	"6.1": {
 		TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestUCXHooksOnTheRealDriver, testHiddenCalls, testLimitsOfARealDevice,
 		TestASharedSegmentCountsOnceForItsMaker,

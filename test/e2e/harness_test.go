@@ -46,7 +46,7 @@ func command(t *testing.T, args ...string) *child {
 	c := &child{Cmd: exec.CommandContext(ctx, args[0], args[1:]...), t: t, stderr: filepath.Join(t.TempDir(), "stderr")}
 	c.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	c.Cancel = func() error { return syscall.Kill(-c.Process.Pid, syscall.SIGKILL) }
-	c.Env = os.Environ()
+	c.Env = append(os.Environ(), "LC_ALL=C.UTF-8")
 	if !inGuest {
 		c.Env = append(c.Env, "LD_LIBRARY_PATH="+fixture("sim"))
 	}

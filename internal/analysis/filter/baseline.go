@@ -25,14 +25,14 @@ type signature struct {
 }
 
 type baseEntry struct {
-	verdict    verdict.Verdict // the gravest
-	lines      map[string]bool // the user's lines that have this signature
-	rate       float64         // bytes a second in each process
-	isGlimpsed bool            // as in BaseFinding
+	verdict      verdict.Verdict // the gravest
+	lines        map[string]bool // the user's lines that have this signature
+	rate         float64         // bytes a second in each process
+	isGlimpsed   bool            // as in BaseFinding
+	lacksCallers bool            // its stack had none of the user's frames, as when a script's could not be read
 }
 
 // BaseFinding is what a baseline needs of an earlier run's finding.
-// Of its stacks it needs Frames, Own and Site, and those indexes may be out of range.
 type BaseFinding struct {
 	Rule, Unexplained, Kind string
 	Verdict                 verdict.Verdict
@@ -62,6 +62,7 @@ func (b Baseline) Add(f BaseFinding) {
 		b.note(site, "", f.Verdict)
 		b[site].rate += f.Rate
 		b[site].isGlimpsed = b[site].isGlimpsed || f.Glimpsed
+		b[site].lacksCallers = b[site].lacksCallers || f.Stack.Own < 0
 	}
 }
 
@@ -105,7 +106,7 @@ func (b Baseline) split(kind trace.Kind, o *rules.Observation, current Baseline)
 	}
 
 	// Which callers a glimpse of a heap has is chance, so they count only if the site has become much faster.
-	isByChance := o.Sampled || b[site] != nil && b[site].isGlimpsed
+	isByChance := o.Sampled || b[site] != nil && (b[site].isGlimpsed || b[site].lacksCallers)
 	if (isByChance || o.Unexplained != nil) && b.hadAsFast(site, o) {
 		return o, nil
 	}
@@ -145,7 +146,7 @@ func (b Baseline) hadAsFast(site signature, o *rules.Observation) bool {
 func ruleOf(o *rules.Observation) string { return o.Rule + o.UnexplainedName() }
 
 func siteSignature(rule, kind string, stack *stacks.Info) signature {
-	return signature{rule: rule, kind: kind, site: portableName(stack.Frames, stack.Site)}
+	return signature{rule: rule, kind: kind, site: portableName(stack.Frames, stack.Allocation)}
 }
 
 func callerSignature(rule, kind string, stack *stacks.Info) signature {

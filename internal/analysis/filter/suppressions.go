@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -25,32 +26,7 @@ type Suppression struct {
 }
 
 func (s *Suppression) matchesStack(stack *stacks.Stack) bool {
-	for _, f := range stack.Frames {
-		for _, name := range []string{f.Function, f.File, f.FilePath, f.Module, f.ModulePath} {
-			if name != "" && s.matches(name) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func (s *Suppression) matches(name string) bool {
-	pattern, fromStart := strings.CutPrefix(s.Pattern, "^")
-	pattern, toEnd := strings.CutSuffix(pattern, "$")
-	parts := strings.Split(pattern, "*")
-	for i, part := range parts {
-		at := strings.Index(name, part)
-		if toEnd && i == len(parts)-1 && strings.HasSuffix(name, part) {
-			at = len(name) - len(part)
-		}
-		missesStart := fromStart && i == 0 && at > 0
-		if at < 0 || missesStart {
-			return false
-		}
-		name = name[at+len(part):]
-	}
-	return !toEnd || name == ""
+	return slices.ContainsFunc(stack.Frames, stacks.Pattern(s.Pattern).Matches)
 }
 
 // ParseSuppressions reads lines of LeakSanitizer's form, leak:pattern, and

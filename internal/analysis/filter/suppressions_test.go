@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
 )
 
 func parse(t *testing.T, text string) []Suppression {
@@ -41,7 +43,22 @@ func TestPatterns(t *testing.T) {
 		"halo": true, "^exchange": true, "^halo": false, "halo$": true, "^exchange_halo$": true, "change$": false,
 		"ex*lo": true, "^e*a*o$": true, "lo*ex": false, "*": true, "^ex*$": true, "a$": false, "Halo": false,
 	} {
-		if (&Suppression{Pattern: pattern}).matches("exchange_halo") != want {
+		if stacks.Pattern(pattern).Matches(stacks.Frame{Function: "exchange_halo"}) != want {
+			t.Errorf("%q should give %v", pattern, want)
+		}
+	}
+}
+
+func TestPatternsOfLines(t *testing.T) {
+	frame := stacks.Frame{
+		Function: "step", File: "solver.py", FilePath: "/home/a/solver.py", Line: 12,
+		Module: "python3.12", Language: stacks.LanguagePython,
+	}
+	for pattern, want := range map[stacks.Pattern]bool{
+		"solver.py": true, "solver.py:12": true, "a/solver.py:12": true, "^solver.py:12$": true, "*.py:12": true,
+		"solver.py:1": false, "solver.py:120": false, "olver.py:12": false, "step:12": false, "python3": false,
+	} {
+		if pattern.Matches(frame) != want {
 			t.Errorf("%q should give %v", pattern, want)
 		}
 	}
@@ -53,8 +70,8 @@ func FuzzSuppressions(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte, name string) {
 		suppressions, _ := ParseSuppressions("s", bytes.NewReader(text))
 		for _, s := range suppressions {
-			isPlain := !strings.ContainsAny(s.Pattern, "^*$")
-			if s.Pattern == "" || isPlain && s.matches(name) != strings.Contains(name, s.Pattern) {
+			isPlain := !strings.ContainsAny(s.Pattern, "^*$:")
+			if s.Pattern == "" || isPlain && stacks.Pattern(s.Pattern).Matches(stacks.Frame{Function: name}) != strings.Contains(name, s.Pattern) {
 				t.Errorf("%q on %q", s.Pattern, name)
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
+	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
 	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
@@ -62,6 +63,19 @@ func (j *Judge) Group(group sites.Group) (Result, bool) {
 		return Result{}, false
 	}
 	return results[0], true
+}
+
+// Describe returns the evidence on some sites taken as one, or "" if they show no leak like that.
+func (j *Judge) Describe(group sites.Group) string {
+	p := j.overdueIn(group)
+	if p == nil || !p.isLeak() {
+		return ""
+	}
+	r, _ := j.resultOf(p)
+	if r.Verdict != verdict.Leak {
+		return ""
+	}
+	return r.Evidence
 }
 
 // PileUp reports whether the objects of some troubled sites pile up in number. If so, the result has a Trend.
@@ -205,7 +219,7 @@ func (j *Judge) thinPiles(rest sites.Group, found []*pile) (piles []*pile) {
 	try(rest.Where((*sites.Site).IsInterpreters), limits.SomeObjects)
 	try(j.recurring(rest), limits.ManyObjects)
 	if !j.account.Kind.IsHost() {
-		for _, group := range rest.By(func(site *sites.Site) string { return site.Stack.Call }) {
+		for _, group := range rest.By(func(site *sites.Site) string { return site.Stack.ProbeKey }) {
 			try(group, limits.ManyObjects)
 		}
 		try(rest, limits.ThinObjects)

@@ -18,6 +18,7 @@ var loaders = map[string]bool{
 	"Py_InitializeFromConfig":          true,
 	"PyImport_ImportModuleLevelObject": true,
 	"import_find_and_load":             true,
+	"_find_and_load":                   true, // its frame in Python
 }
 
 // finalizers are those under which it is torn down, however long that takes.

@@ -317,7 +317,7 @@ func TestShapes(t *testing.T) {
 					t.Log(f.Verdict, f.Rule, f.Amount.Count, f.Evidence)
 				}
 			}
-			if f.Verdict == undecided && !strings.Contains(f.Advice, "Deregister each region") {
+			if f.Verdict == undecided && !strings.Contains(f.Advice, "Call ibv_dereg_mr for each") {
 				t.Errorf("a doubt lacks the advice of a leak: %s", f.Advice)
 			}
 		})

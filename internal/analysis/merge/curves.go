@@ -78,3 +78,29 @@ func sizeOfFinding(o *rules.Observation, a *sites.Account, p *sites.Process, nod
 	}
 	return p.Samples[o.Unexplained.Drawn]
 }
+
+// agesOf divides an observation's objects by age, in equal parts of a period. A cohort goes by its middle.
+// It returns nil for the steps of a heap, whose ages are not those of its blocks.
+func agesOf(o *rules.Observation, period sites.Period) []Age {
+	const parts = 12
+	if len(o.Sites) == 0 || countsSteps(o) || period.Length() < parts {
+		return nil
+	}
+	ages := make([]Age, parts)
+	width := period.Length() / parts
+	for i := range ages {
+		ages[i] = Age{From: width * time.Duration(i), To: width * time.Duration(i+1)}
+	}
+	at := func(age time.Duration) *Age { return &ages[min(max(age/width, 0), parts-1)] }
+	for _, site := range o.Sites {
+		for _, c := range site.Living {
+			age := at(period.End - (c.BornFrom+c.BornTo)/2)
+			age.Held = age.Held.Plus(c.Amount)
+		}
+		for _, c := range site.Released {
+			age := at(min((c.DiedFrom+c.DiedTo)/2-(c.BornFrom+c.BornTo)/2, c.Longest))
+			age.Released = age.Released.Plus(c.Amount)
+		}
+	}
+	return ages
+}

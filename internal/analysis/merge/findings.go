@@ -91,9 +91,14 @@ func (fs *findings) add(at location, o *rules.Observation, links map[int]*link) 
 	f.estimate.add(o)
 	f.Sampled = f.Sampled || o.Sampled || o.Method == rules.MethodPreload
 	f.rates.add(at.header.TraceID, o)
+	lead := o.Stack()
 	for _, site := range o.Sites {
 		f.addDevice(at.node.Devices[site.Device].Name)
-		f.addCaller(at.account.KeyOf(site.Stack), site.Stack, o.Shares[site])
+		stack := site.Stack
+		if stack.Key == lead.Key && stack.End == lead.End { // which knows the line to blame
+			stack = lead
+		}
+		f.addCaller(at.account.KeyOf(site.Stack), stack, o.Shares[site])
 	}
 	if failed := o.Failed; failed != nil {
 		f.addDevice(at.node.Devices[failed.Device].Name)
@@ -128,23 +133,61 @@ func keysOf(at location, o *rules.Observation) []findingKey {
 		key.cause = o.Cache
 		return []findingKey{key}
 	}
-	if !countsSteps(o) || o.Unconfirmed || stack.Site < 0 {
-		return []findingKey{key}
+	if o.Unconfirmed && stack.IsInterpreters { // which of an interpreter's functions finds them full is chance
+		key.cause = "arenas"
+	}
+	causes := o.Lines
+	if isPool := stack.Store != nil && stack.Store.IsPool(); len(causes) == 0 || isPool {
+		causes = append(slices.Clip(causes), key.cause)
 	}
 	// A sample blames a function. Where its blocks were followed, the same leak is known by its line.
-	byLine := key
-	byLine.cause = stacks.SourceKey(stack.Frames[stack.Site : stack.Site+1])
-	return []findingKey{key, byLine}
+	if len(o.Lines) == 0 && countsSteps(o) && !o.Unconfirmed && stack.Allocation >= 0 {
+		causes = append(causes, stacks.SourceKey(stack.Frames[stack.Allocation:stack.Allocation+1]))
+	}
+	keys := make([]findingKey, len(causes))
+	for i, cause := range causes {
+		keys[i] = key
+		keys[i].cause = cause
+	}
+	return keys
 }
 
 func (fs *findings) findingFor(at location, o *rules.Observation) *joined {
 	keys := keysOf(at, o)
+	var f *joined
 	for _, key := range keys {
-		if f := fs.byKey[key]; f != nil {
-			return f
+		f = cmp.Or(f, fs.byKey[key])
+	}
+	if f == nil {
+		f = newJoined(at, o)
+		fs.order = append(fs.order, f)
+	}
+	if fs.byKey == nil {
+		fs.byKey = map[findingKey]*joined{}
+	}
+	for _, key := range keys {
+		if fs.byKey[key] == nil {
+			fs.byKey[key] = f
+			fs.linkVerdicts(key)
 		}
 	}
-	f := &joined{
+	return f
+}
+
+// linkVerdicts joins a leak to the same growth in the ranks where it is not clear yet.
+func (fs *findings) linkVerdicts(key findingKey) {
+	key.verdict = verdict.Leak
+	leak := fs.byKey[key]
+	key.verdict = verdict.Undecided
+	if doubt := fs.byKey[key]; leak != nil && doubt != nil {
+		l := &link{findings: []*joined{leak, doubt}}
+		leak.links = append(leak.links, l)
+		doubt.links = append(doubt.links, l)
+	}
+}
+
+func newJoined(at location, o *rules.Observation) *joined {
+	return &joined{
 		Finding: Finding{
 			Rule:        o.Rule,
 			Verdict:     o.Verdict,
@@ -159,14 +202,6 @@ func (fs *findings) findingFor(at location, o *rules.Observation) *joined {
 		demands: demands{},
 		rates:   rates{},
 	}
-	if fs.byKey == nil {
-		fs.byKey = map[findingKey]*joined{}
-	}
-	for _, key := range keys {
-		fs.byKey[key] = f
-	}
-	fs.order = append(fs.order, f)
-	return f
 }
 
 func (f *joined) isBetterWitness(o *rules.Observation) bool {
@@ -189,6 +224,11 @@ func (f *joined) takeWitness(at location, o *rules.Observation) {
 	f.Advice = o.Advice
 	f.Settings = o.Settings
 	f.HeapMethod = o.Method
+	f.SuspectsLibrary = o.SuspectsLibrary && !o.Unconfirmed
+	f.Objects, f.ReleaseCall = "", ""
+	if o.Unreleased != nil && !o.Unconfirmed {
+		f.Objects, f.ReleaseCall = o.Unreleased.Title, o.Unreleased.Release
+	}
 	if o.Unconfirmed {
 		c := confirmationOf(at, o)
 		f.ConfirmWith = c.command
@@ -207,6 +247,7 @@ func (f *joined) takeWitness(at location, o *rules.Observation) {
 	}
 	if at.drawsCurves && o.IsSuspect() {
 		f.Curve = draw(sizeOfFinding(o, at.account, at.process, at.node), at.account.Period)
+		f.Ages = agesOf(o, at.account.Period)
 	}
 }
 

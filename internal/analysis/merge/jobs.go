@@ -18,6 +18,8 @@ type jobs struct {
 	isLaunched map[string]bool   // the values of byLaunch
 	// expectsAll says that a rank that is missing was meant to be there.
 	expectsAll bool
+	// launcherFailed says that one ended in an error, with none of its ranks in its trace.
+	launcherFailed bool
 }
 
 func newJobs() jobs {
@@ -58,6 +60,7 @@ func (js *jobs) add(t *sites.Trace, isFirst bool) {
 	}
 	if launchedNoRank(t) {
 		js.sizes[""] = max(js.sizes[""], askedFor)
+		js.launcherFailed = js.launcherFailed || hasFailed(t.Processes)
 	}
 }
 
@@ -65,6 +68,14 @@ func (js *jobs) add(t *sites.Trace, isFirst bool) {
 func launchedNoRank(t *sites.Trace) bool {
 	isRank := func(p *sites.Process) bool { return jobenv.Rank(p.Environment) != nil }
 	return t.Header.Launch.Launcher != "" && !slices.ContainsFunc(t.Processes, isRank)
+}
+
+// hasFailed reports whether the first of some processes has exited with an error, as whichever program it ran last.
+func hasFailed(processes []*sites.Process) bool {
+	return slices.ContainsFunc(processes, func(p *sites.Process) bool {
+		hasExited := p.Exit != nil && p.Exit.Cause == trace.ExitNormal && sites.Signal(p.Exit) == 0
+		return p.PID == processes[0].PID && hasExited && p.Exit.WaitStatus != 0
+	})
 }
 
 // list sets each job against its processes.
@@ -76,7 +87,9 @@ func (js *jobs) list(processes []*Process) (all []Job) {
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(js.sizes)) {
-		all = append(all, jobOf(id, js.sizes[id], members[id]))
+		job := jobOf(id, js.sizes[id], members[id])
+		job.LauncherFailed = js.launcherFailed && job.Watched == 0
+		all = append(all, job)
 	}
 	return all
 }

@@ -66,6 +66,10 @@ func (m *Merger) Add(name string, t *rules.Trace) {
 	for _, warning := range t.Warnings {
 		m.Warn(warning)
 	}
+	for _, version := range t.HiddenPythons {
+		m.Warn("the frames of Python " + version + " can't be read, so its stacks have only native ones; " +
+			"mrtrace reads CPython 3.9 to 3.14 with the GIL")
+	}
 	if gpu := t.Node.GPU; gpu != nil {
 		m.report.GPUs = append(m.report.GPUs, gpuTotalsOf(t.Node.Host, gpu))
 	}

@@ -70,6 +70,8 @@ type Job struct {
 	Missing  []int
 	Hosts    []string
 	Outliers []Outlier
+
+	LauncherFailed bool
 }
 
 // Outlier is a rank that held far more of a kind than the middle one did.
@@ -187,6 +189,7 @@ type Finding struct {
 	Spread    Spread
 	Outliers  []int
 	Curve     *Curve
+	Ages      []Age
 
 	Stack          *stacks.Info
 	StackEnd       trace.StackEnd
@@ -199,6 +202,16 @@ type Finding struct {
 	Evidence string
 	Advice   string
 	Settings []rules.Setting
+
+	Objects         string
+	ReleaseCall     string
+	SuspectsLibrary bool
+}
+
+// Age is the objects that were between two ages.
+type Age struct {
+	From, To       time.Duration
+	Held, Released trace.Amount
 }
 
 // Spread is a size across ranks, in bytes.

@@ -71,10 +71,10 @@ func adviceOnSuspect(o *rules.Observation, c confirmation) string {
 
 // allocatorFrames are those between a stack's site and its system call.
 func allocatorFrames(stack *stacks.Info) []stacks.Frame {
-	if stack.Site < 0 {
+	if stack.Allocation < 0 {
 		return stack.Frames
 	}
-	return stack.Frames[:stack.Site]
+	return stack.Frames[:stack.Allocation]
 }
 
 // mallocFunctions are on the way from malloc to the kernel. Their names lack the C library's prefixes.

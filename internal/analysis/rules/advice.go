@@ -3,36 +3,206 @@ package rules
 import (
 	"cmp"
 	"fmt"
-	"math/bits"
-	"strconv"
+	"path"
+	"slices"
 	"strings"
 
+	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
 	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
-	"github.com/mrtrace/mrtrace/internal/catalog/jobenv"
 	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// adviseOnLeak gives a leak the advice of the cache or pool that holds the objects, or else that of their kind.
-func adviseOnLeak(o *Observation, kind trace.Kind, environment []string) {
+// Advice goes by the call that the user's line makes, and says no more than the stacks bear out.
+
+const (
+	adviceOnMessages = "The library stores what has arrived until the program receives it, so messages arrive " +
+		"faster than they are received, or are never received. An MPI_Ssend now and then holds a sender back."
+	adviceOnReferences = "The program still refers to what this line makes. " +
+		"Look for where that ends up: a list, a dictionary, a cache or a stored exception."
+	adviceOnGraphs = "These are autograd graphs, which a tensor that requires a gradient keeps alive. " +
+		"Keep its item() or detach() instead, or compute it under torch.no_grad()."
+)
+
+// adviseOnLeak says what to change.
+func adviseOnLeak(o *Observation, kind trace.Kind, p *sites.Process) {
 	stack := o.Stack()
-	o.Advice = kind.Info().Advice
-	if stack.Store != nil {
-		o.Advice, o.Settings = adviceOnStore(stack, o.Amount(), environment)
+	o.Advice, o.Settings, o.Unreleased, o.SuspectsLibrary = kind.Info().Advice, nil, nil, false
+	object := objectOf(stack, kind)
+	switch {
+	case object != nil:
+		adviseOnObject(o, object, p)
+		if stack.Store != nil && stack.Store.Lazy {
+			var onStore string
+			onStore, o.Settings = adviceOnStore(stack, o.Amount(), kind, p)
+			o.Advice += " " + onStore
+		}
+	case isOfMessages(stack) && (kind.IsHost() || stack.Store != nil && stack.Store.IsPool()):
+		o.Advice = adviceOnMessages
+	case stack.Store != nil && stack.Store.IsPool():
+		o.Advice = stack.Store.Advice + " This call only found it empty. " +
+			"If the program completes or frees each of its requests, " + suspectLibrary(o)
+	case stack.Store != nil:
+		o.Advice, o.Settings = adviceOnStore(stack, o.Amount(), kind, p)
+	case kind.IsHost() && stack.ByLibrary:
+		adviseOnLibrarysMemory(o)
 	}
-	interpreter := interpreterOf(stack)
-	if interpreter == "" {
+	if interpreter := hidingInterpreter(stack); interpreter != "" {
+		o.Advice += fmt.Sprintf(" The call comes through %s, and this stack lacks the script's lines.", interpreter)
+	}
+}
+
+// objectOf returns what a stack's call makes, if that can be the cause of its memory.
+func objectOf(stack *stacks.Stack, kind trace.Kind) *middleware.Object {
+	object := stack.Call.Makes
+	if object != nil && object.IsRequest {
+		isRequests := kind.IsHost() || stack.Store != nil && stack.Store.IsPool()
+		if !isRequests || isOfMessages(stack) {
+			return nil
+		}
+	}
+	return object
+}
+
+// isOfMessages reports whether a transport took the memory for what came in, under whichever call was running.
+func isOfMessages(stack *stacks.Stack) bool {
+	return slices.ContainsFunc(stack.Frames, func(f stacks.Frame) bool { return middleware.IsProgress(f.Function) })
+}
+
+func adviseOnObject(o *Observation, object *middleware.Object, p *sites.Process) {
+	stack := o.Stack()
+	api := stack.Call.Interface
+	release, maker, remark := object.Release, stack.Call.Name, ""
+	if isFromFortran(stack) {
+		release, maker = api.InFortran(release), api.InFortran(maker)
+	}
+	if isThroughPythonBinding(stack) && object.InPython != "" {
+		release = fmt.Sprintf("%s() (%s)", object.InPython, release)
+		remark = api.InPython
+	}
+	if o.Trend != nil && isSeenReleased(o, object, p) {
+		o.Advice = fmt.Sprintf("The program seems to call %s for these. If every path reaches that, %s",
+			release, suspectLibrary(o))
 		return
 	}
-	if kind.IsHost() && stack.Store == nil {
-		o.Advice = "Look for objects that the program keeps, as in a list that grows."
+	o.Unreleased = object
+	ending := "on error paths too, or make one and reuse it."
+	if object.IsRequest {
+		ending = "on error paths too."
 	}
-	o.Advice += fmt.Sprintf(" The call comes through %s, and stacks don't show a script's lines.", interpreter)
+	o.Advice = strings.TrimSpace(fmt.Sprintf("Call %s for each %s, %s %s", release, maker, ending, remark))
+}
+
+func isFromFortran(stack *stacks.Stack) bool {
+	return stack.Own >= 0 && strings.HasPrefix(strings.ToLower(path.Ext(stack.Frames[stack.Own].File)), ".f")
+}
+
+func isThroughPythonBinding(stack *stacks.Stack) bool {
+	return slices.ContainsFunc(stack.Frames, func(f stacks.Frame) bool {
+		return f.Library == "mpi4py" || f.Library == "petsc4py"
+	})
+}
+
+// isSeenReleased reports whether the objects of an observation's call come and go, so that what stays is something
+// else. No stack is taken at a free, so there are two signs of that.
+func isSeenReleased(o *Observation, object *middleware.Object, p *sites.Process) bool {
+	maker := o.Stack()
+	heap := p.Account(trace.KindHeap)
+	if heap == nil {
+		return false
+	}
+	goesOn := func(group sites.Group) bool {
+		history := group.History()
+		return len(history) > 0 && history[len(history)-1].To-history[0].From > o.Trend.Span()/2
+	}
+	// The function that makes them calls the release too, which allocates.
+	function := functionKey(maker)
+	releases := heap.Exact.Where(func(site *sites.Site) bool {
+		return object.IsReleasedBy(site.Stack.Call.Name) && functionKey(site.Stack) == function
+	})
+	if goesOn(releases) {
+		return true
+	}
+	// The library that was called has to keep a note of each, and keeps nothing: what stays is another's.
+	line := lineKey(maker)
+	library := maker.CallLibrary()
+	its := heap.Exact.Where(func(site *sites.Site) bool {
+		return site.Stack.Call == maker.Call && site.Stack.Owner == library && lineKey(site.Stack) == line
+	})
+	isIts := func(site *sites.Site) bool { return site.Stack.Owner == library && o.Shares[site].Count > 1 }
+	isOfBlocks := o.Method == MethodPreload || o.Method == MethodWindow
+	return isOfBlocks && !o.isOfPool() && !o.hasSite(isIts) && goesOn(its) && !risesThroughout(its, o.Trend)
+}
+
+// adviseOnLibrarysMemory is for host memory under a call that is not known to make an object.
+func adviseOnLibrarysMemory(o *Observation) {
+	stack := o.Stack()
+	call := cmp.Or(stack.Call.Name, "this call")
+	api := stack.Call.Interface
+	isFromPython := stack.Site >= 0 && stack.Frames[stack.Site].IsPython()
+	switch {
+	case api != nil && api.IsComplete && o.Method == MethodPreload:
+		o.Advice = fmt.Sprintf("%s makes nothing to release, and no object of %s's was seen to pile up. So %s",
+			call, api.Name, suspectLibrary(o))
+	case api != nil:
+		o.Advice = fmt.Sprintf("Check that the program releases the objects that %s works on. If it does, %s",
+			call, suspectLibrary(o))
+	case o.hasSite(makesGraph):
+		o.Advice = adviceOnGraphs
+	case isPythons(stack) && (isFromPython || !stack.HasLine()):
+		o.Advice = adviceOnReferences
+	case isFromPython:
+		o.Advice = "Check whether the program still refers to what this line makes. If not, " + mayBeAtFault(stack)
+	case stack.HasLine():
+		o.Advice = fmt.Sprintf("If %s returns something to release, release it. If not, %s", call, mayBeAtFault(stack))
+	default:
+		o.Advice = "None of your code is on this stack, so " + suspectLibrary(o)
+	}
+}
+
+func makesGraph(site *sites.Site) bool {
+	stack := site.Stack
+	return stack.Allocation >= 0 && middleware.MakesGraph(stack.Frames[stack.Allocation].Function)
+}
+
+// isPythons reports whether memory is that of Python's objects, or of the arrays and tensors that those own.
+func isPythons(stack *stacks.Stack) bool {
+	if stack.Allocation < 0 {
+		return false
+	}
+	owner := stack.Frames[stack.Allocation]
+	library := owner.KnownLibrary()
+	return library != nil && library.Role == middleware.Interpreter || strings.HasPrefix(owner.Module, "libc10")
+}
+
+// suspectLibrary is mayBeAtFault where the evidence points that way.
+func suspectLibrary(o *Observation) string {
+	o.SuspectsLibrary = true
+	return mayBeAtFault(o.Stack())
+}
+
+// mayBeAtFault ends a sentence. It names the library that was called and the one that allocated, with their versions.
+func mayBeAtFault(stack *stacks.Stack) string {
+	var names []string
+	var faults string
+	for _, name := range slices.Compact([]string{stack.CallLibrary(), stack.Owner}) {
+		known := middleware.Named(name)
+		if name == "" || known != nil && known.Role != middleware.Owner {
+			continue
+		}
+		version := stack.VersionOf(name)
+		names = append(names, strings.TrimSpace(name+" "+version))
+		if known != nil && known.KnownFault(version) != "" {
+			faults += " " + known.KnownFault(version)
+		}
+	}
+	who := cmp.Or(strings.Join(names, " or "), "the library")
+	return who + " may be at fault: report it with these frames." + faults
 }
 
 // adviseOnDoubts gives what may be a leak the advice that it would have as one, after that on how to settle it.
-func adviseOnDoubts(a *Account, environment []string) {
+func adviseOnDoubts(a *Account, p *sites.Process) {
 	for i := range a.Found {
 		o := &a.Found[i]
 		isOfSites := o.Rule == Growth && len(o.Sites) > 0 && o.Unexplained == nil
@@ -40,7 +210,7 @@ func adviseOnDoubts(a *Account, environment []string) {
 			continue
 		}
 		settling := o.Advice
-		adviseOnLeak(o, a.Kind, environment)
+		adviseOnLeak(o, a.Kind, p)
 		if o.Stack() == stacks.None {
 			o.Advice = adviceWithoutProbes
 		}
@@ -48,70 +218,15 @@ func adviseOnDoubts(a *Account, environment []string) {
 	}
 }
 
-// interpreterOf names the interpreter that hides the user's code in a stack, if one does.
-func interpreterOf(stack *stacks.Stack) string {
-	if stack.Own >= 0 {
+// hidingInterpreter names the interpreter that hides the user's code in a stack, if one does.
+func hidingInterpreter(stack *stacks.Stack) string {
+	if stack.HasLine() || slices.ContainsFunc(stack.Frames, stacks.Frame.IsPython) {
 		return ""
 	}
 	for _, frame := range stack.Frames {
 		if library := frame.KnownLibrary(); library != nil && library.Role == middleware.Interpreter {
-			return cmp.Or(frame.Library, library.Name)
+			return cmp.Or(library.Name, middleware.Python)
 		}
 	}
 	return ""
 }
-
-// adviceOnStore says how to bound the known cache or pool that a stack adds to. The stack must have one.
-func adviceOnStore(stack *stacks.Stack, held trace.Amount, environment []string) (advice string, settings []Setting) {
-	library := stack.StoreLibrary.Name
-	version := stack.VersionOf(library)
-	var choices []string
-	for _, known := range stack.Store.Settings(version) {
-		s := Setting{
-			Name:         known.Name,
-			Suggested:    suggestBound(known.Value, held),
-			Current:      jobenv.Lookup(environment, known.Name),
-			Default:      known.Default,
-			NeedsRestart: true,
-		}
-		now := "now " + s.Current
-		if s.Current == "" {
-			now = "not set in the job; default: " + s.Default
-		}
-		settings = append(settings, s)
-		choices = append(choices, fmt.Sprintf("%s=%s (%s)", s.Name, s.Suggested, now))
-	}
-	advice = stack.Store.Advice
-	if len(settings) == 0 {
-		return advice, nil
-	}
-	conjunction := " or "
-	if stack.Store.NeedsAllSettings {
-		conjunction = " and "
-	}
-	advice += fmt.Sprintf(" For %s, set %s. That needs a restart.",
-		strings.TrimSpace(library+" "+version), strings.Join(choices, conjunction))
-	if version == "" && stack.Store.DependsOnVersion() {
-		advice += " Its version could not be read, and older ones have other names for this."
-	}
-	return advice, settings
-}
-
-// suggestBound fills a setting's value in with a bound well below what was held, so that it takes
-// effect. Caches go beyond theirs for what is in use, so one that is too low costs only time.
-func suggestBound(value string, held trace.Amount) string {
-	const (
-		leastBytes, mostBytes = 1 << 20, 1 << 30
-		leastCount, mostCount = 8, 512
-	)
-	bytes := min(max(roundQuarter(held.Bytes), leastBytes), mostBytes)
-	count := min(max(roundQuarter(held.Count), leastCount), mostCount)
-	return strings.NewReplacer(
-		"{size}", strconv.FormatInt(bytes>>20, 10)+"M",
-		"{bytes}", strconv.FormatInt(bytes, 10),
-		"{count}", strconv.FormatInt(count, 10),
-	).Replace(value)
-}
-
-// roundQuarter returns the largest power of two that is at most a quarter of n.
-func roundQuarter(n int64) int64 { return int64(1) << bits.Len64(uint64(n)) / 8 }

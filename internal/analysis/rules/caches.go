@@ -34,7 +34,7 @@ func judgeCaches(p *Process) {
 			if !o.Sampled && len(all.History()) > 0 {
 				o.extendTo(all)
 			}
-			judgeCache(&o, measureCache(p.Process, a.Kind, bound, &o), p.Environment)
+			judgeCache(&o, measureCache(p.Process, a.Kind, bound, &o), a.Kind, p.Process)
 			a.Found = append(a.Found, o)
 		}
 	}
@@ -93,25 +93,12 @@ func joinParts(parts []Observation) Observation {
 		Method:  first.Method,
 		Charged: first.Charged,
 	}
-	var variance float64
-	for _, o := range parts {
+	for i, o := range parts {
 		if o.Verdict.AtLeast(all.Verdict) {
 			all.Verdict = o.Verdict
 		}
-		for _, site := range o.Sites {
-			if _, isKnown := all.Shares[site]; !isKnown {
-				all.Sites = append(all.Sites, site)
-			}
-		}
-		maps.Copy(all.Shares, o.Shares)
-		all.Trend.From = min(all.Trend.From, o.Trend.From)
-		all.Trend.To = max(all.Trend.To, o.Trend.To)
-		all.Rate.Bytes += o.Rate.Bytes
-		all.Rate.Count += o.Rate.Count
-		all.Links = append(all.Links, o.Links...)
-		variance += float64(o.Margin) * float64(o.Margin)
+		all.add(&parts[i])
 	}
-	all.Margin = int64(math.Sqrt(variance))
 	return all
 }
 
@@ -155,6 +142,7 @@ type cacheFill struct {
 	isWhole bool
 	// handlesPileUp says that the program keeps ever more of what stops it from evicting.
 	handlesPileUp bool
+	handles       sites.Group
 }
 
 func measureCache(p *sites.Process, kind trace.Kind, bound *middleware.Bound, o *Observation) cacheFill {
@@ -167,8 +155,8 @@ func measureCache(p *sites.Process, kind trace.Kind, bound *middleware.Bound, o 
 		fill.held.Count = 0
 	}
 	if heap := p.Account(trace.KindHeap); heap != nil {
-		handles := heap.Exact.Where(func(site *sites.Site) bool { return makesHandle(site.Stack, bound) })
-		fill.handlesPileUp = risesThroughout(handles, o.Trend)
+		fill.handles = heap.Exact.Where(func(site *sites.Site) bool { return makesHandle(site.Stack, bound) })
+		fill.handlesPileUp = risesThroughout(fill.handles, o.Trend)
 	}
 	if bound.Bytes == 0 {
 		fill.limit = bound.Entries(func(name string) string { return jobenv.Lookup(p.Environment, name) })
@@ -180,6 +168,17 @@ func measureCache(p *sites.Process, kind trace.Kind, bound *middleware.Bound, o 
 func makesHandle(stack *stacks.Stack, bound *middleware.Bound) bool {
 	isMaker := func(f stacks.Frame) bool { return bound.MakesHandle(f.Function) }
 	return stack.Bound() != bound && slices.ContainsFunc(stack.Frames, isMaker)
+}
+
+// handleMaker returns the stack of the user's call that came to hold the most handles, or nil.
+func handleMaker(handles sites.Group) *stacks.Stack {
+	makers := handles.Where(func(site *sites.Site) bool { return site.Stack.Call.Makes != nil })
+	if len(makers) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(makers, func(a, b *sites.Site) int {
+		return sites.CompareAmounts(a.History.Peak(), b.History.Peak())
+	}).Stack
 }
 
 // risesThroughout reports whether some sites' objects are more in each quarter of a trend, however small they are.
@@ -252,7 +251,7 @@ func (c cacheFill) weigh(grown verdict.Verdict) (verdict.Verdict, string) {
 	return verdict.Benign, "It is below that, so this is no leak."
 }
 
-func judgeCache(o *Observation, fill cacheFill, environment []string) {
+func judgeCache(o *Observation, fill cacheFill, kind trace.Kind, p *sites.Process) {
 	var reason string
 	o.Verdict, reason = fill.weigh(o.Verdict)
 	o.Cache = fill.Cache
@@ -261,7 +260,13 @@ func judgeCache(o *Observation, fill cacheFill, environment []string) {
 	// With a sample of malloc, an observation can have small change from outside the cache.
 	inCache := o.Sites.Where(func(site *sites.Site) bool { return site.Stack.Bound() == fill.Bound })
 	stack := sites.Objects{Sites: inCache, Shares: o.Shares}.Heaviest().Stack
-	o.Advice, o.Settings = adviceOnStore(stack, fill.held, environment)
+	o.Advice, o.Settings = adviceOnStore(stack, fill.held, kind, p)
+	if fill.handlesPileUp {
+		o.Advice, o.Settings = "Close each handle that the program opens.", nil
+		if o.lead = handleMaker(fill.handles); o.lead != nil {
+			adviseOnLeak(o, kind, p)
+		}
+	}
 	if o.Verdict == verdict.Undecided {
 		o.Advice += " A cache levels off. " + growth.TraceLonger(o.Trend.Span())
 	}

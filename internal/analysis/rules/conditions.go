@@ -69,7 +69,7 @@ func (rule conditionRule) check(in input, group sites.Group, found []Observation
 	facts.haveEndedInTime = lasting.Total().Count <= facts.mayBeLost && ended >= growth.FewSteps
 	facts.isAtShutdown = facts.isCached && facts.hasExited && in.account.End-since <= growth.LongestShutdown
 	if facts.isCached {
-		o.Advice, o.Settings = adviceOnStore(stack, o.Amount(), in.process.Environment)
+		o.Advice, o.Settings = adviceOnStore(stack, o.Amount(), in.account.Kind, in.process)
 	}
 
 	var ending string // of the evidence

@@ -12,10 +12,10 @@ const Growth = "growth"
 
 func checkGrowth(in input, found []Observation) []Observation {
 	for _, r := range in.growth.Sites() {
-		found = append(found, observeSites(r, in.growth, in.account, in.process.Environment))
+		found = append(found, observeSites(r, in.growth, in.account, in.process))
 	}
 	if r, grows := in.growth.Heap(); grows {
-		found = append(found, observeSteps(r, in.process.Environment))
+		found = append(found, observeSteps(r, in.process))
 	}
 	return found
 }
@@ -34,7 +34,7 @@ func observeGrowth(r growth.Result) Observation {
 	}
 }
 
-func observeSites(r growth.Result, judge *growth.Judge, a *sites.Account, environment []string) Observation {
+func observeSites(r growth.Result, judge *growth.Judge, a *sites.Account, p *sites.Process) Observation {
 	o := observeGrowth(r)
 	switch {
 	case a.Preloaded:
@@ -43,7 +43,7 @@ func observeSites(r growth.Result, judge *growth.Judge, a *sites.Account, enviro
 		o.Method = MethodWindow
 	}
 	if o.Verdict == verdict.Leak {
-		adviseOnLeak(&o, a.Kind, environment)
+		adviseOnLeak(&o, a.Kind, p)
 	}
 	if o.Trend != nil {
 		o.rejudge = func(part sites.Group) (Observation, bool) {
@@ -51,7 +51,7 @@ func observeSites(r growth.Result, judge *growth.Judge, a *sites.Account, enviro
 			if !isNotable {
 				return Observation{}, false
 			}
-			return observeSites(again, judge, a, environment), true
+			return observeSites(again, judge, a, p), true
 		}
 	}
 	return o

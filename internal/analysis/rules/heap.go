@@ -20,11 +20,11 @@ const suspectWords = " These figures are sampled, and the function is not confir
 	"the call that found the heap full, and that can be one whose block is freed at once."
 
 // observeSteps is the growth of a heap, charged to the calls that found it full.
-func observeSteps(r growth.Result, environment []string) Observation {
+func observeSteps(r growth.Result, p *sites.Process) Observation {
 	o := observeGrowth(r)
 	o.markAsSteps()
 	if o.Verdict == verdict.Leak {
-		adviseOnLeak(&o, trace.KindHost, environment)
+		adviseOnLeak(&o, trace.KindHost, p)
 	}
 	return o
 }

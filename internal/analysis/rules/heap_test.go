@@ -84,7 +84,7 @@ func (h *growingHeap) blame(t *testing.T) string {
 	var found []string
 	for _, o := range rules.Apply(h.Collect(t)).Judged[0].Account(trace.KindHost).Found {
 		stack := o.Stack()
-		line := fmt.Sprintf("%s %.0f MiB by %s", stack.Frames[stack.Site].Function, float64(o.Amount().Bytes)/(1<<20), o.Method)
+		line := fmt.Sprintf("%s %.0f MiB by %s", stack.Frames[stack.Allocation].Function, float64(o.Amount().Bytes)/(1<<20), o.Method)
 		if o.Unconfirmed {
 			line = "perhaps " + line
 		}

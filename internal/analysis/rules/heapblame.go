@@ -67,7 +67,7 @@ func blameSurvivors(heap Observation, p *sites.Process, heaps []*sites.SampledHe
 	found := shareOut(heap, grown, keepers, whose)
 	for i := range found {
 		if found[i].Verdict == verdict.Leak {
-			adviseOnLeak(&found[i], trace.KindHost, p.Environment)
+			adviseOnLeak(&found[i], trace.KindHost, p)
 		}
 	}
 	return found

@@ -37,9 +37,8 @@ func (l *linker) link(a, b *Observation) {
 	b.Links = append(b.Links, l.count)
 }
 
-// link joins the observations of one process that have the same cause.
-func link(accounts []*Account) {
-	var l linker
+// linkAll joins the observations of one process that have the same cause.
+func (l *linker) linkAll(accounts []*Account) {
 	for _, host := range accounts {
 		if !host.Kind.IsHost() {
 			continue

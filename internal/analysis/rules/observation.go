@@ -8,6 +8,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
 	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
+	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -19,6 +20,12 @@ type Observation struct {
 	Evidence string
 	Advice   string
 	Settings []Setting
+	// Unreleased is what the Stack's call makes and the program does not release. It can be nil.
+	Unreleased *middleware.Object
+	// SuspectsLibrary says that the program may be right, and the library at fault.
+	SuspectsLibrary bool
+	// Lines are the keys of the user's lines that it is about, by which other processes know it. It can have none.
+	Lines []string
 
 	// Objects are what it is about. Unattributed are those that belong to no site.
 	sites.Objects
@@ -61,6 +68,7 @@ type Observation struct {
 	// IsPartOfAnother says that it is about host memory that another kind's finding covers.
 	IsPartOfAnother bool
 
+	lead     *stacks.Stack                         // stands for it, if that is not the heaviest site's
 	mappedBy sites.Group                           // for heap blocks, the sites that they lie in
 	rejudge  func(sites.Group) (Observation, bool) // judges a part of the sites afresh; can be nil
 }
@@ -102,6 +110,9 @@ func (o *Observation) Amount() trace.Amount { return o.Unattributed.Plus(o.Share
 func (o *Observation) Stack() *stacks.Stack {
 	if o.Failed != nil {
 		return o.Failed.Stack
+	}
+	if o.lead != nil {
+		return o.lead
 	}
 	if site := o.Heaviest(); site != nil {
 		return site.Stack
@@ -145,6 +156,9 @@ func (o *Observation) Split(isTaken func(*stacks.Stack) bool) (taken, rest *Obse
 		}
 		return nil, o
 	}
+	if o.lead != nil && isTaken(o.lead) { // the rest is there because of it
+		return o, nil
+	}
 	taken = o.part(func(site *sites.Site) bool { return isTaken(site.Stack) })
 	rest = o.part(func(site *sites.Site) bool { return !isTaken(site.Stack) })
 	if len(taken.Sites) == 0 {
@@ -174,6 +188,9 @@ func (o *Observation) Split(isTaken func(*stacks.Stack) bool) (taken, rest *Obse
 func (o *Observation) part(keeps func(*sites.Site) bool) *Observation {
 	p := *o
 	p.Sites = o.Sites.Where(keeps)
+	if o.lead != nil && !p.hasSite(func(site *sites.Site) bool { return site.Stack.ID == o.lead.ID }) {
+		p.lead = nil
+	}
 	p.Shares = sites.Shares{}
 	for _, site := range p.Sites {
 		p.Shares[site] = o.Shares[site]

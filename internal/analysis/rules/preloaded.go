@@ -18,7 +18,6 @@ import (
 // preloadedHeap is what the library showed of one process.
 type preloadedHeap struct {
 	*Account
-	judge *growth.Judge
 	// steps are the observations of the allocator's own growth, which were taken out of the host's account.
 	steps []Observation
 }

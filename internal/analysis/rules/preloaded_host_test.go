@@ -87,7 +87,7 @@ func TestRegistrationsAreLinkedToTheBlocksThatTheyLieIn(t *testing.T) {
 
 func TestALibrarysPoolGetsItsOwnAdvice(t *testing.T) {
 	h := synthetic.NewHeap(10, 1)
-	keep(h, "opal_free_list_grow_st@libopen-pal.so.80 MPI_Isend@libmpi.so.40 notify main", stepSize, 0, h.End, 0.1, never)
+	keep(h, "opal_free_list_grow_st@libopen-pal.so.80 MPI_Send@libmpi.so.40 notify main", stepSize, 0, h.End, 0.1, never)
 	found := suspects(t, h.Job())
 	if len(found) != 1 || found[0].Stack().Store == nil || !strings.HasPrefix(found[0].Advice, found[0].Stack().Store.Advice) {
 		t.Errorf("got:%s", describe(found))

@@ -285,10 +285,10 @@ func eachSeed(t *testing.T, name string, end float64, test func(*testing.T, *hea
 
 func functionOf(o rules.Observation) string {
 	stack := o.Stack()
-	if stack.Site < 0 {
+	if stack.Allocation < 0 {
 		return ""
 	}
-	return stack.Frames[stack.Site].Function
+	return stack.Frames[stack.Allocation].Function
 }
 
 func describe(found []rules.Observation) (text string) {

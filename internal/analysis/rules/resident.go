@@ -172,7 +172,7 @@ func judgeFewSteps(o *Observation, p *sites.Process, rise residentRise, group si
 	keepsEnlarging := steps >= growth.FewSteps && lastStep >= rise.From+rise.Span()/3
 	if keepsEnlarging && rise.couldBeLeak(p, leastStepsInResident) {
 		o.Verdict = verdict.Leak
-		adviseOnLeak(o, trace.KindHost, p.Environment)
+		adviseOnLeak(o, trace.KindHost, p)
 		return
 	}
 	o.Evidence += " That is too little to tell a leak from a buffer that has reached its size."
@@ -206,10 +206,10 @@ func enlargements(history ledger.History, from time.Duration) (size int64, steps
 func touchedInTransports(all sites.Group, t *growth.Trend) (bytes int64) {
 	const largestBuffers = 128 << 20
 	for _, site := range all {
-		if site.Stack.Site < 0 {
+		if site.Stack.Allocation < 0 {
 			continue
 		}
-		library := site.Stack.Frames[site.Stack.Site].KnownLibrary()
+		library := site.Stack.Frames[site.Stack.Allocation].KnownLibrary()
 		if library == nil || !library.IsTransport {
 			continue
 		}

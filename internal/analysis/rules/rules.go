@@ -3,6 +3,7 @@
 //
 // table.go has the rules, each of which has a file of its own. unexplained.go has the
 // table of what can grow with no call to explain it, and counts.go its rows for threads, descriptors and their like.
+// lines.go regroups what has been found by the user's lines, and advice.go says what to change.
 package rules
 
 import (
@@ -29,6 +30,8 @@ type Process struct {
 	Judged []*Account
 	// Totals sums up the kernel's figures for it.
 	Totals map[string]growth.Total
+
+	linker linker
 }
 
 // Account is an account with what the rules have found in it.
@@ -44,6 +47,7 @@ type Account struct {
 
 	// growsWithOthers is of host memory that grows as part of other kinds' findings.
 	growsWithOthers bool
+	judge           *growth.Judge
 }
 
 // Account returns the process's account of a kind. It is nil only for a kind that is not among trace.Kinds.
@@ -69,9 +73,10 @@ func Apply(t *sites.Trace) *Trace {
 	for _, p := range result.Judged {
 		judgeCounts(p, t.Node, launches, makerLeaks)
 		judgeCaches(p)
+		blameLines(p)
 		for _, a := range p.Judged {
 			a.Status = statusOf(a)
-			adviseOnDoubts(a, p.Environment)
+			adviseOnDoubts(a, p.Process)
 		}
 	}
 	return result
@@ -82,10 +87,10 @@ func judgeProcess(p *sites.Process, node *sites.Node, heaps []*sites.SampledHeap
 	var preloaded *preloadedHeap
 	for _, a := range p.Accounts {
 		in := input{account: a, process: p, node: node, growth: growth.NewJudge(p, a)}
-		judged := &Account{Account: a, Found: judgeAccount(in), IsTooShort: isTooShort(p, a)}
+		judged := &Account{Account: a, Found: judgeAccount(in), IsTooShort: isTooShort(p, a), judge: in.growth}
 		result.Judged = append(result.Judged, judged)
 		if a.Preloaded {
-			preloaded = &preloadedHeap{Account: judged, judge: in.growth}
+			preloaded = &preloadedHeap{Account: judged}
 		}
 	}
 
@@ -101,7 +106,7 @@ func judgeProcess(p *sites.Process, node *sites.Node, heaps []*sites.SampledHeap
 	if heap := result.Account(trace.KindHeap); heap != nil && preloaded == nil {
 		preferExact(host, heap)
 	}
-	link(result.Judged)
+	result.linker.linkAll(result.Judged)
 	return result
 }
 

@@ -132,6 +132,7 @@ func TestEachRuleFindsItsFixture(t *testing.T) {
 func TestALeakOfAnyKindGetsTheAdviceOfItsRow(t *testing.T) {
 	for _, kind := range trace.Kinds() {
 		j := synthetic.Lasting(6).Leaking("f main", 60).Of(kind)
+		j.Probed = "acquire@libcuda.so.1" // which is in no interface
 		for i := range j.Events {
 			j.Events[i].Address = uint64(i+1) << 20
 		}

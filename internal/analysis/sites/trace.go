@@ -25,6 +25,8 @@ type Trace struct {
 	// Lost counts the events that could not be recorded, and Unknown those of a newer mrtrace.
 	Lost    trace.Loss
 	Unknown int64
+	// HiddenPythons are the versions of the interpreters whose frames could not be read.
+	HiddenPythons []string
 
 	Node *Node
 	// Cgroups are by their numbers in the trace. The first stands for the machine.
@@ -76,6 +78,11 @@ func Collect(t *replay.Trace) *Trace {
 		Lost:     t.Lost,
 		Unknown:  t.Unknown,
 		Node:     nodeOf(t.Ledger),
+	}
+	for _, module := range t.Modules {
+		if module.HidesScripts {
+			result.HiddenPythons = append(result.HiddenPythons, module.Version)
+		}
 	}
 	for id, cgroup := range t.Cgroups {
 		samples := t.CgroupSamples(trace.ID(id))

@@ -28,6 +28,9 @@ func pastAllocator(frames []Frame) int {
 	const deepestAllocator = 24
 	first := 1
 	for i := 1; i < min(len(frames), deepestAllocator); i++ {
+		if frames[i].IsPython() {
+			break
+		}
 		if isAllocatorCall(frames[i].Function) {
 			first = i + 1
 		} else if isOutsideAllocator(frames[i]) {

@@ -96,9 +96,10 @@ func isWrapper(f Frame) bool {
 // isRuntime reports whether a frame is in an interpreter itself. Its extension modules map memory for
 // their callers, as Python's mmap does.
 func isRuntime(f Frame) bool {
-	library := middleware.Of(f.Module, "", "")
+	library := middleware.OfModule(f.Module)
 	isInterpreter := library != nil && library.Role == middleware.Interpreter && !strings.HasPrefix(f.Module, "libffi")
-	return isInterpreter && f.Function != "new_mmap_object" || slices.Contains(arenaFunctions, f.Function)
+	isForCaller := f.IsPython() || f.Function == "new_mmap_object"
+	return isInterpreter && !isForCaller || slices.Contains(arenaFunctions, f.Function)
 }
 
 // arenaFunctions map the arenas of a Python that is linked into another program, and those of Go.

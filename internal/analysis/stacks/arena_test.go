@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -15,7 +16,8 @@ func framesUnder(systemCall, names string) []Frame {
 		if !hasModule {
 			module = "solver"
 		}
-		frames = append(frames, Frame{Function: function, Module: module})
+		library := middleware.Whose(middleware.Code{Module: module, Function: function})
+		frames = append(frames, Frame{Function: function, Module: module, Library: library})
 	}
 	return frames
 }

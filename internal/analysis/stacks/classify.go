@@ -15,18 +15,24 @@ type Info struct {
 	Frames []Frame
 	// Own is the index of the innermost frame of the user's code, or -1.
 	Own int
-	// Site is the index of the function whose memory it is, or -1. That is a library's pool, if one
+	// Site is the index of the line to blame, or -1. That is the user's, past any wrapper of an allocator. Without
+	// one it is a line of an installed script, or else the Allocation.
+	Site int
+	// Call is the function of a library that the user's code calls. CallFrame is its index, or -1 if none is known.
+	Call      middleware.Call
+	CallFrame int
+	// Allocation is the index of the function whose memory it is, or -1. That is a library's pool, if one
 	// took it for whoever came next. Otherwise, for host memory it is the allocator's caller,
 	// wherever that is, and for the rest the user's code.
-	Site int
+	Allocation int
 
-	// Cause is equal for the stacks that share a site, whoever called it.
+	// Cause is equal for the stacks that share an Allocation, whoever called it.
 	Cause string
 	// Key is equal for those that also share the user's frames. It leaves out the frames below those, as
 	// one MPI call reaches its registration by several paths, depending on whether the peer came first.
 	Key string
-	// Call is equal for those that share the probed function and its caller.
-	Call string
+	// ProbeKey is equal for those that share the probed function and its caller.
+	ProbeKey string
 
 	// Owner names the library that decided to acquire, or else the user's module. It can be empty.
 	Owner string
@@ -56,14 +62,15 @@ func Classify(kind trace.Kind, frames []Frame) *Info {
 	info := &Info{Frames: frames, Own: ownFrame(frames)}
 	inLibraries := libraryFrames(kind, frames, info.Own)
 	info.StoreLibrary, info.Store = storeOf(kind, inLibraries)
-	info.Site = siteFrame(kind, frames, info.Own, info.Store)
+	info.Allocation = allocationFrame(kind, frames, info.Own, info.Store)
+	info.findSite()
 
-	info.Cause = causeKey(kind, frames, info.Site)
+	info.Cause = causeKey(kind, frames, info.Allocation)
 	info.Key = SourceKey(info.UserFrames())
-	if info.Site >= 0 {
-		info.Key = SourceKey(frames[info.Site:info.Site+1]) + info.Key
+	if info.Allocation >= 0 {
+		info.Key = SourceKey(frames[info.Allocation:info.Allocation+1]) + info.Key
 	}
-	info.Call = SourceKey(frames[:min(len(frames), 2)])
+	info.ProbeKey = SourceKey(frames[:min(len(frames), 2)])
 
 	info.Owner = decidingLibrary(inLibraries)
 	if info.Owner == "" && info.Own >= 0 {
@@ -89,6 +96,16 @@ func Classify(kind trace.Kind, frames []Frame) *Info {
 // UserFrames returns the frames from the user's code outwards, or all if none is the user's.
 func (i *Info) UserFrames() []Frame { return i.Frames[max(i.Own, 0):] }
 
+// VersionOf returns the version of a library that the stack passes through, or "".
+func (i *Info) VersionOf(library string) string {
+	for _, f := range i.Frames {
+		if f.Library == library && f.ModuleVersion != "" && !f.IsPython() {
+			return f.ModuleVersion
+		}
+	}
+	return ""
+}
+
 // Bound returns that of the cache that the stack adds to, or nil.
 func (i *Info) Bound() *middleware.Bound {
 	if i.Store == nil {
@@ -105,24 +122,28 @@ func (i *Info) Function() string {
 	return i.Frames[0].Function
 }
 
-// isOwn reports whether a frame is the user's code. The system's headers have inline wrappers and templates.
-func isOwn(f Frame) bool {
-	inSystemHeader := f.File == "verbs.h" || strings.HasPrefix(f.FilePath, "/usr/include/")
-	isWrapper := f.Inlined && inSystemHeader
-	return f.Library == "" && !isWrapper
-}
+// isOwn reports whether a frame is the user's code. rdma-core's header has inline wrappers, wherever it is.
+func isOwn(f Frame) bool { return f.Library == "" && (!f.Inlined || f.File != "verbs.h") }
 
-// ownFrame is Info.Own. On a library's own thread, or under an interpreter, there is none.
+// ownFrame is Info.Own. On a library's own thread, or under an interpreter whose frames are hidden, there is none.
 func ownFrame(frames []Frame) int {
+	// Libraries compile code from strings too, so that is the user's only if nothing else is.
+	fromString := -1
 	for i := max(pastAllocator(frames), pastCUDARuntime(frames)); i < len(frames); i++ {
-		if isOwn(frames[i]) && frames[i].Function != "_start" {
+		f := frames[i]
+		switch {
+		case runsScript(f): // a program that embeds an interpreter is not to blame for the script
+			return fromString
+		case !isOwn(f) || f.Function == "_start":
+		case f.IsPython() && strings.HasPrefix(f.FilePath, "<") && !strings.HasPrefix(f.FilePath, "<ipython"):
+			if fromString < 0 || frames[i-1].Library != "" {
+				fromString = i
+			}
+		default:
 			return i
 		}
-		if runsScript(frames[i]) { // a program that embeds an interpreter is not to blame for the script
-			break
-		}
 	}
-	return -1
+	return fromString
 }
 
 var evaluators = []string{"_PyEval_EvalFrameDefault", "PyEval_EvalCode"}
@@ -142,7 +163,9 @@ var runtimeCall = regexp.MustCompile(`^cuda(Malloc|Free|Host|Ipc|DeviceReset|Set
 func pastCUDARuntime(frames []Frame) (first int) {
 	const deepestRuntime = 24
 	for i, f := range frames[:min(len(frames), deepestRuntime)] {
-		if runtimeCall.MatchString(f.Function) && (f.Line == 0 || f.File == "cuda_runtime.h") {
+		isCall := strings.HasPrefix(f.Function, "cu") &&
+			(runtimeCall.MatchString(f.Function) || middleware.CallOf(f.Function).Makes != nil)
+		if isCall && (f.Line == 0 || f.File == "cuda_runtime.h") {
 			first = i + 1
 		} else if f.Line > 0 && f.Library == "" {
 			break
@@ -151,8 +174,8 @@ func pastCUDARuntime(frames []Frame) (first int) {
 	return first
 }
 
-// siteFrame is Info.Site.
-func siteFrame(kind trace.Kind, frames []Frame, own int, store *middleware.Store) int {
+// allocationFrame is Info.Allocation.
+func allocationFrame(kind trace.Kind, frames []Frame, own int, store *middleware.Store) int {
 	if store != nil {
 		if i := slices.IndexFunc(frames, func(f Frame) bool { return store.GrowsIn(f.Function) }); i >= 0 {
 			return i
@@ -205,7 +228,7 @@ func storeOf(kind trace.Kind, inLibraries []Frame) (*middleware.Library, *middle
 func decidingLibrary(inLibraries []Frame) string {
 	for _, f := range inLibraries {
 		if library := f.KnownLibrary(); library != nil && library.Role != middleware.Conduit {
-			return library.Name
+			return f.Library
 		}
 	}
 	return ""

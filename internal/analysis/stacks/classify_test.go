@@ -18,7 +18,7 @@ func framesFrom(stack string) (frames []Frame) {
 			line = trace.Line{Function: function, File: "/src/solver.c", Number: 7}
 		}
 		location := ledger.Location{Lines: []trace.Line{line}}
-		frames = append(frames, framesAt(location, trace.Module{Name: cmp.Or(module, "solver")})...)
+		frames = append(frames, source{Location: location, module: trace.Module{Name: cmp.Or(module, "solver")}}.frames(nil)...)
 	}
 	return frames
 }
@@ -40,8 +40,8 @@ func TestWhoseFrameIsWhich(t *testing.T) {
 		{trace.KindCUDADevice, "cuMemAlloc@libcuda.so.1 _PyEval_EvalFrameDefault@python3.12 main", -1, -1, "Python"},
 	} {
 		info := Classify(c.kind, framesFrom(c.stack))
-		if info.Own != c.own || info.Site != c.site || info.Owner != c.owner {
-			t.Errorf("%q: own %d, site %d, owner %q", c.stack, info.Own, info.Site, info.Owner)
+		if info.Own != c.own || info.Allocation != c.site || info.Owner != c.owner {
+			t.Errorf("%q: own %d, site %d, owner %q", c.stack, info.Own, info.Allocation, info.Owner)
 		}
 	}
 }
@@ -57,7 +57,7 @@ func TestWhichStacksBelongTogether(t *testing.T) {
 	if caller := classify("eager@libucp.so.0 halo south"); caller.Key == first.Key || caller.Cause != first.Cause {
 		t.Error("another caller should have the same cause and another key")
 	}
-	if site := classify("eager@libucp.so.0 gather north"); site.Cause == first.Cause || site.Call != first.Call {
+	if site := classify("eager@libucp.so.0 gather north"); site.Cause == first.Cause || site.ProbeKey != first.ProbeKey {
 		t.Error("another site should have the same call and another cause")
 	}
 }

@@ -6,6 +6,7 @@ package stacks
 
 import (
 	"path"
+	"slices"
 	"strconv"
 
 	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
@@ -25,11 +26,35 @@ type Frame struct {
 	ModulePath string
 	BuildID    string
 	Address    uint64
+
+	Language      string
+	ModuleVersion string
 }
 
-// KnownLibrary returns the row of the library that the frame is in, or nil for the user's code.
+// LanguagePython is Frame.Language for a frame of a script.
+const LanguagePython = "python"
+
+// IsPython reports whether it is a frame of a script.
+func (f Frame) IsPython() bool { return f.Language == LanguagePython }
+
+// These stand for the libraries that have no row.
+var (
+	otherLibrary  = &middleware.Library{}
+	pythonPackage = &middleware.Library{Role: middleware.Interpreter}
+)
+
+// KnownLibrary returns the row of the library that the frame is in, or nil for the user's code. A row can lack a name.
 func (f Frame) KnownLibrary() *middleware.Library {
-	return middleware.Of(f.Module, f.ModulePath, f.Function)
+	if f.Library == "" {
+		return nil
+	}
+	if library := middleware.Named(f.Library); library != nil {
+		return library
+	}
+	if f.IsPython() || middleware.PythonPackage(f.ModulePath) != "" {
+		return pythonPackage
+	}
+	return otherLibrary
 }
 
 // SourceKey is equal for stacks that are the same in the source: in other
@@ -52,19 +77,30 @@ func SourceKey(frames []Frame) string {
 	return string(key)
 }
 
-// framesAt returns the frames of one location: those that are inlined there, and then its function.
-func framesAt(location ledger.Location, module trace.Module) []Frame {
-	frames := make([]Frame, max(len(location.Lines), 1))
+// source is a location, with all that decides what its frames are.
+type source struct {
+	ledger.Location
+	module trace.Module
+	// prefixes are the package managers' trees that the trace has modules from, each with its last slash.
+	prefixes []string
+}
+
+func (s source) isInstalled(file string) bool { return hasAnyPrefix(file, s.prefixes) }
+
+// frames returns those that are inlined at the location, and then its function. Mine are the user's, wherever they are.
+func (s source) frames(mine []Pattern) []Frame {
+	frames := make([]Frame, max(len(s.Lines), 1))
 	for i := range frames {
 		f := Frame{
-			Module:     module.Name,
-			ModulePath: module.Path,
-			BuildID:    module.BuildID,
-			Address:    location.Address,
-			Inlined:    i < len(frames)-1,
+			Module:        s.module.Name,
+			ModulePath:    s.module.Path,
+			ModuleVersion: s.module.Version,
+			BuildID:       s.module.BuildID,
+			Address:       s.Address,
+			Inlined:       i < len(frames)-1,
 		}
-		if i < len(location.Lines) {
-			line := location.Lines[i]
+		if i < len(s.Lines) {
+			line := s.Lines[i]
 			f.Function = line.Function
 			f.FilePath = line.File
 			f.Line = int(line.Number)
@@ -72,8 +108,14 @@ func framesAt(location ledger.Location, module trace.Module) []Frame {
 		if f.FilePath != "" {
 			f.File = path.Base(f.FilePath)
 		}
-		if library := f.KnownLibrary(); library != nil {
-			f.Library = library.Name
+		if s.IsPython {
+			f.Language = LanguagePython
+		}
+		if !slices.ContainsFunc(mine, func(p Pattern) bool { return p.Matches(f) }) {
+			f.Library = middleware.Whose(middleware.Code{
+				Module: f.Module, ModulePath: f.ModulePath, Function: f.Function, File: f.FilePath,
+				IsPython: s.IsPython, ModuleIsInstalled: s.module.IsInstalled, FileIsInstalled: s.isInstalled(f.FilePath),
+			})
 		}
 		frames[i] = f
 	}

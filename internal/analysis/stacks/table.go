@@ -1,37 +1,29 @@
 package stacks
 
 import (
-	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
+	"slices"
+	"strings"
+	"sync"
+
 	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// Stack is a stack of one trace, as seen for one kind of memory. It keeps that trace
-// in memory, so what outlives the trace keeps only the Info.
+// Stack is a stack of one trace, as seen for one kind of memory.
 type Stack struct {
 	*Info
 	ID  trace.ID // its number in the trace, or 0 for None
 	End trace.StackEnd
-
-	locations []trace.ID
-	ledger    *ledger.Ledger
 }
 
 // None is the stack of what has none, such as an object that is older than the trace.
 var None = &Stack{Info: Classify(0, []Frame{})}
 
-// VersionOf returns the version of a library that the stack passes through, or "".
-func (s *Stack) VersionOf(library string) string {
-	for _, id := range s.locations {
-		module := s.ledger.Modules[s.ledger.Locations[id].Module]
-		if module.Version == "" {
-			continue
-		}
-		if known := middleware.Of(module.Name, module.Path, ""); known != nil && known.Name == library {
-			return module.Version
-		}
-	}
-	return ""
+// BlamedAt returns the stack with another of the user's frames as its Site.
+func (s *Stack) BlamedAt(site int) *Stack {
+	info := *s.Info
+	info.Site = site
+	return &Stack{Info: &info, ID: s.ID, End: s.End}
 }
 
 // Table resolves the stack numbers of one trace. Names can come long after their stacks, so
@@ -43,6 +35,7 @@ type Table struct {
 	entries     map[trace.ID]*Entry
 	resolved    map[stackOfKind]*Stack
 	lastAdopted trace.ID
+	prefixes    func() []string // as in source
 }
 
 type locationUse struct {
@@ -63,7 +56,19 @@ func (c *Catalog) NewTable(l *ledger.Ledger) *Table {
 		places:   map[locationUse]*place{},
 		entries:  map[trace.ID]*Entry{},
 		resolved: map[stackOfKind]*Stack{},
+		prefixes: sync.OnceValue(func() []string { return prefixesOf(l.Modules) }),
 	}
+}
+
+func prefixesOf(modules []trace.Module) (prefixes []string) {
+	const most = 256
+	for _, m := range modules {
+		end := max(strings.Index(m.Path, "/lib/"), strings.Index(m.Path, "/lib64/"))
+		if m.IsInstalled && end > 0 && len(prefixes) < most && !slices.Contains(prefixes, m.Path[:end+1]) {
+			prefixes = append(prefixes, m.Path[:end+1])
+		}
+	}
+	return prefixes
 }
 
 // Resolve returns a stack, with what it says about a kind of memory.
@@ -75,10 +80,9 @@ func (t *Table) Resolve(kind trace.Kind, id trace.ID) *Stack {
 	if stack := t.resolved[key]; stack != nil {
 		return stack
 	}
-	stack := &Stack{Info: t.catalog.infoOf(t.Entry(id), kind), ID: id, ledger: t.ledger}
+	stack := &Stack{Info: t.catalog.infoOf(t.Entry(id), kind), ID: id}
 	if isAdopted := uint64(id) >= uint64(len(t.ledger.Stacks)); !isAdopted {
 		stack.End = t.ledger.Stacks[id].End
-		stack.locations = t.ledger.Stacks[id].Locations
 	}
 	t.resolved[key] = stack
 	return stack
@@ -113,7 +117,7 @@ func (t *Table) placeOf(use locationUse) *place {
 	known := t.places[use]
 	if known == nil {
 		location := t.ledger.Locations[use.location]
-		known = t.catalog.placeOf(location, t.ledger.Modules[location.Module], use.isProbed)
+		known = t.catalog.placeOf(source{location, t.ledger.Modules[location.Module], t.prefixes()}, use.isProbed)
 		t.places[use] = known
 	}
 	return known

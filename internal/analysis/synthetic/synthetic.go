@@ -6,7 +6,10 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"path"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -37,7 +40,10 @@ type Job struct {
 	Environment []string
 	// Stacks are numbered from 1. Each is its functions, innermost first. "f@lib=1.2" is
 	// in a library of that version, and "..." ends a stack that was dropped under load.
+	// "f:12" is on that line, and "f:12@a.py" is a frame of that script.
 	Stacks []string
+	// Probed is the frame that they all start with, if not ibv_reg_mr.
+	Probed string
 	// Events are written in the order of their times, and Extra after them as it is.
 	Events []trace.Event
 	Extra  []trace.Record
@@ -137,7 +143,7 @@ func (j *Job) Trace() []byte {
 	header.Preload = j.Preloaded
 	w.Write(header)
 	w.Write(&trace.Process{PID: 42, Command: "solver", Environment: j.Environment})
-	probed := "ibv_reg_mr@libibverbs.so.1"
+	probed := cmp.Or(j.Probed, "ibv_reg_mr@libibverbs.so.1")
 	if j.Preloaded {
 		probed = ""
 		w.Write(&trace.Preloaded{Process: 1, Allocator: "libc.so.6"})
@@ -169,16 +175,30 @@ func (j *Job) writeStacks(w *trace.Writer, probed string) {
 				break
 			}
 			id++
-			function, module, _ := strings.Cut(name, "@")
-			module, version, _ := strings.Cut(module, "=")
-			w.Write(&trace.Module{Name: cmp.Or(module, "solver"), Version: version})
-			w.Write(&trace.Location{Module: id})
-			line := trace.Line{Function: function, File: "src/solver.c", Number: 7}
-			w.Write(&trace.Symbol{Location: id, Lines: []trace.Line{line}})
+			writeFrame(w, id, name)
 			stack.Locations = append(stack.Locations, id)
 		}
 		w.Write(&stack)
 	}
+}
+
+var lineSuffix = regexp.MustCompile(`^(.*[^:]):(\d+)$`)
+
+func writeFrame(w *trace.Writer, id trace.ID, name string) {
+	function, module, _ := strings.Cut(name, "@")
+	module, version, _ := strings.Cut(module, "=")
+	line := trace.Line{Function: function, File: "src/solver.c", Number: 7}
+	if parts := lineSuffix.FindStringSubmatch(function); parts != nil {
+		number, _ := strconv.Atoi(parts[2])
+		line.Function, line.Number = parts[1], uint32(number)
+	}
+	isPython := strings.HasSuffix(module, ".py")
+	if isPython {
+		line.File, module = module, "python3.12"
+	}
+	w.Write(&trace.Module{Name: path.Base(cmp.Or(module, "solver")), Path: module, Version: version})
+	w.Write(&trace.Location{Module: id, IsPython: isPython})
+	w.Write(&trace.Symbol{Location: id, Lines: []trace.Line{line}})
 }
 
 // Collect runs the job's trace through the stages up to sites.

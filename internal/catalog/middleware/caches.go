@@ -19,7 +19,7 @@ var hdf5MetadataCache = Store{
 		// The table of open objects gives its nodes back to a free list, from which the cache takes them.
 		"H5FO_",
 	},
-	Advice: "Close each HDF5 identifier. To hold less, close files that are not in use or reopen them now and " +
+	Advice: "To hold less, close files that are not in use or reopen them now and " +
 		"then, which empties their metadata caches, or lower max_size with H5Pset_mdc_config.",
 	Bound: &Bound{
 		Cache: "HDF5's metadata cache",
@@ -34,7 +34,7 @@ var hdf5MetadataCache = Store{
 var hdf5ChunkCache = Store{
 	kinds:     host,
 	functions: []string{"H5D__chunk_lock"},
-	Advice: "Close each HDF5 identifier. To hold less, close datasets that are not in use, or set a lower size " +
+	Advice: "To hold less, close datasets that are not in use, or set a lower size " +
 		"with H5Pset_chunk_cache (in netCDF, nc_set_var_chunk_cache).",
 	Bound: &Bound{
 		Cache:      "HDF5's chunk cache",

@@ -3,7 +3,8 @@
 //
 // table.go has a [Library] for each. A library has a [Store] for each cache or pool, and a store has a [Setting]
 // for each environment variable that bounds it. caches.go has the stores that have a [Bound] by default.
-// hardware.go has the [Hardware] whose libraries have no probes.
+// interfaces.go pairs the calls that make objects with those that release them, and whose.go tells a library's
+// code from the user's. hardware.go has the [Hardware] whose libraries have no probes.
 //
 // # Adding a setting
 //
@@ -35,7 +36,6 @@
 package middleware
 
 import (
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -61,6 +61,9 @@ type Library struct {
 	// version finds that, as the first group of its first match.
 	version *regexp.Regexp
 
+	// faults has a sentence for each version that is known to leak.
+	faults map[string]string
+
 	// stores are tried in order, so those with functions go before those without.
 	stores []Store
 }
@@ -72,25 +75,28 @@ type Role int
 const (
 	Owner       Role = iota // it decides when to acquire and release
 	Conduit                 // it passes the call on
-	Interpreter             // it owns the memory for code that stacks don't show
+	Interpreter             // it owns the memory for the scripts that it runs
 )
 
-// Of returns the library that a frame belongs to, or nil for the user's own code. Module is the name of the
-// frame's file, and function is demangled. A library that has no row gets a new value with only a Name and a Role.
-func Of(module, modulePath, function string) *Library {
+// Named returns the row of a library, or nil.
+func Named(name string) *Library { return byName[name] }
+
+var byName = func() map[string]*Library {
+	rows := map[string]*Library{}
+	for i := range libraries {
+		rows[libraries[i].Name] = &libraries[i]
+	}
+	return rows
+}()
+
+// OfModule returns the row of the library that a file of code is part of, or nil.
+func OfModule(module string) *Library {
 	for i := range libraries {
 		if hasAnyPrefix(module, libraries[i].modules) {
 			return &libraries[i]
 		}
 	}
-	if name, found := pythonPackage(modulePath); found {
-		return &Library{Name: name, Role: Interpreter}
-	}
-	name, _, isShared := strings.Cut(module, ".so")
-	if isShared && (hasAnyPrefix(modulePath, systemFolders) || hasAnyPrefix(module, commonLibraries)) {
-		return &Library{Name: name}
-	}
-	return ofFunction(function)
+	return nil
 }
 
 func ofFunction(function string) *Library {
@@ -109,19 +115,6 @@ func withoutResultType(function string) string {
 		function = function[:end]
 	}
 	return function[strings.LastIndex(function, " ")+1:]
-}
-
-// pythonPackage returns the package that an extension module is installed in.
-func pythonPackage(modulePath string) (name string, found bool) {
-	for _, folder := range []string{"/site-packages/", "/dist-packages/"} {
-		if _, rest, found := strings.Cut(modulePath, folder); found {
-			name, _, _ = strings.Cut(rest, "/")
-			name, _, _ = strings.Cut(name, ".")
-			return name, true
-		}
-	}
-	isStandard := path.Base(path.Dir(modulePath)) == "lib-dynload"
-	return "Python", isStandard
 }
 
 func hasAnyPrefix(text string, prefixes []string) bool {

@@ -33,23 +33,38 @@ func TestVersionsAgreeWithThePackages(t *testing.T) {
 }
 
 func TestWhoseCodeAFrameIs(t *testing.T) {
-	for _, c := range []struct{ path, function, want string }{
-		{"/home/a/solver", "exchange", ""},
-		{"/home/a/fast.cpython-312-x86_64-linux-gnu.so", "f", ""},
-		{"/usr/bin/ib_write_bw", "main", ""},
-		{"/home/a/solver", "void std::vector<double>::_M_realloc_insert<double>(double&&)", "the system"},
-		{"/home/a/solver", "solve(std::vector<double>&)", ""},
-		{"/home/a/solver", "solve(int, std::string)", ""},
-		{"/env/lib/python3.12/site-packages/cupy/cuda/memory.so", "", "cupy"},
-		{"/env/bin/python3.12", "main", "Python"},
-		{"/usr/lib/x86_64-linux-gnu/libz.so.1", "", "libz"},
+	native := func(path, function string) Code {
+		return Code{Module: filepath.Base(path), ModulePath: path, Function: function}
+	}
+	script := func(file string) Code { return Code{Module: "python3.12", File: file, IsPython: true} }
+	for code, want := range map[Code]string{
+		native("/home/a/solver", "exchange"):                           "",
+		native("/home/a/fast.cpython-312-x86_64-linux-gnu.so", "f"):    "",
+		native("/usr/bin/ib_write_bw", "main"):                         "",
+		native("/usr/workspace/a/libsolver.so", "f"):                   "",
+		native("/home/a/solver", "solve(std::vector<double>&)"):        "",
+		native("/home/a/solver", "solve(int, std::string)"):            "",
+		native("/home/a/solver", "void std::vector<int>::grow(int&&)"): "the system",
+		native("/env/lib/python3.12/site-packages/cupy/memory.so", ""): "cupy",
+		native("/env/bin/python3.12", "main"):                          "Python",
+		native("/usr/lib/x86_64-linux-gnu/libz.so.1", ""):              "libz",
+		native("/opt/site/hypre/lib/libHYPRE.so", ""):                  "libHYPRE",
+
+		{Module: "libgsl.so.28", ModulePath: "/home/a/env/lib/libgsl.so.28", ModuleIsInstalled: true}: "libgsl",
+		{Module: "solver", File: "/usr/include/eigen3/Memory.h"}:                                      Headers,
+		{Module: "solver", File: "/home/a/env/include/boost/any.hpp", FileIsInstalled: true}:          Headers,
+		{Module: "solver", File: "/home/a/solver/include/grid.h"}:                                     "",
+		{File: "/home/a/env/bin/torchrun", IsPython: true, FileIsInstalled: true}:                     "torchrun",
+
+		script("/opt/job/train.py"):                                 "",
+		script("<string>"):                                          "",
+		script("<frozen importlib._bootstrap>"):                     "Python",
+		script("/env/lib/python3.12/json/decoder.py"):               "Python",
+		script("/env/lib/python3.12/site-packages/six.py"):          "six",
+		script("/usr/lib/python3/dist-packages/numpy/lib/npyio.py"): "numpy",
 	} {
-		var got string
-		if library := Of(filepath.Base(c.path), c.path, c.function); library != nil {
-			got = library.Name
-		}
-		if got != c.want {
-			t.Errorf("%s in %s is taken for %q, want %q", c.function, c.path, got, c.want)
+		if got := Whose(code); got != want {
+			t.Errorf("%+v is taken for %q, want %q", code, got, want)
 		}
 	}
 }
@@ -59,6 +74,9 @@ func TestVersionInConstants(t *testing.T) {
 		{"libucp.so.0", "IB 1.2\x001.16.0\x00", "1.16.0"},
 		{"libfabric.so.1", "1.22.0amzn4.0\x00", "1.22.0"},
 		{"libnccl.so.2", "NCCL version 2.21.5+cuda12.4\x00", "2.21.5"},
+		{"libnetcdf.so.19", "2.1.0\x004.9.0 of Aug  7 2022 23:41:41 $\x00", "4.9.0"},
+		{"libhdf5_serial.so.103", "1.2.13\x00HDF5 library version: 1.10.8\x00", "1.10.8"},
+		{"libpetsc.so.3.25", "gcc 3.1.1\x00v3.25.5\x00", "3.25.5"},
 		{"libucs.so.0", "1.16.0\x00", ""},
 		{"libz.so.1", "1.2.13\x00", ""},
 	} {
@@ -91,7 +109,7 @@ func TestSettingsOfAVersion(t *testing.T) {
 }
 
 func TestAPoolIsToldFromACacheByTheStack(t *testing.T) {
-	ucx := Of("libucp.so.0", "", "")
+	ucx := OfModule("libucp.so.0")
 	pool := ucx.StoreOf(trace.KindMR, []string{"uct_ib_reg_mr", "ucs_mpool_grow", "main"})
 	cache := ucx.StoreOf(trace.KindMR, []string{"uct_ib_reg_mr", "main"})
 	if !pool.GrowsIn("ucs_mpool_grow") || pool.GrowsIn("main") || pool.Lazy || !cache.Lazy {

@@ -59,6 +59,9 @@ func (s *Store) fits(kind trace.Kind, stack []string) bool {
 // HasFunction reports whether a function is one of those by which the store is known.
 func (s *Store) HasFunction(function string) bool { return hasAnyPrefix(function, s.functions) }
 
+// IsPool reports whether it grows for whichever caller finds it empty.
+func (s *Store) IsPool() bool { return s.isPool }
+
 // GrowsIn reports whether a function is where a pool takes more memory.
 func (s *Store) GrowsIn(function string) bool { return s.isPool && s.HasFunction(function) }
 

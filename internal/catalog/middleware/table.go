@@ -37,10 +37,7 @@ var libraries = []Library{
 				kinds:     anyPool,
 				functions: []string{"ucs_mpool_grow"},
 				isPool:    true,
-				Advice: "One of UCX's memory pools grows, which it does when its items don't come back. " +
-					"Look for messages that arrive faster than they are received " +
-					"(an MPI_Ssend now and then holds the sender back), " +
-					"requests that are never completed or freed, and endpoints that are never closed.",
+				Advice:    "One of UCX's memory pools grows, which it does when its items don't come back.",
 			},
 			{
 				kinds:     regions,
@@ -50,7 +47,7 @@ var libraries = []Library{
 					"Free each window, or call ucp_mem_unmap for each ucp_mem_map. " +
 					"After that its cache still keeps a region until the buffer is freed, " +
 					"so reuse the buffers or bound the cache.",
-				settings: ucxCacheSettings,
+				settings: ucxMappingSettings,
 			},
 			{
 				kinds: regions,
@@ -62,7 +59,7 @@ var libraries = []Library{
 			{
 				kinds:  imports,
 				Lazy:   true,
-				Advice: "UCX's CUDA IPC cache keeps peers' buffers open. Reuse the buffers, or bound the cache.",
+				Advice: "UCX's CUDA IPC cache keeps peers' buffers open. Reuse the buffers, or bound it for each peer.",
 				settings: []Setting{
 					{Name: "UCX_CUDA_IPC_CACHE_MAX_SIZE", Value: "{size}", Default: "no limit", from: "1.21"},
 					{Name: "UCX_CUDA_IPC_CACHE_MAX_REGIONS", Value: "{count}", Default: "no limit", from: "1.21"},
@@ -70,10 +67,13 @@ var libraries = []Library{
 				},
 			},
 			{
-				kinds:    []trace.Kind{trace.KindGDR},
-				Lazy:     true,
-				Advice:   "UCX caches gdrcopy's pins. Reuse or free the buffers, or turn the cache off.",
-				settings: []Setting{{Name: "UCX_GDR_COPY_RCACHE", Value: "n", Default: "yes"}},
+				kinds:  []trace.Kind{trace.KindGDR},
+				Lazy:   true,
+				Advice: "UCX caches gdrcopy's pins. Reuse or free the buffers, or turn the cache off.",
+				settings: []Setting{
+					{Name: "UCX_GDR_COPY_RCACHE", Value: "n", Default: "yes", before: "1.16"},
+					{Name: "UCX_GDR_COPY_RCACHE", Value: "n", Default: "yes", from: "1.18"},
+				},
 			},
 		},
 	},
@@ -90,8 +90,7 @@ var libraries = []Library{
 				kinds:     anyPool,
 				functions: []string{"ofi_bufpool_grow"},
 				isPool:    true,
-				Advice: "One of libfabric's buffer pools grows. Look for completions that are never read and " +
-					"messages that are never received.",
+				Advice:    "One of libfabric's buffer pools grows, as it does when completions are never read.",
 			},
 			{
 				kinds:     regions,
@@ -118,6 +117,7 @@ var libraries = []Library{
 		functions:   []string{"ompi_", "opal_", "mca_"},
 		versionIn:   "lib",
 		version:     plainVersion,
+		faults:      map[string]string{"1.8.6": "It loses a request in each blocking call; 1.8.7 mends that."},
 		stores: []Store{
 			{
 				kinds:     anyPool,
@@ -150,10 +150,8 @@ var libraries = []Library{
 			"libmpi.", "libmpi_", "libmpi-", "libmpich", "libmpifort", "libmpicxx", "liboshmem", "libpmix",
 		},
 		functions: []string{"MPI_", "PMPI_", "MPID", "MPIR_"},
-		stores: []Store{
-			{kinds: host, functions: freeListFunctions, Advice: freeListAdvice},
-			{kinds: host, Advice: mpiObjectsAdvice},
-		},
+		// Open MPI's libmpi had other sonames before version 2.
+		stores: []Store{{kinds: host, functions: freeListFunctions, isPool: true, Advice: freeListAdvice}},
 	},
 	{
 		Name:        "NCCL",
@@ -170,7 +168,7 @@ var libraries = []Library{
 					"or turn user-buffer registration off.",
 				settings: []Setting{
 					{Name: "NCCL_LOCAL_REGISTER", Value: "0", Default: "1", from: "2.19"},
-					{Name: "NCCL_GRAPH_REGISTER", Value: "0", Default: "1", from: "2.11"},
+					{Name: "NCCL_GRAPH_REGISTER", Value: "0", Default: "1", from: "2.19"},
 				},
 			},
 			{
@@ -187,27 +185,24 @@ var libraries = []Library{
 		Name:      "PyTorch",
 		modules:   []string{"libc10", "libtorch"},
 		functions: []string{"c10::", "torch::"},
+		versionIn: "libtorch_cpu",
+		version:   regexp.MustCompile(`TORCH_VERSION\x00+(\d+\.\d+\.\d+)`),
 		stores: []Store{
 			primitiveCache, // which can be linked into it
 			{
 				kinds: onDevice,
 				Advice: "PyTorch's caching allocator grows. If torch.cuda.memory_allocated() grows too, " +
-					"tensors are being kept, as by summing a loss without detach(). " +
-					"If not, sizes vary and the cache fragments: torch.cuda.empty_cache() gives that back with no " +
-					"restart.",
+					"tensors are being kept. If not, sizes vary and the cache fragments: " +
+					"torch.cuda.empty_cache() gives that back with no restart.",
 				settings: []Setting{
-					{Name: "PYTORCH_CUDA_ALLOC_CONF", Value: "expandable_segments:True", Default: "fixed segments"},
+					{Name: "PYTORCH_ALLOC_CONF", Value: expandable, Default: "fixed segments", from: "2.9"},
+					{Name: "PYTORCH_CUDA_ALLOC_CONF", Value: expandable, Default: "fixed segments", before: "2.9"},
 				},
 			},
 			{
 				kinds: []trace.Kind{trace.KindCUDAPinned},
 				Advice: "PyTorch's pinned-memory cache rounds sizes up to a power of two and keeps what is " +
 					"freed. Look for pinned tensors that are kept, or use pin_memory=False.",
-			},
-			{
-				kinds: host,
-				Advice: "These are PyTorch's CPU tensors or graphs. " +
-					"Look for ones that are kept, as by summing a loss without detach().",
 			},
 		},
 	},
@@ -217,11 +212,29 @@ var libraries = []Library{
 		functions: []string{"dnnl::", "dnnl_", "ideep::"},
 		stores:    []Store{primitiveCache},
 	},
-	{Name: "libhdf5", modules: []string{"libhdf5"}, stores: []Store{hdf5MetadataCache, hdf5ChunkCache}},
+	{
+		Name:      "HDF5",
+		modules:   []string{"libhdf5"},
+		versionIn: "libhdf5",
+		version:   regexp.MustCompile(`HDF5 library version: (\d+\.\d+\.\d+)`),
+		stores:    []Store{hdf5MetadataCache, hdf5ChunkCache},
+	},
+	{
+		Name:      "netCDF",
+		modules:   []string{"libnetcdf"},
+		versionIn: "libnetcdf.",
+		version:   regexp.MustCompile(`(\d\.\d+\.\d+)[-.\w]* of [A-Z][a-z]{2} `),
+	},
+	{
+		Name:      "PETSc",
+		modules:   []string{"libpetsc"},
+		versionIn: "libpetsc",
+		version:   regexp.MustCompile(`\x00v(3\.\d+\.\d+)[-\x00]`),
+	},
 	{Name: "CUDA", Role: Conduit, modules: []string{"libcuda.", "libcudart", "libgdrapi"}},
 	{Name: "rdma-core", Role: Conduit, modules: []string{"libibverbs", "libmlx5", "librdmacm", "libefa", "librxe"}},
 	{
-		Name: "the system",
+		Name: System,
 		Role: Conduit,
 		modules: []string{
 			"libc.so", "libc-2", "libpthread", "ld-linux", "ld-2", "libdl.", "libdl-", "[vdso]",
@@ -232,11 +245,14 @@ var libraries = []Library{
 			"std::", "__gnu_cxx::", "operator new", "_gfortran_", "__libc_", "_int_malloc", "sysmalloc",
 		},
 	},
-	{Name: "Python", Role: Interpreter, modules: []string{"python", "libpython", "libffi"}},
+	{Name: Headers, Role: Conduit},
+	{Name: Python, Role: Interpreter, modules: []string{"python", "libpython", "libffi"}},
 	{Name: "Julia", Role: Interpreter, modules: []string{"libjulia"}},
 	{Name: "Java", Role: Interpreter, modules: []string{"libjvm", "libjli"}},
 	{Name: "R", Role: Interpreter, modules: []string{"libR.so"}},
 }
+
+const expandable = "expandable_segments:True"
 
 // ucxCacheSettings bound UCX's registration cache.
 var ucxCacheSettings = []Setting{
@@ -247,17 +263,27 @@ var ucxCacheSettings = []Setting{
 	{Name: "UCX_IB_REG_METHODS", Value: "direct", Default: "rcache first", before: "1.11"},
 }
 
+// ucxMappingSettings are those that also hold for ucp_mem_map. In 1.14 and 1.15 none does.
+var ucxMappingSettings = []Setting{
+	ucxCacheSettings[0], ucxCacheSettings[1],
+	{Name: "UCX_IB_RCACHE_MAX_SIZE", Value: "{size}", Default: "no limit", from: "1.11", before: "1.14"},
+	{Name: "UCX_IB_RCACHE_MAX_REGIONS", Value: "{count}", Default: "no limit", from: "1.11", before: "1.14"},
+	ucxCacheSettings[4],
+}
+
 // freeListFunctions are where Open MPI's free lists grow.
 var freeListFunctions = []string{"ompi_free_list_grow", "opal_free_list_grow"}
 
-const (
-	mpiObjectsAdvice = "Look for requests that are never completed or freed, " +
-		"messages that arrive faster than they are received, " +
-		"and communicators, datatypes or windows that are never freed."
-	freeListAdvice = "One of Open MPI's free lists grows, which it does when its items don't come back. " +
-		mpiObjectsAdvice +
-		" Open MPI 1.8.6 itself loses a request in each blocking send and receive; 1.8.7 mends that."
-)
+const freeListAdvice = "One of Open MPI's free lists grows, which it does when its items don't come back."
+
+// progressFunctions are where a transport takes in what has arrived.
+var progressFunctions = []string{
+	"opal_progress", "ucp_worker_progress", "fi_cq_read", "ofi_cq_progress", "MPIDI_progress", "MPID_Progress",
+	"MPIDI_CH3I_Progress",
+}
+
+// IsProgress reports whether a function takes in messages, whichever call of the user's it runs under.
+func IsProgress(function string) bool { return hasAnyPrefix(function, progressFunctions) }
 
 // relatedSettings are prefixes of more variables that a trace keeps, for whoever reads it.
 var relatedSettings = []string{
@@ -265,15 +291,15 @@ var relatedSettings = []string{
 	"OMPI_MCA_mpi_leave_pinned", "OMPI_MCA_rcache_", "OMPI_MCA_btl_smcuda_use_cuda_ipc", "OMPI_MCA_osc_rdma_max_attach",
 	"FI_MR_CACHE_", "FI_MR_CUDA_CACHE_", "FI_EFA_MR_",
 	"NCCL_DMABUF_ENABLE", "NCCL_CUMEM_",
-	"PYTORCH_ALLOC_CONF",
 }
 
-// Shared libraries in these folders, or with these prefixes, are not
-// the user's code either, though nothing more is known of them.
-var (
-	systemFolders   = []string{"/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"}
-	commonLibraries = []string{
-		"libopenblas", "libblas", "liblapack", "libmkl", "libfftw", "libnetcdf", "libhwloc",
-		"libcublas", "libcudnn", "libcufft",
-	}
-)
+// graphFunctions allocate the nodes of PyTorch's autograd graphs, and not the data of tensors.
+var graphFunctions = []string{
+	"torch::autograd::VariableType::", "torch::autograd::generated::", "torch::autograd::SavedVariable",
+	"torch::autograd::Node", "torch::autograd::Edge",
+}
+
+// MakesGraph reports whether what a function allocates is part of an autograd graph.
+func MakesGraph(function string) bool {
+	return hasAnyPrefix(withoutResultType(function), graphFunctions)
+}

@@ -22,16 +22,16 @@ func TestEveryRow(t *testing.T) {
 
 func checkLibrary(t *testing.T, l *Library) {
 	first := slices.IndexFunc(libraries, func(other Library) bool { return other.Name == l.Name })
-	if l.Name == "" || &libraries[first] != l || len(l.modules) == 0 {
+	if l.Name == "" || &libraries[first] != l || len(l.modules) == 0 && l.Name != Headers {
 		t.Error("a library needs modules, and a Name of its own")
 	}
 	for _, module := range l.modules {
-		if got := Of(module, "", ""); got != l {
+		if got := OfModule(module); got != l {
 			t.Errorf("an earlier row, %s, takes the module %q", got.Name, module)
 		}
 	}
 	for _, function := range l.functions {
-		if got := Of("program", "", function); got != l {
+		if got := ofFunction(function); got != l {
 			t.Errorf("an earlier row, %s, takes the function %q", got.Name, function)
 		}
 	}

@@ -32,3 +32,6 @@ func versionNumbers(version string) []int {
 	}
 	return numbers
 }
+
+// KnownFault returns a sentence on a leak that a version of the library is known to have, or "".
+func (l *Library) KnownFault(version string) string { return l.faults[version] }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
+	"github.com/mrtrace/mrtrace/internal/symbolize/python"
+	"github.com/mrtrace/mrtrace/internal/symbolize/symbols"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -30,6 +32,9 @@ type Module struct {
 	// On an overlay file system, /proc can show another for a mapping of the file.
 	StatInode uint64
 
+	python      func() *python.Interpreter
+	slots       func() map[uint64]elffile.Slot
+	isInstalled bool
 	mappedInode uint64   // as /proc has it
 	id          trace.ID // 0 until the trace needs it
 	unwind      unwindCache
@@ -38,6 +43,37 @@ type Module struct {
 
 // IsOwn reports whether the module, which may be nil, is the library that mrtrace preloads.
 func (m *Module) IsOwn() bool { return m != nil && strings.HasPrefix(m.Name, middleware.OwnLibrary) }
+
+// Python returns the interpreter in the module, which may be nil, or nil.
+func (m *Module) Python() *python.Interpreter {
+	if m == nil || m.python == nil {
+		return nil
+	}
+	return m.python()
+}
+
+// isOnlyPython tells an interpreter's own file from a program that has one linked in.
+func (m *Module) isOnlyPython() bool {
+	return m.Python() != nil && strings.HasPrefix(strings.TrimPrefix(m.Name, "lib"), "python")
+}
+
+func (m *Module) isSystems() bool {
+	return middleware.OfModule(m.Name) == middleware.Named(middleware.System)
+}
+
+// calleeAt names the function of another file that the user's code calls at an address, or returns "". A stack
+// lacks that function if it has ended in a jump, as nc_create and MPI_Start do.
+func (m *Module) calleeAt(address uint64) string {
+	code := middleware.Code{Module: m.Name, ModulePath: m.Path, ModuleIsInstalled: m.isInstalled}
+	if m.slots == nil || middleware.Whose(code) != "" {
+		return ""
+	}
+	slot := slotCalledAt(m, address+1)
+	if slot == 0 {
+		return ""
+	}
+	return symbols.Demangle(m.slots()[slot].Name)
+}
 
 // ModifiedWithin reports whether the file was written in the given time up to now.
 func (m *Module) ModifiedWithin(span time.Duration) bool {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
+	"github.com/mrtrace/mrtrace/internal/symbolize/python"
 )
 
 // maxIdle is how many files stay open that no process maps.
@@ -26,6 +27,7 @@ type Modules struct {
 	byInode   map[uint64]*Module
 	open      map[*Module]fileVersion
 	vdso      func() *Module
+	prefixes  prefixes
 	uses      uint64 // counts the calls of Open, as a clock
 	nextSweep int    // the number of open files at which CloseIdle is due
 }
@@ -43,6 +45,7 @@ func NewModules() *Modules {
 		byVersion: map[fileVersion]*Module{},
 		byInode:   map[uint64]*Module{},
 		open:      map[*Module]fileVersion{},
+		prefixes:  prefixes{},
 		vdso:      sync.OnceValue(ownVDSO),
 	}
 }
@@ -81,7 +84,7 @@ func (ms *Modules) Open(task proc.Task, mapping proc.Mapping) (*Module, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := ms.identify(file, mapping)
+	m, err := ms.identify(file, task, mapping)
 	if m == nil || m.File != file {
 		_ = file.Close() // it was only read
 	}
@@ -89,7 +92,7 @@ func (ms *Modules) Open(task proc.Task, mapping proc.Mapping) (*Module, error) {
 }
 
 // identify returns the module that a file is. One that is not open yet keeps the file.
-func (ms *Modules) identify(file *os.File, mapping proc.Mapping) (*Module, error) {
+func (ms *Modules) identify(file *os.File, task proc.Task, mapping proc.Mapping) (*Module, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err
@@ -119,6 +122,9 @@ func (ms *Modules) identify(file *os.File, mapping proc.Mapping) (*Module, error
 	}
 	m.File = file
 	m.ELF = parsed
+	m.python = sync.OnceValue(func() *python.Interpreter { return python.Identify(parsed) })
+	m.slots = sync.OnceValue(parsed.Slots)
+	m.isInstalled = ms.prefixes.has(task, m.Path)
 	m.StatInode = stat.Ino
 	m.mappedInode = mapping.Inode
 	m.lastUsed = ms.uses

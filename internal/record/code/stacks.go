@@ -8,6 +8,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
 	"github.com/mrtrace/mrtrace/internal/host/proc"
+	"github.com/mrtrace/mrtrace/internal/symbolize/python"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -33,12 +34,16 @@ type Location struct {
 	// Function names the location, so that it is not looked up. That is for a function that is
 	// watched, whose own symbol may be an alias, and for a system call.
 	Function string
+
+	isScript bool
+	script   trace.Line
 }
 
 // Stack is a call's stack, as it was taken in a process.
 type Stack struct {
 	Callee  Location
-	Callers []uint64   // an address in each one's call instruction, innermost first
+	Callers []uint64 // an address in each one's call instruction, innermost first
+	Script  python.Stack
 	Outer   []trace.ID // the locations beyond those, if another stack has given them
 	End     trace.StackEnd
 	// MayWait is for one of very many stacks, few of which will matter. Until it is interned without this
@@ -57,29 +62,25 @@ func NewStacks(t Trace) *Stacks {
 }
 
 // Intern returns a stack's ID, and first defines what the trace lacks of it.
-// The space and the task are those of the process in which it was taken. The frames of the preloaded
-// library are left out, so that a stack is the same with and without it.
+// The space and the task are those of the process in which it was taken.
 func (s *Stacks) Intern(stack Stack, space Space, task proc.Task) trace.ID {
 	locations := make([]trace.ID, 0, 1+len(stack.Callers))
 	locations = append(locations, s.locationID(stack.Callee, task, stack.MayWait))
-	for _, caller := range stack.Callers {
-		m, address := space.Find(caller)
-		if m.IsOwn() {
-			continue
-		}
-		locations = append(locations, s.locationID(Location{Module: m, Address: address}, task, stack.MayWait))
+	for _, caller := range weave(stack.Callers, stack.Script, space) {
+		locations = append(locations, s.locationID(caller, task, stack.MayWait))
 	}
 	locations = append(locations, stack.Outer...)
 	if !stack.MayWait {
 		s.WantLines(locations)
 	}
-	key := []byte{byte(stack.End)}
+	end := endOf(stack)
+	key := []byte{byte(end)}
 	for _, location := range locations {
 		key = binary.AppendUvarint(key, uint64(location))
 	}
 	id, known := s.stacks[string(key)]
 	if !known {
-		id = s.trace.Define(&trace.Stack{Locations: locations, End: stack.End})
+		id = s.trace.Define(&trace.Stack{Locations: locations, End: end})
 		s.stacks[string(key)] = id
 	}
 	return id
@@ -92,11 +93,18 @@ func (s *Stacks) locationID(at Location, task proc.Task, mayWait bool) trace.ID 
 	if id, known := s.locations[at]; known {
 		return id
 	}
-	id := s.trace.Define(&trace.Location{Module: s.ModuleID(at.Module), Address: at.Address})
+	location := &trace.Location{Module: s.ModuleID(at.Module), Address: at.Address, IsPython: at.isScript}
+	if at.Module != nil && at.Function == "" && !at.isScript {
+		location.Callee = at.Module.calleeAt(at.Address)
+	}
+	id := s.trace.Define(location)
 	s.locations[at] = id
-	if at.Function != "" {
+	switch {
+	case at.isScript:
+		s.trace.Write(&trace.Symbol{Location: id, Lines: []trace.Line{at.script}})
+	case at.Function != "":
 		s.trace.Write(&trace.Symbol{Location: id, Lines: []trace.Line{{Function: at.Function}}})
-	} else if at.Module != nil {
+	case at.Module != nil:
 		if mayWait {
 			s.symbolizer.postpone(id)
 		}
@@ -111,8 +119,13 @@ func (s *Stacks) ModuleID(m *Module) trace.ID {
 		return 0
 	}
 	if m.id == 0 {
-		version := middleware.Version(m.Name, func() []byte { return m.ELF.SectionData(".rodata") })
-		m.id = s.trace.Define(&trace.Module{Path: m.Path, Name: m.Name, BuildID: m.ELF.BuildID(), Version: version})
+		module := &trace.Module{Path: m.Path, Name: m.Name, BuildID: m.ELF.BuildID(), IsInstalled: m.isInstalled}
+		module.Version = middleware.Version(m.Name, func() []byte { return m.ELF.SectionData(".rodata") })
+		if interpreter := m.Python(); interpreter != nil {
+			module.Version = interpreter.Version
+			module.HidesScripts = interpreter.Minor == 0
+		}
+		m.id = s.trace.Define(module)
 	}
 	return m.id
 }

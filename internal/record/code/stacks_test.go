@@ -119,7 +119,7 @@ func identifyPath(t *testing.T, modules *Modules, path string) *Module {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = file.Close() })
-	m, err := modules.identify(file, proc.Mapping{Path: path, Inode: 7})
+	m, err := modules.identify(file, proc.Task(os.Getpid()), proc.Mapping{Path: path, Inode: 7})
 	if err != nil || m == nil {
 		t.Fatal(m, err)
 	}

@@ -50,6 +50,8 @@ type moduleSymbols struct {
 	file         *elffile.File
 	table        *symbols.Table // set by the worker of names, before there is one of lines
 	names, lines symbolQueue
+	// onlyNames is for an interpreter and the system's runtime. Their lines tell users nothing, and can take seconds.
+	onlyNames bool
 }
 
 // symbolQueue has a worker while it is busy.
@@ -82,7 +84,7 @@ func (sy *symbolizer) request(location trace.ID, m *Module, address uint64, root
 	defer sy.mu.Unlock()
 	ms := sy.modules[m]
 	if ms == nil {
-		ms = &moduleSymbols{path: m.Path, file: m.ELF}
+		ms = &moduleSymbols{path: m.Path, file: m.ELF, onlyNames: m.isOnlyPython() || m.isSystems()}
 		sy.modules[m] = ms
 	}
 	requests := []symbolRequest{{location, address}}
@@ -111,7 +113,7 @@ func (sy *symbolizer) findNames(ms *moduleSymbols, root string, batch []symbolRe
 
 // requestLines is called with the lock held.
 func (sy *symbolizer) requestLines(ms *moduleSymbols, r symbolRequest) {
-	if ms.table.DebugSize() == 0 {
+	if ms.table.DebugSize() == 0 || ms.onlyNames {
 		return
 	}
 	sy.enqueue(&ms.lines, []symbolRequest{r}, func(batch []symbolRequest) {

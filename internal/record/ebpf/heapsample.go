@@ -225,11 +225,13 @@ func stackCost(call *bpf.Call) time.Duration {
 	const (
 		perWalkedByte = 20 * time.Nanosecond
 		perCopy       = 200 * time.Microsecond
+		perPythonWord = 200 * time.Nanosecond
 	)
+	cost := time.Duration(len(call.Python)) * perPythonWord
 	if call.Copied != nil {
-		return perCopy
+		return cost + perCopy
 	}
-	return time.Duration(len(call.Walked)) * perWalkedByte
+	return cost + time.Duration(len(call.Walked))*perWalkedByte
 }
 
 func (s *heapSampler) noteBlocks(p *process, call *bpf.Call, e *trace.Event) {

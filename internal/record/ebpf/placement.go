@@ -97,10 +97,16 @@ func (s *probeState) add(t *target) *placement {
 	return placed
 }
 
-// describe tells the programs of a process's anchor and errno.
+// describe tells the programs of a process's anchor, errno and Python.
 func (pl *placer) describe(p *process) {
 	p.probes.errnoSlot = cmp.Or(pl.targets.errnoSlotIn(p.Space), p.probes.errnoSlot)
-	err := pl.programs.Describe(p.PID, int(p.Thread), p.probes.errnoSlot)
+	facts := bpf.Facts{Anchor: int(p.Thread), ErrnoSlot: p.probes.errnoSlot}
+	if interpreter := p.Space.Python().Python(); interpreter != nil {
+		p.python.epoch = cmp.Or(p.python.epoch, uint64(bpf.Now()))
+		facts.PythonVersion = interpreter.Minor
+		facts.PythonEpoch = p.python.epoch
+	}
+	err := pl.programs.Describe(p.PID, facts)
 	if err == nil && !pl.programs.Follows(p.PID) {
 		pl.programs.Forget(p.PID) // it has just ended, and nothing else would remove the description
 	}

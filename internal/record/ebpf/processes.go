@@ -19,6 +19,7 @@ type process struct {
 	code     codeState
 	probes   probeState
 	stacks   stackCache
+	python   pythonState
 	host     hostState
 	heap     heapState
 	regions  regionState

@@ -218,9 +218,13 @@ func (s *Source) handleNext() time.Duration {
 	}
 	switch r := next.(type) {
 	case *bpf.Call:
-		s.calls.write(s.processes.find(r.PID), r)
+		p := s.processes.find(r.PID)
+		s.placer.learnCodes(p, r)
+		s.calls.write(p, r)
 	case *bpf.Syscall:
-		s.syscalls.write(s.processes.find(r.PID), r)
+		p := s.processes.find(r.PID)
+		s.placer.learnCodes(p, &r.Call)
+		s.syscalls.write(p, r)
 	case *bpf.Descriptors:
 		s.calls.writeDescriptors(s.processes.find(r.PID), r)
 	case *bpf.Fork:

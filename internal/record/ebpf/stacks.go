@@ -7,6 +7,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/record/code"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
+	"github.com/mrtrace/mrtrace/internal/symbolize/python"
 	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -24,9 +25,12 @@ type stackReader struct {
 	callers []uint64
 }
 
+// maxCachedStacks bounds the cache of a script that compiles new code without end.
+const maxCachedStacks = 1 << 14
+
 // stackCache is what holds for a process until it maps more code.
 type stackCache struct {
-	walked    map[string]trace.ID      // by callee and return addresses
+	walked    map[string]trace.ID      // by callee, return addresses and Python frames
 	published map[uint64]time.Duration // the uptime at which a rule was, by return address
 	hasReread bool                     // /proc has been asked for unknown code
 }
@@ -37,21 +41,34 @@ func (c *stackCache) reset() { *c = stackCache{} }
 func (r *stackReader) idOf(p *process, call *bpf.Call, syscall string) trace.ID {
 	if call.Copied != nil {
 		frames, end := r.unwind(p, call)
-		return r.intern(p, call.Row, syscall, frames, end)
+		return r.intern(p, call.Row, syscall, frames, scriptOf(p, call), end)
 	}
 	// The name's length tells a system call from the row with its number.
 	r.key = binary.AppendUvarint(r.key[:0], uint64(call.Row)<<8|uint64(len(syscall)))
+	r.key = binary.AppendUvarint(r.key, uint64(len(call.Walked)))
 	r.key = append(r.key, call.Walked...)
-	if id, known := p.stacks.walked[string(r.key)]; known {
+	for _, word := range call.Python {
+		r.key = binary.NativeEndian.AppendUint64(r.key, word)
+	}
+	if id, known := p.stacks.walked[string(r.key)]; known && !call.PythonIsCut {
 		return id
 	}
 	frames, end := walkedFrames(call.Walked)
-	id := r.intern(p, call.Row, syscall, frames, end)
-	if p.stacks.walked == nil {
+	script := scriptOf(p, call)
+	id := r.intern(p, call.Row, syscall, frames, script, end)
+	if p.stacks.walked == nil || len(p.stacks.walked) >= maxCachedStacks {
 		p.stacks.walked = map[string]trace.ID{}
 	}
-	p.stacks.walked[string(r.key)] = id
+	if !script.IsCut {
+		p.stacks.walked[string(r.key)] = id
+	}
 	return id
+}
+
+func scriptOf(p *process, call *bpf.Call) python.Stack {
+	script := p.python.codes.Resolve(call.Python)
+	script.IsCut = script.IsCut || call.PythonIsCut
+	return script
 }
 
 // isOwnCall reports whether the preloaded library has made a system call. It makes its own without libc.
@@ -79,7 +96,9 @@ func walkedFrames(returnAddresses []byte) ([]unwind.Frame, trace.StackEnd) {
 	return frames, trace.StackWhole
 }
 
-func (r *stackReader) intern(p *process, row int, syscall string, frames []unwind.Frame, end trace.StackEnd) trace.ID {
+func (r *stackReader) intern(
+	p *process, row int, syscall string, frames []unwind.Frame, script python.Stack, end trace.StackEnd,
+) trace.ID {
 	callee := code.Location{Function: syscall}
 	if syscall == "" {
 		callee = r.targets.locate(p.Space, row)
@@ -88,7 +107,7 @@ func (r *stackReader) intern(p *process, row int, syscall string, frames []unwin
 	for _, frame := range frames {
 		r.callers = append(r.callers, frame.Address())
 	}
-	return r.table.Intern(code.Stack{Callee: callee, Callers: r.callers, End: end}, p.Space, p.Thread)
+	return r.table.Intern(code.Stack{Callee: callee, Callers: r.callers, Script: script, End: end}, p.Space, p.Thread)
 }
 
 func (r *stackReader) unwind(p *process, call *bpf.Call) ([]unwind.Frame, trace.StackEnd) {

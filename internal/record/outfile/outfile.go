@@ -5,9 +5,11 @@
 package outfile
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -48,6 +50,33 @@ func Create(path, name string, options Options) (*File, error) {
 		return nil, err
 	}
 	return f, f.Open()
+}
+
+// WriteWhole is like Create for contents that are of use only if they are whole. It leaves no file that is half
+// written, and one that Force is to replace stays until then. It returns the file's path.
+func WriteWhole(path, name string, options Options, write func(io.Writer) error) (string, error) {
+	f, err := Prepare(path, name, options)
+	if err != nil {
+		return "", err
+	}
+	if _, err := os.Lstat(f.Path); err == nil && f.Regular {
+		var contents bytes.Buffer
+		if err := write(&contents); err != nil {
+			return "", err
+		}
+		if err := f.Replace(contents.Bytes()); err != nil {
+			return "", err
+		}
+		return f.Path, f.Close()
+	}
+	if err := f.Open(); err != nil {
+		return "", err
+	}
+	if err := errors.Join(write(f), f.Close()); err != nil {
+		f.Discard()
+		return "", err
+	}
+	return f.Path, nil
 }
 
 // Prepare is the part of Create that leaves no file, though it makes the folder. Open is the rest.

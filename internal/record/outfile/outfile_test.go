@@ -138,3 +138,23 @@ func TestTheCallersRightsAreOnlyForATrustedOwner(t *testing.T) {
 	f := create(t, folder, Options{Owner: refusedOwner{}}, "data")
 	wantContents(t, f.Path, "data")
 }
+
+func TestForceKeepsTheOldFileUntilTheNewIsWhole(t *testing.T) {
+	folder := t.TempDir()
+	path := filepath.Join(folder, "report.html")
+	for _, step := range []struct {
+		text string
+		err  error
+		want string
+	}{{"old", nil, "old"}, {"half", io.ErrShortWrite, "old"}, {"new", nil, "new"}} {
+		_, err := WriteWhole(path, "", Options{Force: true}, func(w io.Writer) error {
+			_, _ = io.WriteString(w, step.text)
+			return step.err
+		})
+		got, _ := os.ReadFile(path)
+		files, _ := os.ReadDir(folder)
+		if !errors.Is(err, step.err) || string(got) != step.want || len(files) != 1 {
+			t.Errorf("after %q, the file has %q, among %v: %v", step.text, got, files, err)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package preload
 import (
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -20,6 +21,8 @@ const (
 	// examplesPerStack is how many brief blocks are kept in any case of a stack that also has lasting ones.
 	// The lasting are judged against their lifetimes.
 	examplesPerStack = 4
+	// alwaysKeptLength is that of lasting blocks of which a process can't have many.
+	alwaysKeptLength = 16 << 20
 	// framesPerBlock is how many frames of a new stack cost the trace as much as a block.
 	framesPerBlock = 16
 	// A batch is written early when it has so many changes, or frames of new stacks.
@@ -81,14 +84,14 @@ func newBatch(process trace.ID, write func(trace.Record), stacks *stackTable, ra
 }
 
 // addBirth takes times that never go back, as does addDeath. The block's stack can be changed until the flush.
-func (b *batch) addBirth(at time.Duration, slot int32, s *sample, frames []uint64) (*block, error) {
+func (b *batch) addBirth(at time.Duration, slot int32, s *sample, stack frames) (*block, error) {
 	if replaced, isLive := b.live[s.address]; isLive {
 		b.addDeath(at, replaced.slot, &sample{address: s.address})
 	}
 	if len(b.live) >= sampleCount {
 		return nil, errTooManyBlocks
 	}
-	born := &block{length: s.length, weight: s.weight, stack: b.stacks.find(s, frames, 0), chance: 1}
+	born := &block{length: s.length, weight: s.weight, stack: b.stacks.find(s, stack, 0), chance: 1}
 	b.live[s.address] = liveBlock{slot: slot, birth: int32(len(b.steps))}
 	b.steps = append(b.steps, step{
 		time: at, address: s.address, block: born, thread: s.birthThread, op: trace.OpAcquire,
@@ -167,7 +170,8 @@ func (b *batch) thin(now time.Duration) {
 			lasting = append(lasting, s.block)
 		}
 	}
-	shareOut(lasting, b.lasting.left(now))
+	isLarge := func(b *block) bool { return b.length >= alwaysKeptLength }
+	shareOut(slices.DeleteFunc(slices.Clone(lasting), isLarge), b.lasting.left(now))
 	b.choose(lasting, &b.lasting)
 
 	shareOut(brief, b.brief.left(now))

@@ -34,7 +34,7 @@ func newBench(t *testing.T) *bench {
 	return b
 }
 
-func (b *bench) intern(stack code.Stack, _ trace.ID) trace.ID {
+func (b *bench) intern(stack code.Stack, _ []uint64, _ trace.ID) trace.ID {
 	key := fmt.Sprint(stack.Callers, stack.End)
 	if b.ids[key] == 0 {
 		b.stacks = append(b.stacks, stack)
@@ -46,11 +46,11 @@ func (b *bench) intern(stack code.Stack, _ trace.ID) trace.ID {
 func (b *bench) wantLines(stack trace.ID) { b.wanted = append(b.wanted, stack) }
 
 // allocate returns the function that frees the block.
-func (b *bench) allocate(address, length uint64, weight uint32, frames ...uint64) (free func()) {
+func (b *bench) allocate(address, length uint64, weight uint32, native ...uint64) (free func()) {
 	b.slot++
 	slot := b.slot
 	s := &sample{address: address, length: length, weight: weight}
-	must(b.addBirth(b.now, slot, s, frames))
+	must(b.addBirth(b.now, slot, s, frames{native: native}))
 	return func() { b.addDeath(b.now, slot, s) }
 }
 

@@ -79,15 +79,15 @@ func (w writer) allocate(address, length uint64, frames ...uint64) int32 {
 	s := &w.samples[slot]
 	*s = sample{address: address, length: length, weight: 1, frameCount: uint16(len(frames))}
 	var last *chunk
-	for part := range slices.Chunk(frames, framesPerChunk) {
+	for part := range slices.Chunk(frames, wordsPerChunk) {
 		index := takeBit(w.usedChunks[:])
 		if last == nil {
-			s.firstChunk = uint32(index)
+			s.firstChunk = uint16(index)
 		} else {
 			last.next = uint64(index)
 		}
 		last = &w.chunks[index]
-		copy(last.frames[:], part)
+		copy(last.words[:], part)
 	}
 	s.born = w.now()
 	w.changed[slot/wordBits] |= bitOf(slot)

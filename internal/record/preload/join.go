@@ -32,7 +32,7 @@ type cutStack struct {
 	born   time.Duration
 	block  *block
 	sample sample
-	frames []uint64 // without the trampoline
+	frames []uint64 // without the trampoline. The probed call has the Python frames
 }
 
 type probedCall struct {
@@ -67,7 +67,7 @@ func (j *joiner) join(stacks *stackTable, complete time.Duration) {
 			return call.thread == cut.sample.birthThread && call.from <= cut.born && cut.born <= call.to
 		})
 		if i >= 0 {
-			cut.block.stack = stacks.find(&cut.sample, cut.frames, j.calls[i].stack)
+			cut.block.stack = stacks.find(&cut.sample, frames{native: cut.frames}, j.calls[i].stack)
 		}
 		return i >= 0
 	})

@@ -6,14 +6,15 @@ import "github.com/mrtrace/mrtrace/internal/trace"
 
 const (
 	sharedMagic   = 0x706165682d74726d
-	sharedVersion = 1
+	sharedVersion = 2
 
 	sampleCount        = 32768
-	chunkCount         = 8192
-	framesPerChunk     = 31
+	chunkCount         = 32768
+	wordsPerChunk      = 31
 	noteCount          = 1024
 	fingerprintedBytes = 1024
 	maxFrames          = 1023
+	knownCodeCount     = 8192
 )
 
 // functionNames has the name of each value of enum function.
@@ -51,7 +52,8 @@ type sample struct {
 	birthThread uint32
 	deathThread uint32
 	codeVersion uint32
-	firstChunk  uint32
+	firstChunk  uint16
+	pythonWords uint16
 	frameCount  uint16
 	function    uint8
 	stackEnd    uint8
@@ -59,8 +61,8 @@ type sample struct {
 }
 
 type chunk struct {
-	next   uint64
-	frames [framesPerChunk]uint64
+	next  uint64
+	words [wordsPerChunk]uint64
 }
 
 type fileNote struct {
@@ -73,10 +75,11 @@ type fileNote struct {
 type shared struct {
 	header      header
 	usedChunks  [chunkCount / wordBits]uint64
-	_           [352]uint64
+	_           [480]uint64
 	usedSamples [sampleCount / wordBits]uint64
 	changed     [sampleCount / wordBits]uint64
 	samples     [sampleCount]sample
 	chunks      [chunkCount]chunk
 	notes       [noteCount]fileNote
+	knownCodes  [knownCodeCount]uint64
 }

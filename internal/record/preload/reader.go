@@ -6,6 +6,8 @@ import (
 	"math/bits"
 	"slices"
 	"sync/atomic"
+
+	"github.com/mrtrace/mrtrace/internal/symbolize/python"
 )
 
 const wordBits = 64
@@ -30,6 +32,8 @@ type reader struct {
 	isPutOff   [sampleCount / wordBits]uint64 // by slot: it has something later than the last pass's limit
 
 	chunksRead int // in the latest pass
+	codes      python.Codes
+	lacksCodes bool
 }
 
 // change is a slot's birth or death.
@@ -39,9 +43,15 @@ type change struct {
 	isDeath bool
 }
 
+// frames are those of a sample, innermost first.
+type frames struct {
+	native []uint64 // return addresses
+	python []uint64 // as python.Codes takes them
+}
+
 // receiver is told of changes. It must not keep the pointer or the frames. Its error ends the pass.
 type receiver interface {
-	born(slot int32, s *sample, frames []uint64) error
+	born(slot int32, s *sample, stack frames) error
 	died(slot int32, s *sample)
 }
 
@@ -52,7 +62,8 @@ func (r *reader) read(until uint64, to receiver) error {
 	// A death follows its birth, also if their times are equal.
 	slices.SortStableFunc(changes, func(a, b change) int { return cmp.Compare(a.time, b.time) })
 	r.chunksRead = 0
-	var frames []uint64
+	defer r.askForCodes()
+	var words []uint64
 	var s sample
 	for _, c := range changes {
 		s = r.shared.samples[c.slot]
@@ -67,12 +78,13 @@ func (r *reader) read(until uint64, to receiver) error {
 			return errSample
 		}
 		var err error
-		frames, err = r.takeStack(&s, frames[:0])
+		words, err = r.takeWords(&s, words[:0])
 		if err != nil {
 			return err
 		}
 		r.isReported[c.slot/wordBits] |= bitOf(c.slot)
-		if err := to.born(c.slot, &s, frames); err != nil {
+		stack := frames{native: words[:s.frameCount], python: r.learnCodes(words[s.frameCount:])}
+		if err := to.born(c.slot, &s, stack); err != nil {
 			return err
 		}
 	}
@@ -124,22 +136,45 @@ func (s *sample) isWellFormed() bool {
 	return s.address != 0 && hasSize && hasStack && int(s.function) < len(functionNames)
 }
 
-// takeStack appends a sample's frames, and gives their chunks back.
-func (r *reader) takeStack(s *sample, frames []uint64) ([]uint64, error) {
+// takeWords appends those of a sample's stack, and gives their chunks back.
+func (r *reader) takeWords(s *sample, words []uint64) ([]uint64, error) {
 	index := uint64(s.firstChunk)
-	for left := int(s.frameCount); left > 0; left -= framesPerChunk {
+	for left := int(s.frameCount) + int(s.pythonWords); left > 0; left -= wordsPerChunk {
 		// The births of one pass all had their chunks when it began, so they can't have more than there are.
 		r.chunksRead++
 		if index >= chunkCount || r.chunksRead > chunkCount {
 			return nil, errStack
 		}
 		c := &r.shared.chunks[index]
-		frames = append(frames, c.frames[:min(left, framesPerChunk)]...)
+		words = append(words, c.words[:min(left, wordsPerChunk)]...)
 		next := c.next
 		atomic.AndUint64(&r.shared.usedChunks[index/wordBits], ^bitOf(int32(index)))
 		index = next
 	}
-	return frames, nil
+	return words, nil
+}
+
+// learnCodes returns a stack's Python frames without the descriptions of their code.
+func (r *reader) learnCodes(words []uint64) []uint64 {
+	if len(words) == 0 {
+		return nil
+	}
+	words, knows := r.codes.Learn(words)
+	if !knows {
+		r.lacksCodes = true
+	}
+	return words
+}
+
+// askForCodes has the library describe each code object again, if one was missing.
+func (r *reader) askForCodes() {
+	if !r.lacksCodes {
+		return
+	}
+	r.lacksCodes = false
+	for i := range r.shared.knownCodes {
+		atomic.StoreUint64(&r.shared.knownCodes[i], 0)
+	}
 }
 
 func (r *reader) freeSlot(slot int32) {

@@ -13,9 +13,9 @@ type log struct {
 	frames []uint64 // of the latest birth
 }
 
-func (l *log) born(_ int32, s *sample, frames []uint64) error {
+func (l *log) born(_ int32, s *sample, stack frames) error {
 	l.lines = append(l.lines, fmt.Sprint("+", s.address))
-	l.frames = slices.Clone(frames)
+	l.frames = slices.Clone(stack.native)
 	return nil
 }
 
@@ -69,7 +69,7 @@ func TestADeathWithAStaleTimeFollowsItsBirth(t *testing.T) {
 func TestAStackIsReadWholeAndAllRoomIsGivenBack(t *testing.T) {
 	w := newWriter(t)
 	r := &reader{shared: w.shared}
-	for _, depth := range []int{1, framesPerChunk, framesPerChunk + 1, maxFrames} {
+	for _, depth := range []int{1, wordsPerChunk, wordsPerChunk + 1, maxFrames} {
 		frames := make([]uint64, depth)
 		for i := range frames {
 			frames[i] = uint64(depth<<16 + i)
@@ -100,7 +100,7 @@ func TestAMalformedSampleIsAnError(t *testing.T) {
 		"next chunk":        func(m *shared, s *sample) { m.chunks[s.firstChunk].next = 1 << 32 },
 	} {
 		w := newWriter(t)
-		slot := w.allocate(1, 1<<30, make([]uint64, framesPerChunk+1)...)
+		slot := w.allocate(1, 1<<30, make([]uint64, wordsPerChunk+1)...)
 		damage(w.shared, &w.samples[slot])
 		var got log
 		if err := (&reader{shared: w.shared}).read(math.MaxUint64, &got); err == nil || len(got.lines) > 0 {
@@ -117,7 +117,7 @@ func TestStacksThatShareChunksCostNoMoreThanAFullMemory(t *testing.T) {
 	}
 	var got log
 	err := (&reader{shared: w.shared}).read(math.MaxUint64, &got)
-	if err == nil || len(got.lines)*maxFrames > chunkCount*framesPerChunk {
+	if err == nil || len(got.lines)*maxFrames > chunkCount*wordsPerChunk {
 		t.Errorf("%d stacks were read, and the error is %v", len(got.lines), err)
 	}
 }

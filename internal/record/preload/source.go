@@ -16,7 +16,7 @@ const (
 	shortestInterval = 5 * time.Millisecond
 	longestInterval  = 100 * time.Millisecond
 	// wantedChunks is how many should be waiting at a pass. The rest are for bursts.
-	wantedChunks = chunkCount / 8
+	wantedChunks = chunkCount / 32
 )
 
 // Source is a record.Source for the processes that have the library. It goes with any tracker.

@@ -122,7 +122,7 @@ func TestCorruptMemoryEndsOnlyItsOwnSampling(t *testing.T) {
 	first := r.enter()
 	w := r.greet()
 	slot := w.allocate(10, 8, 100)
-	w.samples[w.allocate(20, 8, 100)].firstChunk = math.MaxUint32
+	w.samples[w.allocate(20, 8, 100)].firstChunk = math.MaxUint16
 	r.flush()
 	w.free(slot)
 	r.flush()

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/mrtrace/mrtrace/internal/record/code"
+	"github.com/mrtrace/mrtrace/internal/symbolize/python"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -35,7 +36,7 @@ type stack struct {
 	function uint8
 	end      trace.StackEnd
 	within   trace.ID // the stack of the probed call with which it goes on, or 0
-	frames   []uint64 // return addresses; kept only for the length of a batch
+	frames   frames   // kept only for the length of a batch
 
 	id         trace.ID // 0 until the trace has it
 	hasLasting bool     // the trace has a block of it that outlived its batch
@@ -55,7 +56,7 @@ type definedStack struct {
 // definer is the trace's table of stacks, as one process sees it.
 type definer interface {
 	// intern appends the callers of the stack within, unless that is 0.
-	intern(stack code.Stack, within trace.ID) trace.ID
+	intern(stack code.Stack, pythonFrames []uint64, within trace.ID) trace.ID
 	wantLines(stack trace.ID)
 }
 
@@ -80,20 +81,24 @@ func newStackTable(to definer) *stackTable {
 	}
 }
 
-// find returns the stack of a well-formed sample. It does not keep the slice.
-func (t *stackTable) find(s *sample, frames []uint64, within trace.ID) *stack {
+func (t *stackTable) hashOf(words []uint64) uint64 {
 	const wordSize = 8
-	bytes := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(frames))), wordSize*len(frames))
-	hash := maphash.Bytes(t.seed, bytes) ^ uint64(within)<<16 ^ uint64(s.function)<<8 ^ uint64(s.stackEnd)
+	return maphash.Bytes(t.seed, unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), wordSize*len(words)))
+}
+
+// find returns the stack of a well-formed sample. It does not keep the slices.
+func (t *stackTable) find(s *sample, taken frames, within trace.ID) *stack {
+	hash := t.hashOf(taken.native) ^ t.hashOf(taken.python)<<1
+	hash ^= uint64(within)<<16 ^ uint64(s.function)<<8 ^ uint64(s.stackEnd)
 	found := t.byHash[hash]
 	if found == nil {
 		found = &stack{function: s.function, end: stackEnds[s.stackEnd], within: within}
 		t.byHash[hash] = found
 	}
-	if !found.hasLasting && found.frames == nil {
-		found.frames = slices.Clone(frames)
+	if !found.hasLasting && found.frames.native == nil {
+		found.frames = frames{native: slices.Clone(taken.native), python: slices.Clone(taken.python)}
 		t.waiting = append(t.waiting, hash)
-		t.waitingFrames += len(frames)
+		t.waitingFrames += len(taken.native) + len(taken.python)
 	}
 	return found
 }
@@ -106,35 +111,37 @@ func (t *stackTable) define(s *stack, isLasting bool) (newFrames int) {
 	}
 	s.hasLasting = isLasting
 	taken := code.Stack{Callee: code.Location{Function: functionNames[s.function]}, End: s.end, MayWait: true}
-	frames := s.frames
+	kept := s.frames
 	count := len(t.defined)
 	isCrowded := count >= maxWholeStacks || t.definedFrames >= maxTableFrames
 	switch {
 	case !isLasting && (count >= maxBriefStacks || isCrowded):
-		frames = nil
+		kept = frames{}
 		taken.End = trace.StackNotTaken
 	case count >= maxStacks:
-		frames = nil
+		kept = frames{}
 		taken.End = trace.StackDropped
-	case isCrowded && len(frames) > cutDepth:
-		frames = frames[:cutDepth]
+	case isCrowded && len(kept.native) > cutDepth:
+		kept.native = kept.native[:cutDepth]
+		kept.python = kept.python[:min(len(kept.python), cutDepth*python.FrameWords)]
 		taken.End = trace.StackDropped
 	}
-	taken.Callers = make([]uint64, len(frames))
-	for i, returnAddress := range frames {
+	taken.Callers = make([]uint64, len(kept.native))
+	for i, returnAddress := range kept.native {
 		taken.Callers[i] = returnAddress - 1
 	}
 	within := s.within
-	if isCut := len(frames) < len(s.frames); isCut {
+	if isCut := len(kept.native) < len(s.frames.native); isCut {
 		within = 0
 	}
-	s.id = t.trace.intern(taken, within)
+	s.id = t.trace.intern(taken, kept.python, within)
 	if t.defined[s.id] != nil {
 		return 0
 	}
 	t.defined[s.id] = &definedStack{}
-	t.definedFrames += len(frames)
-	return len(frames)
+	newFrames = max(len(kept.native), len(kept.python)/python.FrameWords)
+	t.definedFrames += newFrames
+	return newFrames
 }
 
 // noteLasting counts a lasting block to its stack, which has been defined.
@@ -155,7 +162,7 @@ func (t *stackTable) noteLasting(s *stack, bytes float64) {
 func (t *stackTable) endBatch() {
 	for _, hash := range t.waiting {
 		s := t.byHash[hash]
-		s.frames = nil
+		s.frames = frames{}
 		if s.id == 0 {
 			delete(t.byHash, hash)
 		}

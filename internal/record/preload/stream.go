@@ -89,7 +89,7 @@ func (s *stream) timeOf(reading uint64) time.Duration {
 	return s.earliest
 }
 
-func (s *stream) born(slot int32, born *sample, frames []uint64) error {
+func (s *stream) born(slot int32, born *sample, stack frames) error {
 	if s.code != nil && born.codeVersion > s.code.version {
 		s.code.catchUp(born.codeVersion)
 		s.hasNewCode = true
@@ -99,16 +99,17 @@ func (s *stream) born(slot int32, born *sample, frames []uint64) error {
 		s.writeBatch()
 	}
 	at := s.timeOf(born.born)
-	block, err := s.batch.addBirth(at, slot, born, frames)
+	block, err := s.batch.addBirth(at, slot, born, stack)
 	if err == nil && s.code == nil {
-		s.joiner.addIfCut(at, block, born, frames)
+		s.joiner.addIfCut(at, block, born, stack.native)
 	}
 	return err
 }
 
 func (s *stream) died(slot int32, dead *sample) { s.batch.addDeath(s.timeOf(dead.died), slot, dead) }
 
-func (s *stream) intern(stack code.Stack, within trace.ID) trace.ID {
+func (s *stream) intern(stack code.Stack, pythonFrames []uint64, within trace.ID) trace.ID {
+	stack.Script = s.reader.codes.Resolve(pythonFrames)
 	if outer := s.recorder.Ledger.Stacks[within]; len(outer.Locations) > 0 {
 		stack.Outer = outer.Locations[1:] // the sample has its own frame in the probed function
 		stack.End = outer.End

@@ -26,7 +26,9 @@ func (a *allowance) left(now time.Duration) float64 {
 	return a.burst - a.used
 }
 
-func (a *allowance) spend(amount float64) { a.used += amount }
+// spend forgives a debt that would take more than a second to earn back. The many stacks of a start would
+// otherwise starve the work for minutes, and the table of stacks has its own bounds.
+func (a *allowance) spend(amount float64) { a.used = min(a.used+amount, a.burst+a.perSecond) }
 
 // leastBudget keeps every chance above zero, even while an allowance is in debt.
 const leastBudget = 8

@@ -109,7 +109,11 @@ func (p planner) choose(m Match) (*entry.Plan, error) {
 	}
 	if probe.Sampled {
 		f.Linked = p.linked
-		f.EndOf = p.unwind().FunctionEnd
+		table := p.unwind()
+		f.EndOf = func(address uint64) uint64 {
+			_, end := table.FunctionAt(address)
+			return end
+		}
 	}
 	avoided := uint64(entry.PatchSize)
 	if probe.Hooking == NeverHooked {

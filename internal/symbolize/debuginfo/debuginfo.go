@@ -5,6 +5,7 @@
 //
 // A lookup finds the compilation unit (index.go, unit.go), takes the file and line from the unit's line table
 // (linetable.go, lineprogram.go), and the functions from its debugging information entries (entry.go, lookup.go).
+// Those can be in another file (split.go).
 // Constants have the names that DWARF 5 gives them, less "DW_".
 package debuginfo
 
@@ -21,10 +22,13 @@ type Data struct {
 	// Supplementary is the file into which dwz has moved what several have in common, or nil.
 	// Set it before the first lookup.
 	Supplementary *Data
+	// SplitFiles can be set likewise.
+	SplitFiles *SplitFiles
 	// Size is that of the sections that are read, in bytes once decompressed.
 	Size uint64
 
 	sections
+	abbrevBase uint64 // in a package of split units
 
 	index      []unitRange
 	indexers   []func() // that have yet to add to the index
@@ -108,6 +112,7 @@ func (d *Data) turnTo(u *unit) {
 		}
 	}
 	u.readBody()
+	u.entries().data.deadline = d.deadline
 }
 
 // Lookup returns the lines at an address, innermost first: one for each inlined call, and one for the function.

@@ -23,10 +23,19 @@ const (
 	atAddrBase
 	atStrOffsetsBase
 	atRnglistsBase
+	atDwoName
+	atDwoID
+	atGNURangesBase
 	slotCount
 )
 
-const attrMIPSLinkageName = 0x2007
+const (
+	attrMIPSLinkageName = 0x2007
+	attrGNUDwoName      = 0x2130
+	attrGNUDwoID        = 0x2131
+	attrGNURangesBase   = 0x2132
+	attrGNUAddrBase     = 0x2133
+)
 
 var slots = map[dwarf.Attr]slot{
 	dwarf.AttrName:           atName,
@@ -44,6 +53,11 @@ var slots = map[dwarf.Attr]slot{
 	dwarf.AttrAddrBase:       atAddrBase,
 	dwarf.AttrStrOffsetsBase: atStrOffsetsBase,
 	dwarf.AttrRnglistsBase:   atRnglistsBase,
+	dwarf.AttrDwoName:        atDwoName,
+	attrGNUDwoName:           atDwoName,
+	attrGNUDwoID:             atDwoID,
+	attrGNURangesBase:        atGNURangesBase,
+	attrGNUAddrBase:          atAddrBase,
 }
 
 // abbreviation says what the entries with one code consist of.

@@ -16,13 +16,13 @@ func (u *unit) lookup(address uint64, demangle func(string) string) []trace.Line
 		line = trace.Line{File: u.fileName(uint64(row.file)), Number: row.line}
 	}
 	for _, scope := range u.scopesAt(address) {
-		tag, entry := u.entryAt(scope.entry)
+		tag, entry := u.entries().entryAt(scope.entry)
 		if tag == dwarf.TagSubprogram {
-			line.Function = u.functionName(entry, demangle)
+			line.Function = u.entries().functionName(entry, demangle)
 			return append(lines, line)
 		}
 		if len(lines) < trace.MaxLines-1 { // the last is for the function
-			line.Function = u.functionName(entry, demangle)
+			line.Function = u.entries().functionName(entry, demangle)
 			lines = append(lines, line)
 		}
 		line = u.callSite(&entry)

@@ -19,9 +19,9 @@ func (u *unit) eachRange(entry *attributes, visit func(span)) {
 		offset := u.element(d.rnglists, atRnglistsBase, list.number, u.offsetSize)
 		u.readRnglist(d.cursorAt(d.rnglists, u.root[atRnglistsBase].number+offset), add)
 	case list.class == classConstant && u.version >= 5:
-		u.readRnglist(d.cursorAt(d.rnglists, list.number), add)
+		u.readRnglist(d.cursorAt(d.rnglists, u.listsBase+list.number), add)
 	case list.class == classConstant:
-		u.readRanges(d.cursorAt(d.ranges, list.number), add)
+		u.readRanges(d.cursorAt(d.ranges, u.listsBase+list.number), add)
 	}
 }
 

@@ -14,12 +14,18 @@ type unit struct {
 	encoding
 	abbreviations map[uint64]*abbreviation // by code
 	root          attributes               // of the first entry
+	idInHeader    uint64                   // of a skeleton or a split unit
+	listsBase     uint64                   // of a split unit: what its offsets of range lists count from
 
 	// The body is read at the first lookup in the unit's code.
 	bodyIsRead bool
 	lines      lineTable
 	scopes     []scope // by address
+	split      *unit   // the rest of a skeleton, or nil
 }
+
+// entries returns the unit that has them.
+func (u *unit) entries() *unit { return cmp.Or(u.split, u) }
 
 // scope is a range of a function or an inlined call.
 type scope struct {
@@ -40,7 +46,7 @@ func (d *Data) unitAt(start uint64) *unit {
 	c := d.cursorAt(d.info, start)
 	abbrevOffset := u.readHeader(c)
 	u.firstEntry = c.offset
-	u.abbreviations = d.readAbbreviations(abbrevOffset, &u.encoding)
+	u.abbreviations = d.readAbbreviations(d.abbrevBase+abbrevOffset, &u.encoding)
 	u.readAttributes(c, u.readAbbreviationCode(c), &u.root)
 	d.units[start] = u
 	return u
@@ -68,7 +74,7 @@ func (u *unit) readHeader(c *cursor) (abbrevOffset uint64) {
 	abbrevOffset = c.fixed(u.offsetSize)
 	switch unitType {
 	case utSkeleton, utSplitCompile:
-		c.skip(8) // dwo_id
+		u.idInHeader = c.fixed(8)
 	case utType, utSplitType:
 		c.skip(8 + u.offsetSize) // type_signature and type_offset
 	}
@@ -82,7 +88,8 @@ func (u *unit) readBody() {
 	}
 	u.bodyIsRead = true
 	lines := u.readLineTable()
-	scopes := u.readScopes()
+	u.split = u.readSplit()
+	scopes := u.entries().readScopes()
 	slices.SortFunc(scopes, func(a, b scope) int { return cmp.Compare(a.low, b.low) })
 	var reach uint64
 	for i := range scopes {

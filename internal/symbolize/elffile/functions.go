@@ -27,6 +27,17 @@ func (f *File) Internals(names ...string) ([]Function, error) {
 	return f.functions(f.Symtab(), names)
 }
 
+// Defined is Exports for symbols of any type, by name. A damaged table has none.
+func (f *File) Defined(names ...string) map[string]Symbol {
+	table := f.DynamicSymbols()
+	symbols, _ := table.find(names)
+	byName := map[string]Symbol{}
+	for _, s := range symbols {
+		byName[table.Name(s)] = s
+	}
+	return byName
+}
+
 func (f *File) functions(table *SymbolTable, names []string) ([]Function, error) {
 	symbols, err := table.find(names)
 	if len(symbols) == 0 {

@@ -18,13 +18,14 @@ type Table struct {
 	functions  []functionIndex // one for each symbol table
 	debug      *debuginfo.Data // nil if there is none
 	debugFiles []*openFile
+	split      splitFiles
 }
 
 // Open reads a file's symbols, and those of its separate debug file. Path is
 // where the file is, and roots are the file systems to search, such as "/".
 // What is missing or damaged is left out. The file must stay open.
 func Open(file *elffile.File, path string, roots []string) *Table {
-	t := &Table{}
+	t := &Table{split: splitFiles{modulePath: path, roots: roots}}
 	t.addSymbols(file.DynamicSymbols())
 	t.addSymbols(file.Symtab())
 	if hasDebugInfo(file) {
@@ -49,6 +50,7 @@ func (t *Table) openDebugInfo(file *elffile.File, path string, roots []string) {
 		return
 	}
 	t.debug = debug
+	debug.SplitFiles = &debuginfo.SplitFiles{Package: t.split.findPackage, Object: t.split.findObject}
 	if supplementary := findSupplementaryFile(file, path, roots); supplementary != nil {
 		t.debugFiles = append(t.debugFiles, supplementary)
 		debug.Supplementary, _ = debuginfo.Open(supplementary.File)
@@ -60,6 +62,7 @@ func (t *Table) Close() {
 	for _, file := range t.debugFiles {
 		file.close()
 	}
+	t.split.close()
 }
 
 // DebugSize returns how many bytes of debug data Lookup may have to go through.
@@ -75,6 +78,7 @@ func (t *Table) DropCaches() {
 	if t.debug != nil {
 		t.debug.DropCaches()
 	}
+	t.split.close()
 }
 
 // symbolAt returns, of several aliases, the one that a caller would write, or "".

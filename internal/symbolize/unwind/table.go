@@ -64,14 +64,14 @@ func (t *Table) parseRow(address uint64) (_ *row, err error) {
 	return r, nil
 }
 
-// FunctionEnd returns the end of the function, or the cold part of one, that an address is in. It returns 0 if
+// FunctionAt returns the extent of the function, or the cold part of one, that an address is in. It returns zeros if
 // the file does not say.
-func (t *Table) FunctionEnd(address uint64) uint64 {
+func (t *Table) FunctionAt(address uint64) (start, end uint64) {
 	fde, err := t.fdeOf(address)
 	if err != nil {
-		return 0
+		return 0, 0
 	}
-	return fde.End()
+	return fde.Begin(), fde.End()
 }
 
 func (t *Table) fdeOf(address uint64) (fde *frame.FrameDescriptionEntry, err error) {

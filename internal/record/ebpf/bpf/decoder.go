@@ -1,6 +1,8 @@
 package bpf
 
 import (
+	"encoding/binary"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -13,6 +15,14 @@ import (
 type decoder struct {
 	call   Syscall                     // reused, so that a call allocates nothing
 	blocks map[uint32][]genBlockRecord // of stacks, by thread, until its call arrives
+	python map[uint32]*pythonWords     // likewise
+	spare  *pythonWords                // those of the last call
+}
+
+// pythonWords are the pieces of one call's Python frames.
+type pythonWords struct {
+	time  uint64
+	words []uint64
 }
 
 // copyAs copies a struct out of a record.
@@ -21,7 +31,7 @@ func copyAs[T any](data []byte) (value T) {
 	return value
 }
 
-// decode returns nil for a block of a stack, which becomes part of the call that follows it.
+// decode returns nil for a piece of a stack, which becomes part of the call that follows it.
 func (d *decoder) decode(data []byte) Record {
 	raw := copyAs[genHeader](data)
 	header := Header{PID: int(raw.Pid), TID: int(raw.Tid), Time: time.Duration(raw.Time), Held: raw.Held != 0}
@@ -37,6 +47,9 @@ func (d *decoder) decode(data []byte) Record {
 		return &d.call
 	case genRecordTypeRECORD_STACK_BLOCK:
 		d.keepBlock(raw.Tid, data)
+		return nil
+	case genRecordTypeRECORD_PYTHON:
+		d.keepPython(raw, data[unsafe.Sizeof(raw):])
 		return nil
 	case genRecordTypeRECORD_CODE_MAPPED:
 		r := copyAs[genMappingRecord](data)
@@ -93,6 +106,9 @@ func (d *decoder) decodeCall(header Header, data []byte) *Call {
 		call.Limits = limitsOf(r.Limits)
 	}
 
+	call.Python = d.takePython(r.Header)
+	call.PythonIsCut = r.PythonIsCut != 0 || len(call.Python) != int(r.PythonWords)
+
 	stack := data[unsafe.Sizeof(r):]
 	switch r.StackForm {
 	case genStackFormSTACK_WALKED:
@@ -136,4 +152,38 @@ func (d *decoder) takeBlocks(call genHeader) map[uint64]*genBlockRecord {
 		}
 	}
 	return blocks
+}
+
+func (d *decoder) keepPython(header genHeader, data []byte) {
+	if d.python == nil {
+		d.python = map[uint32]*pythonWords{}
+	}
+	kept := d.python[header.Tid]
+	if kept == nil {
+		kept, d.spare = d.spare, nil
+		if kept == nil {
+			kept = &pythonWords{}
+		}
+		d.python[header.Tid] = kept
+		kept.time = 0
+	}
+	if kept.time != header.Time { // the others belong to a call that was lost
+		*kept = pythonWords{time: header.Time, words: kept.words[:0]}
+	}
+	for word := range slices.Chunk(data, wordSize) {
+		kept.words = append(kept.words, binary.NativeEndian.Uint64(word))
+	}
+}
+
+func (d *decoder) takePython(call genHeader) []uint64 {
+	kept := d.python[call.Tid]
+	if kept == nil {
+		return nil
+	}
+	delete(d.python, call.Tid)
+	d.spare = kept
+	if kept.time != call.Time {
+		return nil
+	}
+	return kept.words
 }

@@ -25,6 +25,7 @@ const (
 	recordSeccomp
 	recordSyscall
 	recordStrangerExec
+	recordPython
 )
 
 // enum stack_form
@@ -62,6 +63,7 @@ func rawProcess(recordType uint32) []byte {
 
 type rawCall struct {
 	recordType, unreadable, failed, stackForm uint32
+	pythonWords                               uint32
 	file                                      uint64
 	stack                                     []byte
 }
@@ -71,7 +73,7 @@ func (c rawCall) pack() []byte {
 		rawHeader(c.recordType), u64{400, 77, 12, c.file},
 		[12]uint64{0: 100, 11: 111}, [64]byte{63: 'z'}, u32{c.unreadable, 5},
 		u64{2, 1<<64 - 1, 3, 1 << 30, 40},
-		u32{22, c.failed, c.stackForm, uint32(len(c.stack) / 8)}, u64{6}, c.stack)
+		u32{22, c.failed, c.stackForm, uint32(len(c.stack) / 8)}, u64{6}, u32{c.pythonWords, 0}, c.stack)
 }
 
 func TestDecode(t *testing.T) {
@@ -161,5 +163,22 @@ func TestACopiedStackHasItsOwnBlocksAndNoTraceOfReturnProbes(t *testing.T) {
 	next := d.decode(raw).(*Call).Copied
 	if _, ok := next.Word(0x2000); ok || next.Dropped {
 		t.Errorf("the next call has %+v", next)
+	}
+}
+
+func TestPythonFramesGoWithTheirCall(t *testing.T) {
+	var d decoder
+	ofLostCall := pack(u32{recordPython, 10, 11, 0}, u64{499, 9, 9})
+	for _, piece := range [][]byte{ofLostCall, pack(rawHeader(recordPython), u64{1, 2}), pack(rawHeader(recordPython), u64{3})} {
+		if got := d.decode(piece); got != nil {
+			t.Fatalf("a piece gives %+v", got)
+		}
+	}
+	if call := d.decode(rawCall{pythonWords: 3}.pack()).(*Call); !reflect.DeepEqual(call.Python, u64{1, 2, 3}) || call.PythonIsCut {
+		t.Errorf("got %+v", call)
+	}
+	d.decode(ofLostCall)
+	if call := d.decode(rawCall{pythonWords: 2}.pack()).(*Call); call.Python != nil || !call.PythonIsCut {
+		t.Errorf("without its pieces, got %+v", call)
 	}
 }

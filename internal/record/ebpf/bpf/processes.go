@@ -45,11 +45,21 @@ func (p *Programs) Followed() map[int]Lost {
 	return followed
 }
 
-// Describe tells the programs about a process. Its anchor is the thread that its probes are tied
-// to, and errnoSlot the address at which it has errno's offset from the thread pointer.
-func (p *Programs) Describe(pid, anchor int, errnoSlot uint64) error {
-	facts := genProcessFacts{Anchor: uint32(anchor), ErrnoSlot: errnoSlot}
-	return p.collection.Maps[genMapFacts].Put(uint32(pid), facts)
+// Facts are what the programs need to be told of a process.
+type Facts struct {
+	Anchor    int    // the thread that its probes are tied to
+	ErrnoSlot uint64 // the address at which it has errno's offset from the thread pointer
+	// PythonVersion is the minor one, or 0. With a new PythonEpoch, each code object is described again.
+	PythonVersion int
+	PythonEpoch   uint64
+}
+
+// Describe tells the programs about a process.
+func (p *Programs) Describe(pid int, facts Facts) error {
+	return p.collection.Maps[genMapFacts].Put(uint32(pid), genProcessFacts{
+		Anchor: uint32(facts.Anchor), ErrnoSlot: facts.ErrnoSlot,
+		PythonVersion: uint32(facts.PythonVersion), PythonEpoch: facts.PythonEpoch,
+	})
 }
 
 // SetHeapWindowEnd says until when, on the clock of [Now], a lost call of the allocator counts as a lost event.

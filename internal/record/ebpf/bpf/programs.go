@@ -58,6 +58,7 @@ var mapSizes = map[string]struct{ oneRank, node uint32 }{
 	genMapFacts:       {4096, 32768},
 	genMapThreads:     {320, 2048},
 	genMapDescriptors: {16384, 131072},
+	genMapKnownCodes:  {8192, 65536},
 	genMapRules:       {16384, 65536},
 }
 

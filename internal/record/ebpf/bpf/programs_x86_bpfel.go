@@ -44,6 +44,15 @@ type genCallRecord struct {
 	StackForm   genStackForm
 	FrameWords  uint32
 	LostBefore  uint64
+	PythonWords uint32
+	PythonIsCut uint32
+}
+
+type genCodeKey struct {
+	_     structs.HostLayout
+	Code  uint64
+	Epoch uint64
+	Tid   uint64
 }
 
 type genCounter uint32
@@ -163,10 +172,11 @@ type genProcess struct {
 }
 
 type genProcessFacts struct {
-	_         structs.HostLayout
-	ErrnoSlot uint64
-	Anchor    uint32
-	Pad       uint32
+	_             structs.HostLayout
+	ErrnoSlot     uint64
+	Anchor        uint32
+	PythonVersion uint32
+	PythonEpoch   uint64
 }
 
 type genProcessRecord struct {
@@ -195,6 +205,7 @@ const (
 	genRecordTypeRECORD_SECCOMP       genRecordType = 8
 	genRecordTypeRECORD_SYSCALL       genRecordType = 9
 	genRecordTypeRECORD_STRANGER_EXEC genRecordType = 10
+	genRecordTypeRECORD_PYTHON        genRecordType = 11
 )
 
 type genResultStyle uint32
@@ -316,6 +327,70 @@ type genThread struct {
 		Pc   uint64
 		Rule genUnwindRule
 	}
+	Python struct {
+		_      structs.HostLayout
+		Layout struct {
+			_       structs.HostLayout
+			Version uint8
+			State   struct {
+				_         structs.HostLayout
+				ThreadId  uint8
+				Frame     uint8
+				HasCframe uint8
+				InCframe  uint8
+			}
+			Frame struct {
+				_           structs.HostLayout
+				Previous    uint8
+				Code        uint8
+				Instruction uint8
+				Owner       uint8
+			}
+			Code struct {
+				_              structs.HostLayout
+				Size           uint8
+				FirstLine      uint8
+				File           uint8
+				Name           uint8
+				LineTable      uint8
+				FirstTraceable uint8
+			}
+			AsciiText uint8
+			OtherText uint8
+		}
+		_    [7]byte
+		Walk struct {
+			_        structs.HostLayout
+			Frame    uint64
+			CodeType uint64
+			Code     uint64
+		}
+		Key         genCodeKey
+		StateKey    uint64
+		Description struct {
+			_         structs.HostLayout
+			FirstLine uint32
+			TableSize uint32
+			NameSize  uint16
+			FileSize  uint16
+			NameWidth uint8
+			FileWidth uint8
+			Version   uint16
+		}
+		Texts [3]struct {
+			_       structs.HostLayout
+			Address uint64
+			Size    uint32
+			Width   uint32
+		}
+		IsBlank uint64
+		Filled  uint64
+		Piece   struct {
+			_      structs.HostLayout
+			Header genHeader
+			Words  [64]uint64
+		}
+	}
 	Record genCallRecord
 	Frames [256]uint64
 }
@@ -344,6 +419,7 @@ const (
 	genMapDescriptors          = "descriptors"
 	genMapFacts                = "facts"
 	genMapHolds                = "holds"
+	genMapKnownCodes           = "known_codes"
 	genMapNoPrograms           = "no_programs"
 	genMapProcesses            = "processes"
 	genMapRing                 = "ring"
@@ -438,6 +514,7 @@ type genMapSpecs struct {
 	Descriptors *ebpf.MapSpec `ebpf:"descriptors"`
 	Facts       *ebpf.MapSpec `ebpf:"facts"`
 	Holds       *ebpf.MapSpec `ebpf:"holds"`
+	KnownCodes  *ebpf.MapSpec `ebpf:"known_codes"`
 	NoPrograms  *ebpf.MapSpec `ebpf:"no_programs"`
 	Processes   *ebpf.MapSpec `ebpf:"processes"`
 	Ring        *ebpf.MapSpec `ebpf:"ring"`
@@ -498,6 +575,7 @@ type genMaps struct {
 	Descriptors *ebpf.Map `ebpf:"descriptors"`
 	Facts       *ebpf.Map `ebpf:"facts"`
 	Holds       *ebpf.Map `ebpf:"holds"`
+	KnownCodes  *ebpf.Map `ebpf:"known_codes"`
 	NoPrograms  *ebpf.Map `ebpf:"no_programs"`
 	Processes   *ebpf.Map `ebpf:"processes"`
 	Ring        *ebpf.Map `ebpf:"ring"`
@@ -515,6 +593,7 @@ func (m *genMaps) Close() error {
 		m.Descriptors,
 		m.Facts,
 		m.Holds,
+		m.KnownCodes,
 		m.NoPrograms,
 		m.Processes,
 		m.Ring,

@@ -39,7 +39,10 @@ type Call struct {
 	// The stack, if it was taken, is in one of these.
 	Walked []byte // return addresses, 8 bytes each
 	Copied *StackCopy
-	Limits Limits // if it failed
+	// Python has the thread's Python frames, as bpf/cpython.h lays them out.
+	Python      []uint64
+	PythonIsCut bool
+	Limits      Limits // if it failed
 	// LostBefore is, for a call of an allocator, the Calls and Sampled that its process had lost by then.
 	LostBefore int64
 }

@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package code
+
+func slotCalledAt(*Module, uint64) uint64 { return 0 }
