@@ -18,7 +18,7 @@
 #define SEAL_GROW 4
 
 // Under a lower limit on its address space, the job might miss what the shared memory takes.
-#define MIN_ADDRESS_SPACE (64 * sizeof(struct shared))
+#define MIN_ADDRESS_SPACE (256UL << 20)
 
 static uint64_t limit_of(int resource)
 {

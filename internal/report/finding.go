@@ -190,5 +190,9 @@ func describeLinked(f, lead *analyzer.Finding, r *analyzer.Report) string {
 	if who := describeWho(f, r); who != describeWho(lead, r) {
 		text += ", in " + who
 	}
-	return text + " (" + describeAmount(f) + ")."
+	text += " (" + describeAmount(f) + ")."
+	if f.ReleaseCall != "" && f.ReleaseCall != lead.ReleaseCall {
+		text += " Those need " + f.ReleaseCall + "."
+	}
+	return text
 }

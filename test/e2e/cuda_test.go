@@ -161,7 +161,7 @@ func inShapes(t *testing.T, function, comment string) string {
 
 func testRulesThatNeedOnlyAGPU(t *testing.T) *child {
 	job, got := runShapes(t, "faulty", "kinds", "ipc", "ipc-once", "vmm")
-	imported := inShapes(t, "import_buffers", "imports the buffer") + " and " + inShapes(t, "allocate_buffer", "allocates the buffer")
+	imported := inShapes(t, "import_buffers", "imports the buffer") + " and " + inShapes(t, "share_and_free", "allocates what it shares")
 	wantFindings(t, got,
 		"ipc-once: hazard ipc-outlives-owner of 1 cuda_ipc, 2 MiB, at "+imported,
 		"ipc: leak ipc-outlives-owner of 61 cuda_ipc, 122 MiB, at "+imported,
@@ -185,7 +185,7 @@ func TestCUDARulesAndTheirTwins(t *testing.T) {
 		"ipc-pool: leak growth of 61 cuda_ipc, 122 MiB, at import_buffers",
 		"pins: leak growth of 61 dmabuf, 61 MiB, at export_and_pin",
 		"pins: leak growth of 61 gdr, 61 MiB, at export_and_pin")
-	wantText(t, job.errors(), "each byte once: at most 3 MiB in one process; 3 MiB with sim0")
+	wantText(t, job.fullText(), "each byte once: at most 3 MiB in one process; 3 MiB with sim0")
 	_, got = runShapes(t, "healthy", "pins", "dmabuf", "both-ways")
 	wantFindings(t, got)
 }
@@ -197,7 +197,8 @@ func TestGPUDirect(t *testing.T) {
 		"freed: hazard freed-while-registered of 1 mr, 2 MiB, at "+bothStacks,
 		"stale: leak stale-registration of 61 mr, 122 MiB, at "+bothStacks)
 	device := map[bool]string{true: "rxe0", false: "sim0"}[inGuest]
-	wantText(t, job.errors(), "The memory was freed here:", "2 MiB with "+device)
+	wantText(t, job.errors(), "The memory was freed here:")
+	wantText(t, job.fullText(), "2 MiB with "+device)
 	_, got = runShapes(t, "healthy", "freed", "stale")
 	wantFindings(t, got)
 }
@@ -259,6 +260,6 @@ END`
 	job := traced(t, "sh", "-c", `echo $$ >"$1.pid"; exec "$0" ipc-pool healthy 100`, fixture("gpu-shapes"), tool).
 		onDriver("compare-first").with("PATH=" + filepath.Dir(tool) + ":" + os.Getenv("PATH"))
 	job.run(0)
-	wantText(t, job.errors(), "512 MiB of 80 GiB in use, of which the traced calls explain 25%; BAR1 4 MiB of 256 MiB",
-		"UNDECIDED GPU memory grows, with no call to explain it")
+	wantText(t, job.fullText(), "512 MiB of 80 GiB in use, of which the traced calls explain 25%; BAR1 4 MiB of 256 MiB")
+	wantText(t, job.errors(), "UNDECIDED GPU memory grows, with no call to explain it")
 }

@@ -36,5 +36,5 @@ func TestUnwatchedHardwareIsNamed(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 	started.finish(0)
-	wantText(t, started.errors(), "Slingshot registrations: not watched")
+	wantText(t, started.errors(), "not watched: Slingshot registrations")
 }

@@ -210,6 +210,11 @@ func (c *child) report(flags ...string) *analyzer.Report {
 	return &r
 }
 
+func (c *child) fullText() string {
+	c.t.Helper()
+	return testenv.Output(c.t, fixture("mrtrace"), "report", "--full", c.trace)
+}
+
 // sites has what the JSON report leaves out, of all but host memory.
 func (c *child) sites() []analyzer.Site {
 	c.t.Helper()

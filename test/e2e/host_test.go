@@ -92,7 +92,8 @@ func TestHealthyHostMemory(t *testing.T) {
 		job.preloading(hasLibrary)
 		job.run(0)
 		wantAllClear(t, job.report())
-		wantText(t, job.errors(), "ok no leak", "level host memory")
+		wantText(t, job.errors(), "ok no leak")
+		wantText(t, job.fullText(), "level host memory")
 		if warnings := gaps(job.report()); len(warnings) > 0 {
 			t.Errorf("got %q", warnings)
 		}
@@ -186,7 +187,8 @@ func TestTheFoundingCase(t *testing.T) {
 	if math.Abs(float64(f.Bytes)/lost-1) > 0.05 || len(f.Callers) < 3 || math.Abs(sum-1) > 0.01 {
 		t.Errorf("%d bytes from %d callers, whose shares add up to %f", f.Bytes, len(f.Callers), sum)
 	}
-	wantText(t, job.errors(), "LEAK host memory grows without bound in free_list_grow", "level RDMA registrations", "level CUDA device", "<- message_barrier")
+	wantText(t, job.errors(), "in free_list_grow: host memory grows", "in message_barrier")
+	wantText(t, job.fullText(), "level RDMA registrations", "level CUDA device")
 }
 
 func TestTheFoundingCaseMended(t *testing.T) {
@@ -232,7 +234,7 @@ func TestAttachGivesAProvisionalVerdict(t *testing.T) {
 	before := codeOf(t, job.Process.Pid, "/libc.so")
 	tracer := attach(job, "--fail-on", "leak", "--heap=0")
 	eventually(t, "the verdict", func() bool { return strings.Contains(tracer.errors(), "provisional verdict") })
-	wantText(t, tracer.errors(), "LEAK, host memory grows without bound, perhaps in keep_records")
+	wantText(t, tracer.errors(), "LEAK, host memory grows; unconfirmed suspect: host-shapes.c:")
 	if !slices.Equal(before, codeOf(t, job.Process.Pid, "/libc.so")) {
 		t.Error("a breakpoint landed in the C library, which --heap=0 forbids")
 	}

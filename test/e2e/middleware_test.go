@@ -53,18 +53,18 @@ func TestRequestsThatAreNeverCompleted(t *testing.T) {
 		job := twoRanks(t, transport, fixture("mpi-shapes"), "requests", "faulty", "80")
 		job.run(0)
 		f := job.report().Findings[0]
-		if f.Verdict != analyzer.Leak || f.Library != want[0] || f.LibraryVersion == "" || !strings.HasPrefix(f.Stack[f.SiteFrame].Function, want[1]) ||
+		if f.Verdict != analyzer.Leak || f.Library != want[0] || f.LibraryVersion == "" || !strings.HasPrefix(f.Stack[f.AllocationFrame].Function, want[1]) ||
 			place(f) != marked(t, "post_receives", "mpi-shapes.c", "posts a receive") || len(f.Ranks) != 2 {
 			t.Errorf("got %+v", f)
 		}
-		wantText(t, job.errors(), "<- grows here", "requests that are never completed")
+		wantText(t, job.errors(), "in post_receives: MPI requests are not released", want[1], "Call MPI_Wait for each MPI_Irecv")
 	}
 }
 
 func TestAnInterpreterIsNotTheUsersCode(t *testing.T) {
 	job := pythonSolver(t, "faulty", "7")
 	job.run(0)
-	if f := job.report().Findings[0]; f.Verdict != analyzer.Leak || f.OwnFrame != -1 || f.Library != "numpy" || !strings.Contains(f.Advice, "a script's lines") {
+	if f := job.report().Findings[0]; f.Verdict != analyzer.Leak || f.OwnFrame < 0 || f.Stack[f.OwnFrame].File != "solver.py" || f.Library != "numpy" {
 		t.Errorf("got %+v", f)
 	}
 }
@@ -77,7 +77,7 @@ func testSlicesAndWindows(t *testing.T) {
 		job := twoRanks(t, "", fixture("mpi-shapes"), shape, "faulty", "40", "125000")
 		job.run(0)
 		f := findingOf(t, job.report(), func(f analyzer.Finding) bool { return f.Kind == "mr" })
-		if f.Verdict != analyzer.Leak || place(f) != site || f.Count < 80 || strings.Contains(f.Advice, "Free each window") != (shape == "windows") {
+		if f.Verdict != analyzer.Leak || place(f) != site || f.Count < 80 || strings.Contains(f.Advice, "Call MPI_Win_free") != (shape == "windows") {
 			t.Errorf("%s: got %+v", shape, f)
 		}
 		job = twoRanks(t, "", fixture("mpi-shapes"), shape, "healthy", "40", "125000")

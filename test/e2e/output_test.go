@@ -63,9 +63,10 @@ func (r *restless) endUnhindered() {
 	r.finish(jobsOwnCode)
 }
 
+// wantWholeVerdict goes by the peak, as each round registers one byte more than the last.
 func (r *restless) wantWholeVerdict() {
 	r.t.Helper()
-	wantText(r.t, r.errors(), fmt.Sprintf("%s made, %[1]s released", units.Number(int64(len(r.rounds)))))
+	wantText(r.t, r.errors(), "RDMA registrations "+units.Bytes(int64(len(r.rounds))))
 }
 
 func (r *restless) wantWholeTrace() {
@@ -249,7 +250,7 @@ func TestMaxSizeHoldsWhileProcessesComeAndGo(t *testing.T) {
 		counted += must(strconv.Atoi(strings.ReplaceAll(note[1], ",", "")))
 	}
 	// A busy disk can take seconds to sync a checkpoint.
-	warnings := strings.Count(job.errors(), "warning") - strings.Count(job.errors(), "output has stalled")
+	warnings := strings.Count(job.errors(), "warning") - strings.Count(job.errors(), "output has stalled") - len(r.Warnings)
 	if size := must(os.Stat(job.trace)).Size(); size > 64<<10 || counted != children || warnings > 0 {
 		t.Errorf("the trace has %d bytes, %d processes and the notes %q", size, len(r.Processes), r.Warnings)
 	}

@@ -58,7 +58,7 @@ func leakerAndPool(t *testing.T) (leaker, pool int) {
 
 const (
 	growingRank = `^1 +%d +a\?\[2Jb .* [\d.]+ [KM]iB +\+[\d.]+ [KM]iB/s +0 B +- +\d+$`
-	growingSite = `^mr +[\d.]+ [KM]iB +\+[\d.]+ [KM]iB/s +\d+ +leak_always \(shapes.c:\d+\)$`
+	growingSite = `^mr +[\d.]+ [KM]iB +\+[\d.]+ [KM]iB/s +\d+ +shapes.c:\d+ in leak_always$`
 )
 
 func TestTopOnATerminal(t *testing.T) {
@@ -66,7 +66,7 @@ func TestTopOnATerminal(t *testing.T) {
 	p := openPane(t, fmt.Sprintf("was=$(stty -g); %s top -p %d,%d && [ $was = $(stty -g) ]", fixture("mrtrace"), pool, leaker))
 	p.await(`^RANK .*\n` + fmt.Sprintf(growingRank, leaker) + fmt.Sprintf(`\n0 +%d +shapes `, pool))
 	p.await(growingSite)
-	p.await(`\A.* LEAK .*\n  leak: growth of mr in leak_always .*, rank 1 \(1 of 2\)\n.* regions on sim0, \+`)
+	p.await(`\A.* LEAK .*\n  leak: shapes.c:\d+ in leak_always: RDMA .*, rank 1 of 2\n.* regions on sim0, \+`)
 
 	p.tmux("resize-window", "-x", "40", "-y", "9")
 	p.await(`\A.* LEAK .*\n.*\n.*\n\nRANK .*\n1 .*\n\.\.\. and 1 more\n\nKIND`)
@@ -74,7 +74,7 @@ func TestTopOnATerminal(t *testing.T) {
 
 	p.tmux("send-keys", "q")
 	screen := p.await(`^exit code \d+`)
-	wantText(t, screen, "LEAK RDMA registrations grow without bound", "<- your code", "exit code 0")
+	wantText(t, screen, "in leak_always: RDMA registrations are not released", "> leak_always", "exit code 0")
 	if modes := p.tmux("display-message", "-p", "#{alternate_on} #{cursor_flag} #{wrap_flag}"); modes != "0 1 1\n" || strings.Contains(screen, "RANK") {
 		t.Errorf("the terminal is left with the modes %q and this screen:\n%s", modes, screen)
 	}
@@ -87,7 +87,7 @@ func TestTopInAPipe(t *testing.T) {
 	top := command(t, "bash", "-o", "pipefail", "-c", fmt.Sprintf("%s top -o %s -p %d,%d | sed '/  leak: /q'", fixture("mrtrace"), path, pool, leaker))
 	top.trace = path
 	text := top.run(0)
-	for _, pattern := range []string{fmt.Sprintf(growingRank, leaker), growingSite, `^  leak: growth of mr in leak_always`} {
+	for _, pattern := range []string{fmt.Sprintf(growingRank, leaker), growingSite, `^  leak: shapes.c:\d+ in leak_always`} {
 		if !regexp.MustCompile("(?m)" + pattern).MatchString(text) {
 			t.Errorf("missing %s in:\n%s", pattern, text)
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -43,13 +44,14 @@ func TestLeaksAndTheirTwins(t *testing.T) {
 	}) {
 		t.Error("the pool is not named as unreleased")
 	}
-	wantText(t, job.errors(), "LEAK RDMA registrations grow without bound ranks 0,6 (2 of 7)", "<- your code")
+	wantText(t, job.errors(), "in leak_always: RDMA registrations are not released ranks 0,6 of 7", "> leak_always")
 }
 
 func TestNoRDMAIsReportedAsSuch(t *testing.T) {
 	job := traced(t, "--fail-on", "undecided", "--", "sh", "-c", "true | cat")
 	job.run(0)
-	wantText(t, job.errors(), "No RDMA use was seen: no process loaded libibverbs")
+	wantText(t, job.errors(), "Not used: RDMA registrations")
+	wantText(t, job.fullText(), "No RDMA use was seen: no process loaded libibverbs")
 }
 
 func mpiJob(t *testing.T, args ...string) *child {
@@ -76,7 +78,8 @@ func testOpenMPILeak(t *testing.T) {
 	job := mpiJob(t, "leak")
 	wantText(t, job.run(0), "rank 0: VmPin rose by 41120 KiB", "rank 1: VmPin rose by 41120 KiB")
 	wantHaloFinding(t, job.report(), analyzer.Leak, 80)
-	wantText(t, job.errors(), "MPI_Bcast", "UCX_RCACHE_MAX_SIZE", "counts at exit would balance")
+	wantText(t, job.errors(), "MPI_Bcast", "UCX_RCACHE_MAX_SIZE")
+	wantText(t, job.fullText(), "counts at exit would balance")
 
 	// Each setting that is suggested has to stop the growth of pinned memory.
 	f := job.report().Findings[0]
@@ -90,10 +93,12 @@ func testOpenMPILeak(t *testing.T) {
 	case "6.1":
 		setting = f.Settings[1]
 	}
-	job = mpiJob(t, "leak").with(setting.Name + "=" + setting.Suggested)
+	// A region has 1 MiB, so either bound is a number of steps.
+	bound := must(strconv.Atoi(strings.TrimSuffix(setting.Suggested, "M")))
+	job = mpiJob(t, "leak", fmt.Sprint(5*bound/2), "0").with(setting.Name + "=" + setting.Suggested)
 	for line := range strings.Lines(job.run(0)) {
 		var rank, rise int
-		if _, err := fmt.Sscanf(line, "rank %d: VmPin rose by %d KiB", &rank, &rise); err != nil || rise > 10<<10 {
+		if _, err := fmt.Sscanf(line, "rank %d: VmPin rose by %d KiB", &rank, &rise); err != nil || rise > (bound+2)<<10 {
 			t.Errorf("with %s=%s: %s", setting.Name, setting.Suggested, line)
 		}
 	}
