@@ -108,10 +108,18 @@ func formatOf(path string) string {
 }
 
 func (f *reportFlags) textOptions() report.TextOptions {
-	isOnScreen := f.output.path == standardOutput && isTerminal(os.Stdout)
+	isPrinted := f.output.path == standardOutput
 	return report.TextOptions{
-		Style: styleFor(isOnScreen), Full: f.full, WithoutWarnings: isOnScreen && isTerminal(os.Stderr),
+		Style:           styleFor(isPrinted && isTerminal(os.Stdout)),
+		Full:            f.full,
+		WithoutWarnings: isPrinted && areOneFile(os.Stdout, os.Stderr),
 	}
+}
+
+func areOneFile(a, b *os.File) bool {
+	first, errA := a.Stat()
+	second, errB := b.Stat()
+	return errA == nil && errB == nil && os.SameFile(first, second)
 }
 
 // analyzeBase returns nil without --base.

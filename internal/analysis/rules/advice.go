@@ -86,6 +86,12 @@ func adviseOnObject(o *Observation, object *middleware.Object, p *sites.Process)
 			release, suspectLibrary(o))
 		return
 	}
+	// Short samples don't show what is released. If all that stays is another library's, it may be that one's fault.
+	if o.Method == MethodSample && !o.isOfPool() && !o.keepsBlocksOf(stack.CallLibrary()) {
+		o.Advice = fmt.Sprintf("Check that the program calls %s for each %s. If it does, %s",
+			release, maker, suspectLibrary(o))
+		return
+	}
 	o.Unreleased = object
 	ending := "on error paths too, or make one and reuse it."
 	if object.IsRequest {
@@ -130,9 +136,15 @@ func isSeenReleased(o *Observation, object *middleware.Object, p *sites.Process)
 	its := heap.Exact.Where(func(site *sites.Site) bool {
 		return site.Stack.Call == maker.Call && site.Stack.Owner == library && lineKey(site.Stack) == line
 	})
-	isIts := func(site *sites.Site) bool { return site.Stack.Owner == library && o.Shares[site].Count > 1 }
 	isOfBlocks := o.Method == MethodPreload || o.Method == MethodWindow
-	return isOfBlocks && !o.isOfPool() && !o.hasSite(isIts) && goesOn(its) && !risesThroughout(its, o.Trend)
+	return isOfBlocks && !o.isOfPool() && !o.keepsBlocksOf(library) && goesOn(its) && !risesThroughout(its, o.Trend)
+}
+
+func (o *Observation) keepsBlocksOf(library string) bool {
+	// A short sample's count is a share of the heap's steps, which can be less than one.
+	return o.hasSite(func(site *sites.Site) bool {
+		return site.Stack.Owner == library && (o.Shares[site].Count > 1 || o.Method == MethodSample)
+	})
 }
 
 // adviseOnLibrarysMemory is for host memory under a call that is not known to make an object.

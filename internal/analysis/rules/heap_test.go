@@ -126,6 +126,10 @@ func TestWhoIsBlamedForAHeapsGrowth(t *testing.T) {
 			h.revise(h.sample(12, "leak", 1), heapSeconds+1)
 			h.End++
 		}, "leak 20 MiB by sample"},
+		"they went in a shutdown that followed the last step at once": {func(h *growingHeap) {
+			solving(h).revise(h.sample(4, "leak", 1), heapSeconds-0.05)
+			h.revise(h.sample(12, "leak", 1), heapSeconds-0.05)
+		}, "leak 20 MiB by sample"},
 		"a set-up that finds the heap full": {func(h *growingHeap) {
 			h.foundBy("read_mesh", 0, 8).foundBy("solve", 8, heapSeconds)
 			h.samples("read_mesh", 1, 2, 4).samples("leak", 1, 10, 16)
@@ -175,6 +179,19 @@ func TestAHeapIsNoLeakIfLongSamplesShowNothingStay(t *testing.T) {
 		s.Checked = s.To
 		if found := suspects(t, h.Job); len(found) != 1 || found[0].Verdict != want || !found[0].Unconfirmed {
 			t.Errorf("a sample of %v s gives %+v", seconds, found)
+		}
+	}
+}
+
+func TestShortSamplesDoNotSayThatAnotherLibrarysBlocksAreAnUnreleasedObject(t *testing.T) {
+	for keeper, isUnreleased := range map[string]bool{
+		"H5SL_insert@libhdf5.so.310 nc_open@libnetcdf.so.19 read:46": false,
+		"new_file@libnetcdf.so.19 nc_open@libnetcdf.so.19 read:46":   true,
+	} {
+		h := newGrowingHeap().foundBy("solve", 0, heapSeconds).samples(keeper, 1, 4, 12)
+		o := rules.Apply(h.Collect(t)).Judged[0].Account(trace.KindHost).Found[0]
+		if (o.Unreleased != nil) != isUnreleased || o.SuspectsLibrary == isUnreleased || !strings.Contains(o.Advice, "nc_close") {
+			t.Errorf("%s: got %q", keeper, o.Advice)
 		}
 	}
 }

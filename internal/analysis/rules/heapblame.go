@@ -79,7 +79,9 @@ func findKeepers(heap *Observation, p *sites.Process, heaps []*sites.SampledHeap
 	// What is freed as a job shuts down has stayed for as long as it worked.
 	workEnd := p.End
 	if p.Exit != nil {
-		workEnd = max(heap.Trend.To, p.End-growth.LongestShutdown)
+		workEnd = p.End - growth.LongestShutdown
+		// A trend's last reading can be from the shutdown too.
+		workEnd = max(workEnd, heap.Trend.To-growth.LongestShutdown/3)
 	}
 	keepersIn := func(h *sites.SampledHeap) growth.Keepers {
 		return growth.FindKeepers(h.AsOf(workEnd), heap.Trend, heap.Rate)
