@@ -91,6 +91,34 @@ func TestOneCauseIsOneFindingAtTheUsersLine(t *testing.T) {
 		"the parts of one thing": {
 			[]flow{keeps("step:5 main"), {"step:6 main", 20, 3000, false}}, []string{"step:5"}, "Free what",
 		},
+		"an object that keeps the one it is derived from": {
+			[]flow{
+				{"create" + inMPI + "PMPI_Type_vector" + inMPI + "step:6 main", 20, 20000, false},
+				keeps("resize" + inMPI + "PMPI_Type_create_resized" + inMPI + "step:7 main"),
+			},
+			[]string{"step:7 MPI_Type_create_resized"}, "may be all that keeps them alive",
+		},
+		"a binding's own copy": {
+			[]flow{
+				keeps("split" + inMPI + "PMPI_Comm_split" + inMPI + viaMPI + "step:5@a.py"),
+				{"copy" + inMPI + "PMPI_Comm_dup" + inMPI + viaMPI + "step:6@a.py", 20, 20000, false},
+			},
+			[]string{"step:5 MPI_Comm_split"}, "for each MPI_Comm_split",
+		},
+		"Python's own objects, in a function and in its caller": {
+			[]flow{
+				keeps("PyByteArray_Resize@python3.12 load:4@a.py work:9@a.py"),
+				keeps("PyBytes_FromString@python3.12 work:10@a.py"),
+			},
+			[]string{"load:4", "work:10"}, "still refers",
+		},
+		"a function that only sounds like a wrapper": {
+			[]flow{keeps("get_buffer:6 step:8 main")}, []string{"get_buffer:6"}, "Free what",
+		},
+		"a container": {
+			[]flow{keeps("std::vector<int>::resize@libstdc++.so.6 step:8 main")},
+			[]string{"step:8 std::vector<int>::resize"}, "fills a container",
+		},
 		"a wrapper by its name": {[]flow{keeps("xmalloc step:5 main")}, []string{"step:5"}, "Free what"},
 		"a helper whose other caller frees": {
 			[]flow{keeps("field:2@a.py check:8@a.py"), frees("field:2@a.py train:5@a.py")}, []string{"check:8"}, "",
@@ -175,5 +203,16 @@ func TestRanksWhoseHeaviestLinesDifferShareAFinding(t *testing.T) {
 	r := analyze(t, Options{}, rank("0", 8000, 3000), rank("1", 3000, 8000))
 	if len(r.Findings) != 1 || len(r.Findings[0].Ranks) != 2 {
 		t.Errorf("got %q", sitesOf(r))
+	}
+}
+
+func TestSuppressingTheMakersLineHidesWhatWasChargedToIt(t *testing.T) {
+	const inMPI = "@libmpi.so.40 "
+	j := heapOf(
+		keeps("create"+inMPI+"PMPI_Type_vector"+inMPI+"step:10@a.py"),
+		keeps("optimize"+inMPI+"PMPI_Type_commit"+inMPI+"step:11@a.py"))
+	options := Options{Suppressions: []Suppression{{Pattern: "a.py:10"}}}
+	if got := sitesOf(analyze(t, options, j)); len(got) > 0 {
+		t.Errorf("got %q", got)
 	}
 }

@@ -3,6 +3,7 @@
 //
 // It needs no GIL: only a thread itself changes its frames, and they keep their code objects alive. The file that
 // includes this one first defines the type python_reader, and python_word, which gives 0 for what can't be read.
+// python_held_word is the same, for an object that a checked code object refers to.
 //
 // # What the tracer gets
 //
@@ -72,6 +73,7 @@ static const struct python_layout python_layouts[] = {
 #define STRING_IS_COMPACT 0x20
 #define STRING_IS_ASCII 0x40
 #define CODE_UNIT 2
+#define CODE_SERIAL_NUMBER 92 // co_version, from 3.12 on
 #define OWNED_BY_GENERATOR 1
 #define OWNED_BY_EVALUATOR 3 // or more
 #define REFERENCE_TAGS 3ULL
@@ -110,6 +112,21 @@ PYTHON_STEP __u64 python_frame_at_key(python_reader *reader, const struct python
 	return frame && layout->state.has_cframe ? python_word(reader, frame + layout->state.in_cframe) : frame;
 }
 
+// Tells apart code that is compiled again and again, all of whose objects can get their old addresses.
+PYTHON_STEP __u64 python_mark(python_reader *reader, const struct python_layout *layout, __u64 code)
+{
+	if (layout->version >= 12)
+		return (__u32)python_field(reader, code + CODE_SERIAL_NUMBER);
+	__u64 file = python_word(reader, code + layout->code.file);
+	__u64 table = python_word(reader, code + layout->code.line_table);
+	__u64 length = python_held_word(reader, file + OBJECT_LENGTH) % MAX_PYTHON_NAME;
+	// The two words that end an ASCII name. What follows its terminator is left from other objects.
+	__u64 end = file + layout->ascii_text + (length & ~7ULL);
+	__u64 last = python_held_word(reader, end) & ((1ULL << length % 8 * 8) - 1);
+	__u64 before = length >= 8 ? python_held_word(reader, end - 8) : 0;
+	return last * 3 + before * 5 + python_held_word(reader, table + OBJECT_LENGTH);
+}
+
 // A code object's address is used again once it is freed, so what it refers to is part of its identity.
 PYTHON_STEP __u64 python_identity(python_reader *reader, const struct python_layout *layout, __u64 code)
 {
@@ -119,6 +136,7 @@ PYTHON_STEP __u64 python_identity(python_reader *reader, const struct python_lay
 	hash = hash * factor + python_word(reader, code + layout->code.file);
 	hash = hash * factor + python_word(reader, code + layout->code.name);
 	hash = hash * factor + python_word(reader, code + layout->code.line_table);
+	hash = hash * factor + python_mark(reader, layout, code);
 	return hash * factor | 1;
 }
 

@@ -7,6 +7,12 @@
 #include "state.h"
 
 #define PYTHON_FRAMES_PER_ROUND 32
+// A script that recurses maps and unmaps pieces of its own stack all the time, so deep stacks have a budget.
+// A round takes about 50 µs. Those after the free ones may take a twentieth of a thread's time, and 0.1 s at once.
+#define PYTHON_FREE_ROUNDS 2
+#define PYTHON_ROUND_CHARGE_NS 1000000
+#define PYTHON_CREDIT_NS 2000000000
+#define PYTHON_FRAMES_IN_DEBT 4
 #define PYTHON_PIECE_SIZE (PYTHON_PIECE_WORDS * sizeof(__u64))
 
 __noinline int send_python_piece(void)
@@ -95,10 +101,10 @@ __noinline int add_python_frame(void)
 	return add_python_pair(python, &frame);
 }
 
-__noinline int add_some_python_frames(void)
+__noinline int add_some_python_frames(__u64 count)
 {
 	struct thread *thread = current_thread();
-	for (int i = 0; thread && thread->python.walk.frame && i < PYTHON_FRAMES_PER_ROUND; i++)
+	for (int i = 0; thread && thread->python.walk.frame && i < count && i < PYTHON_FRAMES_PER_ROUND; i++)
 		if (!add_python_frame())
 			return false;
 	return true;
@@ -137,8 +143,15 @@ static __always_inline void capture_python(struct thread *thread)
 	python->filled = 0;
 	if (!find_python_frame(python))
 		return;
-	bool has_room = true;
-	for (int i = 0; has_room && python->walk.frame && i < MAX_PYTHON_FRAMES / PYTHON_FRAMES_PER_ROUND; i++)
-		has_room = add_some_python_frames();
+	__u64 now = bpf_ktime_get_ns();
+	if (python->spent_until < now)
+		python->spent_until = now;
+	bool is_in_credit = python->spent_until < now + PYTHON_CREDIT_NS;
+	bool has_room = add_some_python_frames(is_in_credit ? PYTHON_FRAMES_PER_ROUND : PYTHON_FRAMES_IN_DEBT);
+	for (int i = 1; is_in_credit && has_room && python->walk.frame && i < MAX_PYTHON_FRAMES / PYTHON_FRAMES_PER_ROUND; i++) {
+		if (i >= PYTHON_FREE_ROUNDS)
+			python->spent_until += PYTHON_ROUND_CHARGE_NS;
+		has_room = add_some_python_frames(PYTHON_FRAMES_PER_ROUND);
+	}
 	thread->record.python_is_cut = !send_python_piece() || !has_room || python->walk.frame;
 }

@@ -14,6 +14,7 @@ static __always_inline __u64 user_word(__u64 address)
 
 typedef void python_reader;
 #define python_word(reader, address) user_word(address)
+#define python_held_word python_word
 #include "cpython.h"
 
 #define MAX_NESTED_CALLS 6
@@ -60,6 +61,7 @@ struct python_capture {
 	struct python_walk walk;
 	struct code_key key;
 	__u64 state_key; // where the thread's state was found last
+	__u64 spent_until; // see capture_python
 	struct python_code description;
 	struct python_text texts[PYTHON_TEXT_COUNT];
 	__u64 is_blank; // some of those could not be read

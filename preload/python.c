@@ -13,6 +13,7 @@
 
 typedef struct python_reader python_reader;
 static __u64 python_word(python_reader *reader, __u64 address);
+static __u64 python_held_word(python_reader *reader, __u64 address);
 
 #include "../bpf/cpython.h"
 
@@ -46,6 +47,12 @@ static bool can_read_word(python_reader *reader, uintptr_t address)
 static __attribute__((noinline)) __u64 python_word(python_reader *reader, __u64 address)
 {
 	return address % sizeof(__u64) == 0 && can_read_word(reader, address) ? *(const __u64 *)address : 0;
+}
+
+static __u64 python_held_word(python_reader *reader, __u64 address)
+{
+	(void)reader;
+	return address % sizeof(__u64) == 0 && is_code_readable(address) ? *(const __u64 *)address : 0;
 }
 
 // The tracer goes by the same symbols.

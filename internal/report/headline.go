@@ -36,7 +36,7 @@ func callClause(f *analyzer.Finding) string {
 	isPlainCall := call.Library == "the system" || call.Library == "Python" ||
 		call.Library == "installed headers" || f.CallFrame == 0
 	switch {
-	case !hasCall || f.Unconfirmed || isPlainCall:
+	case !hasCall || f.Unconfirmed || isPlainCall || call.Library == "" && call.Language != "":
 		return ""
 	case f.Call == "" || site.Language == analyzer.LanguagePython && !f.SuspectsLibrary:
 		return " in " + call.Library

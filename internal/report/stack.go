@@ -63,7 +63,9 @@ func shownFrames(frames []analyzer.Frame, key keyFrames, fold folding) []bool {
 	for i := range frames {
 		isInside := i > key.allocation && i <= key.allocation+fold.inside && (key.call < 0 || i < key.call)
 		isKey := i == 0 || i == key.site || i == key.call || i == key.allocation
-		isShown[i] = fold.isNone || isKey || isInside
+		// A helper of the user's that the site calls may be what has to change.
+		isHelper := i < key.site && i > key.call && frames[i].Library == "" && frames[i].Line > 0 && i >= key.site-2
+		isShown[i] = fold.isNone || isKey || isInside || isHelper
 	}
 	// With no code of the user's, the nearest callers say most.
 	site, _ := frameAt(frames, key.site)

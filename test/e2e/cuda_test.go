@@ -161,7 +161,7 @@ func inShapes(t *testing.T, function, comment string) string {
 
 func testRulesThatNeedOnlyAGPU(t *testing.T) *child {
 	job, got := runShapes(t, "faulty", "kinds", "ipc", "ipc-once", "vmm")
-	imported := inShapes(t, "import_buffers", "imports the buffer") + " and " + inShapes(t, "share_and_free", "allocates what it shares")
+	imported := inShapes(t, "import_buffers", "imports the buffer") + " and " + inShapes(t, "allocate_buffer", "allocates the buffer")
 	wantFindings(t, got,
 		"ipc-once: hazard ipc-outlives-owner of 1 cuda_ipc, 2 MiB, at "+imported,
 		"ipc: leak ipc-outlives-owner of 61 cuda_ipc, 122 MiB, at "+imported,

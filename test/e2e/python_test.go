@@ -190,3 +190,27 @@ func TestALauncherThatFailsIsReportedAsThat(t *testing.T) {
 		t.Errorf("got:\n%s", job.errors())
 	}
 }
+
+// The two snippets' objects take turns at the same addresses.
+func TestCodeThatIsCompiledAgainHasItsOwnLines(t *testing.T) {
+	const script = `
+import time
+keep = []
+def run(name, source): exec(compile(source, name, "exec"), {"keep": keep})
+for i in range(300):
+    run("innocent_%d.py" % 1, "x = 1\nkeep.count(bytearray(200000))\n\n")
+    run("guiltyyy_%d.py" % 2, "x = 1\n\nkeep.append(bytearray(200000))\n")
+    time.sleep(.02)
+`
+	t.Parallel()
+	var jobs []*child
+	for _, version := range []string{"3.10", "3.12"} {
+		jobs = append(jobs, traced(t, filepath.Join(testenv.Conda(t, "python-"+version), "bin", "python"), "-c", script).start())
+	}
+	for _, job := range jobs {
+		job.finish(0)
+		if got := place(only(t, job.report())); got != "<module> guiltyyy_2.py:3" {
+			t.Errorf("got %s", got)
+		}
+	}
+}

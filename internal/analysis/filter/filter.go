@@ -48,6 +48,10 @@ func (f *Filter) suppress(o *rules.Observation) *rules.Observation {
 		}
 		s := &f.Suppressions[i]
 		hidden, rest := o.Split(s.matchesStack)
+		// What other lines take for an object that is not released is charged to the line that makes it.
+		if o.Unreleased != nil && s.matchesLineOf(o.Stack()) {
+			hidden, rest = o, nil
+		}
 		if hidden != nil {
 			s.Hits++
 			s.Count += hidden.Amount().Count

@@ -90,3 +90,9 @@ func decodeText(raw []byte) string {
 	}
 	return string(utf16.Decode(codes))
 }
+
+// matchesLineOf reports whether the pattern names a stack's site as a file and a line.
+func (s *Suppression) matchesLineOf(stack *stacks.Stack) bool {
+	pattern := stacks.Pattern(s.Pattern)
+	return stack.Site >= 0 && pattern.IsOfLine() && pattern.Matches(stack.Frames[stack.Site])
+}

@@ -21,6 +21,8 @@ const (
 		"faster than they are received, or are never received. An MPI_Ssend now and then holds a sender back."
 	adviceOnReferences = "The program still refers to what this line makes. " +
 		"Look for where that ends up: a list, a dictionary, a cache or a stored exception."
+	adviceOnContainers = "This line fills a container or makes an object that stays. " +
+		"Erase what is done with, or delete whatever owns it, on error paths too."
 	adviceOnGraphs = "These are autograd graphs, which a tensor that requires a gradient keeps alive. " +
 		"Keep its item() or detach() instead, or compute it under torch.no_grad()."
 )
@@ -45,6 +47,8 @@ func adviseOnLeak(o *Observation, kind trace.Kind, p *sites.Process) {
 			"If the program completes or frees each of its requests, " + suspectLibrary(o)
 	case stack.Store != nil:
 		o.Advice, o.Settings = adviceOnStore(stack, o.Amount(), kind, p)
+	case kind.IsHost() && isOfContainer(stack):
+		o.Advice = adviceOnContainers
 	case kind.IsHost() && stack.ByLibrary:
 		adviseOnLibrarysMemory(o)
 	}
@@ -63,6 +67,11 @@ func objectOf(stack *stacks.Stack, kind trace.Kind) *middleware.Object {
 		}
 	}
 	return object
+}
+
+// isOfContainer reports whether the user's line calls C++'s standard library, and so has nothing to free itself.
+func isOfContainer(stack *stacks.Stack) bool {
+	return stack.HasLine() && strings.HasPrefix(stack.Call.Name, "std::")
 }
 
 // isOfMessages reports whether a transport took the memory for what came in, under whichever call was running.
@@ -96,6 +105,9 @@ func adviseOnObject(o *Observation, object *middleware.Object, p *sites.Process)
 	ending := "on error paths too, or make one and reuse it."
 	if object.IsRequest {
 		ending = "on error paths too."
+	}
+	if o.hasSeveralMakers && !object.IsRequest {
+		remark = "Check the other lines' too, though these may be all that keeps them alive. " + remark
 	}
 	o.Advice = strings.TrimSpace(fmt.Sprintf("Call %s for each %s, %s %s", release, maker, ending, remark))
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/analysis/stacks"
@@ -158,11 +159,14 @@ func (b *blamed) hasCauseOf(other *blamed) bool {
 	}
 	isSameFunction := b.function == other.function
 	isSameLibrary := b.library != "" && b.library == other.library || b.owner != "" && b.owner == other.owner
-	if b.makes != nil && other.makes != nil { // each of which needs its own release
-		return isSameFunction && b.makes == other.makes && b.makes.IsRequest
+	if b.makes != nil && other.makes != nil { // one can be derived from the other, which it then keeps alive
+		return isSameFunction && b.makes == other.makes
 	}
 	if b.makes != nil || other.makes != nil {
 		return isSameFunction && b.library == other.library
+	}
+	if b.owner == middleware.Python { // any line makes such objects, so that says nothing of their cause
+		return isSameFunction && isSameLibrary && b.hasPaceOf(other) && !b.isAtTopLevel()
 	}
 	if isSameFunction {
 		return isSameLibrary || b.isBornWith(other)
@@ -173,24 +177,36 @@ func (b *blamed) hasCauseOf(other *blamed) bool {
 
 // isBornWith reports whether two observations' objects come at one pace, as the parts of one thing do.
 func (b *blamed) isBornWith(other *blamed) bool {
+	return !b.Sampled && !other.Sampled && b.hasPaceOf(other)
+}
+
+func (b *blamed) hasPaceOf(other *blamed) bool {
 	const tolerance = 1.25
 	slower, faster := min(b.Rate.Count, other.Rate.Count), max(b.Rate.Count, other.Rate.Count)
-	return !b.Sampled && !other.Sampled && slower > 0 && faster <= tolerance*slower
+	return slower > 0 && faster <= tolerance*slower
 }
+
+const topLevel = "<module>"
+
+func (b *blamed) isAtTopLevel() bool { return b.Stack().Frames[b.Stack().Site].Function == topLevel }
 
 // isCalledFrom reports whether a function of a script is among the callers. A script's top level calls everything.
 func (b *blamed) isCalledFrom(function string) bool {
 	stack := b.Stack()
 	return slices.ContainsFunc(stack.Frames[stack.Site:], func(f stacks.Frame) bool {
-		return f.IsPython() && f.Function != "<module>" && keyOfFunction(f) == function
+		return f.IsPython() && f.Function != topLevel && keyOfFunction(f) == function
 	})
 }
 
 // joinCause adds up the observations of one cause.
 func joinCause(cause []blamed, a *Account, p *sites.Process) Observation {
 	all := *cause[0].Observation
-	if i := slices.IndexFunc(cause, func(b blamed) bool { return b.makes != nil }); i > 0 {
-		all.lead = cause[i].Stack()
+	makers := slices.DeleteFunc(slices.Clone(cause), func(b blamed) bool { return b.makes == nil })
+	if len(makers) > 0 {
+		if maker := likeliestMaker(makers); maker.Observation != cause[0].Observation {
+			all.lead = maker.Stack()
+		}
+		all.hasSeveralMakers = slices.ContainsFunc(makers, func(b blamed) bool { return b.line != makers[0].line })
 	}
 	all.Lines = []string{cause[0].line}
 	if len(cause) > 1 {
@@ -211,6 +227,22 @@ func joinCause(cause []blamed, a *Account, p *sites.Process) Observation {
 	}
 	adviseOnLeak(&all, a.Kind, p)
 	return all
+}
+
+// likeliestMaker picks from the lines of one function that make one sort of object. A later object is often derived
+// from an earlier one, which then stays although it is released. A binding makes copies for itself, which go with theirs.
+func likeliestMaker(makers []blamed) blamed {
+	if makers[0].makes.IsRequest {
+		return makers[0]
+	}
+	likelihood := func(b blamed) int {
+		stack := b.Stack()
+		if isThroughPythonBinding(stack) && strings.HasSuffix(stack.Call.Name, "_dup") {
+			return -1
+		}
+		return stack.Frames[stack.Site].Line
+	}
+	return slices.MaxFunc(makers, func(a, b blamed) int { return cmp.Compare(likelihood(a), likelihood(b)) })
 }
 
 // add takes in another's objects. The observation must have its own Sites, Shares and Trend.

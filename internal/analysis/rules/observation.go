@@ -67,6 +67,8 @@ type Observation struct {
 	Links []int
 	// IsPartOfAnother says that it is about host memory that another kind's finding covers.
 	IsPartOfAnother bool
+	// hasSeveralMakers says that more than one of its lines makes the objects that are not released.
+	hasSeveralMakers bool
 
 	lead     *stacks.Stack                         // stands for it, if that is not the heaviest site's
 	mappedBy sites.Group                           // for heap blocks, the sites that they lie in

@@ -23,6 +23,9 @@ func (p Pattern) Matches(f Frame) bool {
 	return inSource || !f.IsPython() && (p.matchesName(f.Module) || p.matchesName(f.ModulePath))
 }
 
+// IsOfLine reports whether it names one line.
+func (p Pattern) IsOfLine() bool { return lineSuffix.MatchString(string(p)) }
+
 // isFileOf takes whole names, so that halo.c:12 is no line of old_halo.cpp.
 func (p Pattern) isFileOf(f Frame) bool {
 	name := Pattern(strings.TrimPrefix(string(p), "^"))

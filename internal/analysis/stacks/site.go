@@ -104,9 +104,7 @@ func callIn(frames []Frame) (index int, call middleware.Call) {
 // wrapperName is that of a function that only hands out memory, once it is in lower case and has no underscores.
 var wrapperName = regexp.MustCompile(`^(?:` +
 	`\w{0,10}?(?:[mc]|re)alloc(?:ordie|check(?:ed)?|safe|aligned|array|wrapper|[0-9]d?)?|\w{0,8}strn?dup|` +
-	`(?:x|my|safe|checked|aligned|mem)?alloc(?:ate)?(?:ordie|aligned|zeroed|bytes)?|operatornew.*|` +
-	`(?:new|make|create|get|alloc(?:ate)?)(?:aligned|pinned|host|device)?` +
-	`(?:buf|buffer|array|mem|memory|scratch)(?:[0-9]d)?` +
+	`(?:x|my|safe|checked|aligned|mem)?alloc(?:ate)?(?:ordie|aligned|zeroed|bytes)?|operatornew.*` +
 	`)$`)
 
 func isWrapperName(function string) bool {

@@ -2,6 +2,8 @@ package python
 
 import "strings"
 
+const longestTable = 64 << 10 // MAX_LINE_TABLE in bpf/cpython.h
+
 // lineTable says which line each instruction of a code object is on. CPython describes the formats in
 // Objects/lnotab_notes.txt, and that of 3.11 in InternalDocs/code_objects.md.
 type lineTable struct {
@@ -30,9 +32,12 @@ func (t lineTable) lineByStarts(offset int) int {
 	for i, start := 0, 0; i+1 < len(t.data); i += 2 {
 		start += int(t.data[i])
 		if start > offset {
-			break
+			return line
 		}
 		line += int(int8(t.data[i+1]))
+	}
+	if len(t.data) >= longestTable { // so the rest is missing
+		return 0
 	}
 	return line
 }

@@ -367,6 +367,7 @@ type genThread struct {
 		}
 		Key         genCodeKey
 		StateKey    uint64
+		SpentUntil  uint64
 		Description struct {
 			_         structs.HostLayout
 			FirstLine uint32
