@@ -230,7 +230,8 @@ func joinCause(cause []blamed, a *Account, p *sites.Process) Observation {
 }
 
 // likeliestMaker picks from the lines of one function that make one sort of object. A later object is often derived
-// from an earlier one, which then stays although it is released. A binding makes copies for itself, which go with theirs.
+// from an earlier one, which then stays although it is released. A binding makes copies for itself,
+// which go with their originals.
 func likeliestMaker(makers []blamed) blamed {
 	if makers[0].makes.IsRequest {
 		return makers[0]

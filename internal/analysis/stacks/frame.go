@@ -114,7 +114,8 @@ func (s source) frames(mine []Pattern) []Frame {
 		if !slices.ContainsFunc(mine, func(p Pattern) bool { return p.Matches(f) }) {
 			f.Library = middleware.Whose(middleware.Code{
 				Module: f.Module, ModulePath: f.ModulePath, Function: f.Function, File: f.FilePath,
-				IsPython: s.IsPython, ModuleIsInstalled: s.module.IsInstalled, FileIsInstalled: s.isInstalled(f.FilePath),
+				IsPython: s.IsPython, ModuleIsInstalled: s.module.IsInstalled,
+				FileIsInstalled: s.isInstalled(f.FilePath),
 			})
 		}
 		frames[i] = f
