@@ -25,19 +25,18 @@ const screenHeight = 27
 // textLayout is a way to write the report.
 type textLayout struct {
 	detail
-	causes       int  // how many are shown in full
-	isBrief      bool // of the evidence of a leak, only the start is shown
-	isTerse      bool // it has no empty lines
-	withWarnings bool
+	causes  int  // how many are shown in full
+	isBrief bool // of the evidence of a leak, only the start is shown
+	isTerse bool // it has no empty lines
 }
 
 var (
-	fullLayout = textLayout{detail: detail{folding{isNone: true}, 20}, causes: 50, withWarnings: true}
+	fullLayout = textLayout{detail: detail{folding{isNone: true}, 20}, causes: 50}
 	// screenLayouts are tried in order, until the first cause and all that follows the causes fit a screen.
 	screenLayouts = []textLayout{
-		{detail: detail{folding{callers: 3, inside: 8}, 4}, causes: 4, withWarnings: true},
-		{detail: detail{folding{callers: 2, inside: 6}, 3}, causes: 4, withWarnings: true},
-		{detail: detail{folding{callers: 1, inside: 5}, 2}, causes: 4, withWarnings: true},
+		{detail: detail{folding{callers: 3, inside: 8}, 4}, causes: 4},
+		{detail: detail{folding{callers: 2, inside: 6}, 3}, causes: 4},
+		{detail: detail{folding{callers: 1, inside: 5}, 2}, causes: 4},
 		{detail: detail{folding{callers: 1, inside: 5}, 2}, causes: 4, isBrief: true},
 		{detail: detail{folding{callers: 1, inside: 4}, 2}, causes: 4, isBrief: true, isTerse: true},
 		{detail: detail{folding{inside: 2}, 0}, causes: 4, isBrief: true, isTerse: true},
@@ -60,7 +59,12 @@ func (o TextOptions) Write(w io.Writer, r *analyzer.Report) error {
 			}
 		}
 	}
-	_, err := io.WriteString(w, strings.Join(t.lay(chosen, len(t.causes)), "\n")+"\n")
+	// No warning gives way to the screen's height.
+	p := &textPage{Style: o.Style, lines: t.lay(chosen, len(t.causes))}
+	if !o.WithoutWarnings {
+		p.paragraphs(warningNotes(r))
+	}
+	_, err := io.WriteString(w, strings.Join(p.lines, "\n")+"\n")
 	return err
 }
 
@@ -214,21 +218,12 @@ func (t *textReport) table(p *textPage) {
 // closing is what was traced, and what the report rests on.
 func (t *textReport) closing(p *textPage, l textLayout) {
 	r := t.report
-	footer := "Traced " + extent(r) + "."
-	var warnings []paragraph
-	switch {
-	case t.WithoutWarnings || len(r.Warnings) == 0:
-	case l.withWarnings:
-		warnings = warningNotes(r)
-	default:
-		footer += " --full has " + units.Count(len(r.Warnings), "warning") + "."
-	}
-	p.text(footer)
+	p.text("Traced " + extent(r) + ".")
 	rest := slices.Concat(jobParagraphs(r), endParagraphs(r))
 	if t.Full {
 		rest = overview(r)
 	}
-	if rest = slices.Concat(rest, remarks(r), warnings); len(rest) > 0 && !l.isTerse {
+	if rest = slices.Concat(rest, remarks(r)); len(rest) > 0 && !l.isTerse {
 		p.gap()
 	}
 	p.paragraphs(rest)
