@@ -42,7 +42,7 @@ type Finding struct {
 	// Limit is the one that the growth reaches first, such as [LimitMemlock]. It is empty if none is known.
 	Limit string `json:"limit"`
 	// LimitValue is that limit in bytes, or as a number for
-	// [LimitRegions], [LimitOpenFiles], [LimitMapCount] and [LimitPIDs].
+	// [LimitRegions], [LimitAdapter], [LimitOpenFiles], [LimitMapCount] and [LimitPIDs].
 	LimitValue int64 `json:"limit_value"`
 	// SecondsToLimit is how long that takes, from the end of the growth.
 	SecondsToLimit float64 `json:"seconds_to_limit"`

@@ -14,6 +14,18 @@ const (
 	KindDMABuf      = "dmabuf"       // descriptors that export GPU memory
 	KindGDR         = "gdr"          // gdrcopy's pins
 	KindHost        = "host"         // the heap and the mappings
+
+	// These are RDMA's other objects. They are counted, and have no bytes.
+	KindQP           = "qp"            // queue pairs
+	KindCQ           = "cq"            // completion queues
+	KindSRQ          = "srq"           // shared receive queues
+	KindPD           = "pd"            // protection domains
+	KindAH           = "ah"            // address handles
+	KindMW           = "mw"            // memory windows
+	KindCompChannel  = "comp_channel"  // completion channels
+	KindVerbsContext = "verbs_context" // device contexts
+	KindCMID         = "cm_id"         // rdma_cm's connection identifiers
+	KindCMChannel    = "cm_channel"    // rdma_cm's event channels
 )
 
 // The rules: the values of [Finding.Rule].
@@ -69,6 +81,7 @@ const (
 	LimitBAR1    = "bar1"    // the window through which adapters and the CPU reach a GPU's memory
 
 	// These are numbers too.
+	LimitAdapter   = "adapter"    // the adapter's limit on the finding's kind, such as max_qp
 	LimitOpenFiles = "open-files" // the process's RLIMIT_NOFILE
 	LimitMapCount  = "map-count"  // vm.max_map_count
 	LimitPIDs      = "pids"       // the cgroup's pids.max

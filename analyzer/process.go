@@ -69,6 +69,8 @@ type Usage struct {
 	LiveBytes int64 `json:"live_bytes"`
 	// PeakBytes is the most that was held at once.
 	PeakBytes int64 `json:"peak_bytes"`
+	// Peak is the number of objects at that time. For a kind that has no bytes, it is the highest number.
+	Peak int64 `json:"peak"`
 	// PeakBytesByLibrary splits PeakBytes by the library, or else the user's
 	// module, that acquired them. What has neither is under "unknown".
 	PeakBytesByLibrary map[string]int64 `json:"peak_bytes_by_library"`

@@ -253,7 +253,7 @@ int on_return(struct registers *regs)
 	__u32 pid = thread->pid;
 	struct process *process = bpf_map_lookup_elem(&processes, &pid);
 	struct probe_spec *spec = spec_of(call->values.row);
-	if (process && spec) {
+	if (process && spec && !(spec->is_polled && has_failed(spec->result, result))) {
 		struct call_record *record = begin_record(thread, RECORD_CALL);
 		record->failed = has_failed(spec->result, result);
 		if (spec->read_at_return && (!record->failed || spec->result != RESULT_POINTER))

@@ -67,7 +67,8 @@ struct probe_spec {
 	__u8 is_opaque; // what it calls of its own library is its own business
 	__u8 descriptor; // one more than the field with a descriptor to follow, or 0
 	__u8 is_allocator; // recorded until heap_window_end and sampled after that, and part of no other call's family
-	__u8 pad[2];
+	__u8 is_polled; // its failures are not recorded
+	__u8 pad;
 };
 
 // A register, or with REGISTER_COUNT the stack at an offset from its pointer.

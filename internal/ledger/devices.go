@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -52,6 +53,13 @@ func (a *Account) joinDevice(o *Object) {
 func (a *Account) leaveDevice(o *Object) {
 	if d := a.device(o.Context); d != nil && !d.isLarge && !o.isAdopted {
 		d.objects.remove(o.Handle)
+	}
+}
+
+// releaseContainer ends a domain or a context itself. The event's own kind is that of the regions in it.
+func (p *Process) releaseContainer(kind trace.Kind, e *trace.Event) {
+	if e.Kind == regionKind && slices.Contains(p.ledger.Header.Probed, kind) {
+		p.account(kind).release(e)
 	}
 }
 

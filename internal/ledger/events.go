@@ -70,7 +70,8 @@ func (a *Account) applyToObjects(e *trace.Event) (known bool) {
 	case trace.OpUnmap:
 		p.unmapObjects(e)
 
-	case trace.OpCloseDomain: // it frees nothing, so only its failure is news
+	case trace.OpCloseDomain:
+		p.releaseContainer(trace.KindDomain, e)
 	case trace.OpOpenContext:
 		p.openContext(e)
 	case trace.OpDropContext:
@@ -79,6 +80,7 @@ func (a *Account) applyToObjects(e *trace.Event) (known bool) {
 		if e.Kind.Has(trace.EndsWithContext) {
 			p.closeContext(e)
 		} else {
+			p.releaseContainer(trace.KindVerbsContext, e)
 			p.closeDevice(e)
 		}
 	case trace.OpCloseDescriptors:

@@ -83,7 +83,11 @@ func (a *Account) addFailure(e *trace.Event) {
 		a.explainAcquire(f, e)
 	case isRepeat: // it is the same object again, which is explained
 	case e.Op == trace.OpCloseDomain:
-		a.listBlockers(f, e.Domain)
+		for other := range a.process.accounts {
+			if other == a || other.Kind.IsVerbsObject() {
+				other.listBlockers(f, e.Domain)
+			}
+		}
 	default:
 		a.explainRelease(f, e)
 	}
@@ -205,7 +209,7 @@ func (a *Account) rememberRelease(o *Object, by *trace.Event) {
 	a.releaseCount++
 }
 
-// listBlockers adds the objects that keep a domain from being closed.
+// listBlockers adds the account's objects that keep a domain from being closed.
 func (a *Account) listBlockers(f *trace.Failure, domain uint64) {
 	if a.inDomain == nil {
 		a.inDomain = map[uint64]map[trace.ID]trace.Amount{}

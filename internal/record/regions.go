@@ -9,30 +9,36 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// regionLimitsTask waits for a process that has held regions for a while, and then asks the adapters
-// once how many they allow.
-func regionLimitsTask(r *Recorder) *Task {
-	holdsRegions := func(p *ledger.Process) bool {
-		return p.Exit == nil && p.Samples[trace.MetricRegions].At(r.Ledger.Now-time.Second).Bytes > 0
+// adapterLimitsTask waits for a process that has used an adapter for a while, and then asks the adapters
+// once how many objects they allow.
+func adapterLimitsTask(r *Recorder) *Task {
+	usesAdapter := func(p *ledger.Process) bool {
+		had := func(metric trace.Metric) bool { return p.Samples[metric].At(r.Ledger.Now-time.Second).Bytes > 0 }
+		return p.Exit == nil && (had(trace.MetricRegions) || had(trace.MetricDomains))
 	}
 	hasAsked := false
 	prepare := func() Work {
-		if hasAsked || !slices.ContainsFunc(r.Ledger.Processes[1:], holdsRegions) {
+		if hasAsked || !slices.ContainsFunc(r.Ledger.Processes[1:], usesAdapter) {
 			return nil
 		}
 		hasAsked = true
 		return func() Apply {
-			limits := rdma.RegionLimits()
-			return func() { r.writeRegionLimits(limits) }
+			limits := rdma.DeviceLimits()
+			return func() { r.writeAdapterLimits(limits) }
 		}
 	}
 	return &Task{Interval: time.Second, Prepare: prepare}
 }
 
-func (r *Recorder) writeRegionLimits(limits map[string]int64) {
+func (r *Recorder) writeAdapterLimits(byDevice map[string]rdma.Limits) {
 	now := r.Now()
-	for device, limit := range limits {
-		r.Write(r.deviceSample(now, device, trace.Reading{Metric: trace.MetricRegionLimit, Value: limit}))
+	for device, limits := range byDevice {
+		for _, kind := range trace.Kinds() {
+			wanted := kind.Info().OnAdapter
+			if limit, isKnown := limits[wanted.Attribute]; isKnown {
+				r.Write(r.deviceSample(now, device, trace.Reading{Metric: wanted.Metric, Value: limit}))
+			}
+		}
 	}
 }
 

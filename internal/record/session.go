@@ -85,7 +85,7 @@ func (s *Session) scheduleCommonTasks(options Options) {
 	s.Schedule(countsTask(s.Recorder, s.Processes))
 	s.OnFlush(s.Processes.noteUntraced)
 	s.Schedule(gpuTask(s.Recorder, s.Processes))
-	s.Schedule(regionLimitsTask(s.Recorder))
+	s.Schedule(adapterLimitsTask(s.Recorder))
 	s.WatchLibraries(s.Recorder.lookForHardware)
 	if options.Progress != nil {
 		s.Schedule(progressTask(s.Recorder, options.Progress))

@@ -108,6 +108,8 @@ func countedNoun(f *analyzer.Finding) string {
 		return "step"
 	case f.Rule == analyzer.RuleFailedAcquire, releasesNoObject:
 		return "call"
+	case f.Rule == analyzer.RuleFailedRelease && len(f.Stack) > 0 && f.Stack[0].Function == "ibv_dealloc_pd":
+		return "object" // of any kind that blocks it
 	case rules.CountedNoun(f.Unexplained) != "":
 		return rules.CountedNoun(f.Unexplained)
 	case f.Unexplained != "" && f.Unexplained != analyzer.UnexplainedRegions:

@@ -40,6 +40,8 @@ func (k kind) isRegions() bool { return k.Name == analyzer.KindMR }
 
 func (k kind) isRDMA() bool { return k.API == trace.APIVerbs }
 
+func (k kind) isVerbsObject() bool { return k.isRDMA() && !k.hasSizes() }
+
 // needsCUDA includes gdrcopy, which pins only what CUDA has allocated.
 func (k kind) needsCUDA() bool { return k.API == trace.APICUDA || k.API == trace.APIGDRCopy }
 
@@ -82,12 +84,16 @@ func (k kind) peak(p *analyzer.Process) int64 {
 	if k.isHostMemory() {
 		return peakResident(p.Totals)
 	}
+	if !k.hasSizes() {
+		return p.Kinds[k.Name].Peak
+	}
 	return p.Kinds[k.Name].PeakBytes
 }
 
 // limitNames are by [analyzer.Finding.Limit].
 var limitNames = map[string]string{
 	analyzer.LimitMemlock: "the memlock limit",
+	analyzer.LimitAdapter: "the adapter's limit",
 	analyzer.LimitCgroup:  "the cgroup's limit",
 	analyzer.LimitRAM:     "the machine's RAM",
 	analyzer.LimitGPU:     "the GPU's memory",

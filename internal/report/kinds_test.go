@@ -48,7 +48,6 @@ func TestNewKindsThatAreIdle(t *testing.T) {
 	wantSame(t, "the triage", triage(levelReport()), []paragraph{
 		{"level", "No RDMA use was seen: no process loaded libibverbs."},
 		{"level", "host memory."},
-		{"level", "None in use: queue pairs."},
 		{"level", "No CUDA use was seen: no process loaded libcuda."},
 	})
 }

@@ -19,6 +19,7 @@ type kindRow struct {
 // kindTable has a row for each kind that was used, and a sentence or two for all the others.
 func kindTable(r *analyzer.Report) (rows []kindRow, others string) {
 	var unused, unwatched []kind
+	var level []string // a job has some of each of RDMA's objects, which would fill the screen
 	for _, k := range kindsByTrend(r) {
 		state := kindState{usage: sumUsage(r, k), trend: trendOf(r, k)}
 		var most int64
@@ -27,8 +28,16 @@ func kindTable(r *analyzer.Report) (rows []kindRow, others string) {
 		}
 		isIdle := !state.isUsed && most == 0 && state.trend != analyzer.Grows && !hasConcern(r, k)
 		switch {
+		case k.isVerbsObject() && state.trend != analyzer.Grows && !hasConcern(r, k) && !isIdle:
+			if most > 0 { // or else only releases were seen
+				level = append(level, k.quantity(most))
+			}
+		case k.isVerbsObject() && isIdle && trendOf(r, kindNamed(analyzer.KindMR)) == state.trend:
 		case !isIdle:
 			row := kindRow{title: k.Title, most: k.quantity(most), trend: state.trend, words: state.trendWords(r, k)}
+			if !k.hasSizes() {
+				row.most = units.Number(most)
+			}
 			if curves := drawnCurves(r, k); len(curves) > 0 {
 				from, to := timeSpan(curves)
 				row.levels, _ = resample(curves, from, to)
@@ -41,6 +50,9 @@ func kindTable(r *analyzer.Report) (rows []kindRow, others string) {
 		}
 	}
 	var sentences []string
+	if len(level) > 0 {
+		sentences = append(sentences, "Held at most: "+strings.Join(level, ", ")+".")
+	}
 	if len(unused) > 0 {
 		sentences = append(sentences, "Not used: "+listKindTitles(unused)+".")
 	}
@@ -54,16 +66,22 @@ func kindTable(r *analyzer.Report) (rows []kindRow, others string) {
 	return rows, strings.Join(sentences, " ")
 }
 
-// listKindTitles has one word for CUDA's many kinds.
+const otherRDMAObjects = "other RDMA objects"
+
+// listKindTitles has one word for CUDA's many kinds, and for RDMA's.
 func listKindTitles(some []kind) string {
 	const mostNamed = 2
 	cuda := slices.DeleteFunc(slices.Clone(some), func(k kind) bool { return !k.needsCUDA() })
 	var titles []string
 	for _, k := range some {
-		if !k.needsCUDA() || len(cuda) <= mostNamed {
+		switch {
+		case k.isVerbsObject():
+			titles = append(titles, otherRDMAObjects)
+		case !k.needsCUDA() || len(cuda) <= mostNamed:
 			titles = append(titles, k.Title)
 		}
 	}
+	titles = slices.Compact(titles)
 	isAll := !slices.ContainsFunc(kinds, func(k kind) bool { return k.needsCUDA() && !slices.Contains(cuda, k) })
 	switch {
 	case len(cuda) <= mostNamed:

@@ -50,6 +50,8 @@ func triage(r *analyzer.Report) []paragraph {
 			paragraphs = append(paragraphs, state.describe(r, k))
 		case k.isRegions() && !usesRDMA:
 			paragraphs = append(paragraphs, state.describeNoRDMA(r, k))
+		case k.isVerbsObject() && !usesRDMA:
+			continue
 		case k.needsCUDA():
 			idleCUDA = append(idleCUDA, k)
 			continue

@@ -13,7 +13,7 @@ const (
 	OpImport                         // of a view of an object that exists elsewhere
 	OpUnimport                       // drops a view and leaves the object
 	OpExport                         // makes an object importable
-	OpCloseDomain                    // frees nothing: it fails while the domain has objects
+	OpCloseDomain                    // frees only the domain: it fails while that has objects
 	OpCloseContext                   // frees every object of the context
 	OpAdopt                          // not a call: the kernel listed an object older than the probes
 	OpVanish                         // not a call: the kernel no longer lists the object

@@ -17,6 +17,16 @@ const (
 	KindGDR
 	KindHost
 	KindHeap
+	KindQueuePair
+	KindCompletionQueue
+	KindSharedQueue
+	KindDomain
+	KindAddressHandle
+	KindWindow
+	KindCompletionChannel
+	KindVerbsContext
+	KindCMID
+	KindCMChannel
 	kindLimit
 )
 
@@ -35,12 +45,22 @@ type KindInfo struct {
 	API API
 	// Limits are those that its growth uses up. A kind that is only counted needs none.
 	Limits []Limit
+	// OnAdapter is set if an adapter takes only so many of its objects.
+	OnAdapter AdapterLimit
+	// Descriptors is how many each object keeps open, at least.
+	Descriptors int
 	// Overlaps says whose bytes its bytes are, so that sums count none twice.
 	Overlaps Overlap
 	// PartOf is the kind that it is reported as, if it is a finer view of that one.
 	PartOf Kind
 	// Traits say how its objects behave.
 	Traits Traits
+}
+
+// AdapterLimit is a member of struct ibv_device_attr, and the metric that has its value.
+type AdapterLimit struct {
+	Attribute string
+	Metric    Metric
 }
 
 // Unit is what a kind is measured in.
@@ -71,6 +91,7 @@ type Limit string
 const (
 	LimitMemlock Limit = "memlock" // the process's RLIMIT_MEMLOCK
 	LimitRegions Limit = "regions" // the adapter's max_mr
+	LimitAdapter Limit = "adapter" // its limit on any other object, such as max_qp
 	LimitCgroup  Limit = "cgroup"
 	LimitRAM     Limit = "ram"
 	LimitGPU     Limit = "gpu"
@@ -111,11 +132,14 @@ const (
 	MappedSeparately
 	// HeldByDescriptors objects have no release call. They end when their last descriptor is closed.
 	HeldByDescriptors
+	// OfConnections objects can be made for each peer, at its first message.
+	OfConnections
 )
 
 var (
-	hostLimits = []Limit{LimitCgroup, LimitRAM}
-	gpuLimits  = []Limit{LimitGPU}
+	hostLimits    = []Limit{LimitCgroup, LimitRAM}
+	gpuLimits     = []Limit{LimitGPU}
+	adapterLimits = []Limit{LimitAdapter}
 )
 
 const freeEachBuffer = "Free each buffer when it is done with, on error paths too, " +
@@ -127,7 +151,7 @@ var kindTable = [kindLimit]KindInfo{
 		Advice: "Deregister each region when its transfer is done, on error paths too, " +
 			"or register the buffers once and reuse them.",
 		API: APIVerbs, Limits: []Limit{LimitMemlock, LimitRegions}, Overlaps: BorrowedHere,
-		Traits: Registers | PinsHostMemory,
+		OnAdapter: AdapterLimit{"max_mr", MetricRegionLimit}, Traits: Registers | PinsHostMemory,
 	},
 	KindCUDAPinned: {
 		Name: "cuda_pinned", Title: "CUDA pinned host buffers", Noun: "allocation",
@@ -159,7 +183,7 @@ var kindTable = [kindLimit]KindInfo{
 	KindDMABuf: {
 		Name: "dmabuf", Title: "dma-buf descriptors", Noun: "descriptor",
 		Advice: "Close each descriptor once it has been registered.",
-		API:    APICUDA, Limits: gpuLimits, Overlaps: BorrowedHere, Traits: HeldByDescriptors,
+		API:    APICUDA, Limits: gpuLimits, Descriptors: 1, Overlaps: BorrowedHere, Traits: HeldByDescriptors,
 	},
 	KindGDR: {
 		Name: "gdr", Title: "gdrcopy pins", Noun: "pin",
@@ -178,6 +202,62 @@ var kindTable = [kindLimit]KindInfo{
 		Advice: "Free what this line allocates when it is done with, " +
 			"or give it back to its pool, on error paths too.",
 		API: APIHost, Limits: hostLimits, PartOf: KindHost,
+	},
+	KindQueuePair: {
+		Name: "qp", Title: "queue pairs", Noun: "queue pair",
+		Advice: "Call ibv_destroy_qp for each, also when its connection fails.",
+		Unit:   InObjects, API: APIVerbs, Limits: adapterLimits, Traits: OfConnections,
+		OnAdapter: AdapterLimit{"max_qp", MetricQueuePairLimit},
+	},
+	KindCompletionQueue: {
+		Name: "cq", Title: "completion queues", Noun: "completion queue",
+		Advice: "Call ibv_destroy_cq for each, after its queue pairs have gone; or share one.",
+		Unit:   InObjects, API: APIVerbs, Limits: adapterLimits, Traits: OfConnections,
+		OnAdapter: AdapterLimit{"max_cq", MetricCompletionQueueLimit},
+	},
+	KindSharedQueue: {
+		Name: "srq", Title: "shared receive queues", Noun: "shared receive queue",
+		Advice: "Call ibv_destroy_srq for each, after its queue pairs have gone; or share one.",
+		Unit:   InObjects, API: APIVerbs, Limits: adapterLimits,
+		OnAdapter: AdapterLimit{"max_srq", MetricSharedQueueLimit},
+	},
+	KindDomain: {
+		Name: "pd", Title: "protection domains", Noun: "protection domain",
+		Advice: "Call ibv_dealloc_pd for each, after its objects have gone; or share one.",
+		Unit:   InObjects, API: APIVerbs, Limits: adapterLimits,
+		OnAdapter: AdapterLimit{"max_pd", MetricDomainLimit},
+	},
+	KindAddressHandle: {
+		Name: "ah", Title: "address handles", Noun: "address handle",
+		Advice: "Call ibv_destroy_ah for each once its sends have completed, or keep one for each peer.",
+		Unit:   InObjects, API: APIVerbs, Limits: adapterLimits, Traits: OfConnections,
+		OnAdapter: AdapterLimit{"max_ah", MetricAddressHandleLimit},
+	},
+	KindWindow: {
+		Name: "mw", Title: "memory windows", Noun: "memory window",
+		Advice: "Call ibv_dealloc_mw for each, or bind one again and again.",
+		Unit:   InObjects, API: APIVerbs, Limits: adapterLimits,
+		OnAdapter: AdapterLimit{"max_mw", MetricWindowLimit},
+	},
+	KindCompletionChannel: {
+		Name: "comp_channel", Title: "completion channels", Noun: "completion channel",
+		Advice: "Call ibv_destroy_comp_channel for each, after its completion queues have gone.",
+		Unit:   InObjects, API: APIVerbs, Descriptors: 1, Traits: OfConnections,
+	},
+	KindVerbsContext: {
+		Name: "verbs_context", Title: "device contexts", Noun: "device context",
+		Advice: "Call ibv_close_device for each, or open the device once.",
+		Unit:   InObjects, API: APIVerbs, Descriptors: 2,
+	},
+	KindCMID: {
+		Name: "cm_id", Title: "connection identifiers", Noun: "connection identifier",
+		Advice: "Call rdma_destroy_id for each, also for that of a request which is rejected or ignored.",
+		Unit:   InObjects, API: APIVerbs, Traits: OfConnections,
+	},
+	KindCMChannel: {
+		Name: "cm_channel", Title: "event channels", Noun: "event channel",
+		Advice: "Call rdma_destroy_event_channel for each, after its identifiers have gone; or share one.",
+		Unit:   InObjects, API: APIVerbs, Descriptors: 1, Traits: OfConnections,
 	},
 }
 
@@ -216,6 +296,9 @@ func (k Kind) Has(traits Traits) bool { return k.Info().Traits&traits != 0 }
 
 // IsHost reports whether the kind is plain host memory.
 func (k Kind) IsHost() bool { return k.Info().API == APIHost }
+
+// IsVerbsObject reports whether the kind is one of RDMA's that is only counted, such as a queue pair.
+func (k Kind) IsVerbsObject() bool { return k.Info().API == APIVerbs && k.Info().Unit == InObjects }
 
 // Noun is what one object of the kind is called.
 func (k Kind) Noun() string { return k.Info().Noun }

@@ -77,6 +77,13 @@ const (
 	MetricTaskHeadroom     // how many more processes and threads that allows
 	MetricProcesses        // of the machine: how many of the traced processes are running
 	MetricJobMemory        // of the machine: their anonymous memory; of a forked one, the private
+
+	MetricQueuePairLimit       // the most that an adapter takes
+	MetricCompletionQueueLimit // likewise
+	MetricSharedQueueLimit     // likewise
+	MetricDomainLimit          // likewise
+	MetricAddressHandleLimit   // likewise
+	MetricWindowLimit          // likewise
 )
 
 // Cgroup is a group of processes whose memory the kernel adds up.

@@ -113,7 +113,7 @@ func TestEveryCallIsRecordedOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			job := traced(t, fixture("calls")).with("LD_LIBRARY_PATH=" + fixture(library) + ":" + fixture("sim"))
 			printed := job.run(0)
-			events, r := slices.DeleteFunc(records[trace.Event](job.trace), func(e trace.Event) bool { return e.Kind.IsHost() }), job.report()
+			events, r := slices.DeleteFunc(records[trace.Event](job.trace), func(e trace.Event) bool { return e.Kind.IsHost() || e.Kind.IsVerbsObject() }), job.report()
 			var got []trace.Event
 			for _, e := range events {
 				got = append(got, trace.Event{

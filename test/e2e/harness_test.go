@@ -215,10 +215,12 @@ func (c *child) fullText() string {
 	return testenv.Output(c.t, fixture("mrtrace"), "report", "--full", c.trace)
 }
 
-// sites has what the JSON report leaves out, of all but host memory.
+// sites has what the JSON report leaves out, of all but host memory and what opens a domain.
 func (c *child) sites() []analyzer.Site {
 	c.t.Helper()
-	return slices.DeleteFunc(c.sitesAt(analyzer.AtPeak), func(s analyzer.Site) bool { return s.Kind == "host" })
+	return slices.DeleteFunc(c.sitesAt(analyzer.AtPeak), func(s analyzer.Site) bool {
+		return s.Kind == "host" || s.Kind == analyzer.KindPD || s.Kind == analyzer.KindVerbsContext
+	})
 }
 
 func (c *child) sitesAt(moment time.Duration) []analyzer.Site {

@@ -50,7 +50,7 @@ func TestFailuresAreExplained(t *testing.T) {
 	t.Parallel()
 	job := shapesOf(t, "misuse", "adapter faulty 2", "map-count faulty 2")
 	job.with("SIMVERBS_MAX_MR=100", "RDMAV_FORK_SAFE=1").run(0)
-	wantText(t, job.errors(), "while the process held 100 regions (6.2 MiB)", "That leaves the adapter's keys", "mappings, and vm.max_map_count is")
+	wantText(t, job.errors(), "while the process held 100 regions (6.2 MiB)", "That leaves the adapter's keys", "mappings, and vm.max_map_count is", "ibv_fork_init")
 
 	job = shapesOf(t, "gpu-shapes", all("faulty 3", "twice", "too-much", "no-module")...)
 	job.onDriver("compare-first").with("SIMVERBS_EFAULT=1")
@@ -70,12 +70,13 @@ func testLimitsOfARealDevice(t *testing.T) {
 	job := shapesOf(t, "misuse", "memlock faulty", "memlock healthy", "queue-pairs faulty 100 150000", "queue-pairs healthy 100 150000")
 	wantFindings(t, job.findings(),
 		"memlock: hazard failed-acquire of 1 mr, 0 MiB, at "+inMisuse(t, "register_buffer", "registers the buffer"),
-		"queue-pairs: undecided growth of * mr")
+		"queue-pairs: leak growth of 100 cq, 0 MiB, at connect_peer",
+		"queue-pairs: leak growth of 100 qp, 0 MiB, at connect_peer")
 	r := job.report()
-	if !slices.Equal(r.Findings[0].Ranks, []int{0}) || !slices.Equal(r.Findings[1].Ranks, []int{2}) || r.Findings[1].Unexplained != "queue-pairs" {
-		t.Errorf("got %+v", r.Findings[:2])
+	if !slices.Equal(r.Findings[0].Ranks, []int{2}) || !slices.Equal(r.Findings[2].Ranks, []int{0}) || len(r.Findings[0].Linked) != 1 {
+		t.Errorf("got %+v", r.Findings[:3])
 	}
-	wantText(t, job.errors(), "held 16 regions (1 MiB). It had 1 MiB pinned in all, and its own memlock limit is 1 MiB", "completion queues more")
+	wantText(t, job.errors(), "held 16 regions (1 MiB). It had 1 MiB pinned in all, and its own memlock limit is 1 MiB", "Same cause:")
 
 	// The duplicates take no memory, so only the two limits are in their way.
 	const limit = 64 << 20

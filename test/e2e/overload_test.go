@@ -19,8 +19,13 @@ func wantAllAccountedFor(t *testing.T, job *child, tr truth) {
 	for _, loss := range records[trace.Loss](job.trace) {
 		lostCalls -= loss.Lifecycle
 	}
-	if lostCalls == 0 || u.Watched != "partial" || u.Acquired+u.Released+lostCalls != tr.acquired+tr.released {
-		t.Errorf("of %d calls, %d were recorded and %d counted as lost; watched is %q", tr.acquired+tr.released, u.Acquired+u.Released, lostCalls, u.Watched)
+	recorded := u.Acquired + u.Released
+	for _, p := range r.Processes {
+		recorded += p.Kinds[analyzer.KindVerbsContext].Acquired + p.Kinds[analyzer.KindPD].Acquired
+	}
+	const toOpenADomain = 2
+	if made := toOpenADomain + tr.acquired + tr.released; lostCalls == 0 || u.Watched != "partial" || recorded+lostCalls != made {
+		t.Errorf("of %d calls, %d were recorded and %d counted as lost; watched is %q", made, recorded, lostCalls, u.Watched)
 	}
 }
 

@@ -137,6 +137,22 @@ func testOpenMPITwin(t *testing.T) {
 }
 
 func testStandardTools(t *testing.T) {
+	t.Run("rping", func(t *testing.T) {
+		testenv.Need(t, "rping")
+		const script = `rping -s -a 192.0.2.1 -C 10 & until rdma resource show cm_id | grep -q LISTEN; do sleep 0.2; done
+			rping -c -a 192.0.2.1 -C 10 -v && wait $!`
+		job := traced(t, "sh", "-c", script)
+		wantText(t, job.run(0), "rdma-ping-9")
+		r := job.report()
+		wantQuiet(t, r, analyzer.Undecided)
+		var identifiers int64
+		for _, p := range r.Processes {
+			identifiers += p.Kinds[analyzer.KindCMID].Acquired
+		}
+		if identifiers != 5 {
+			t.Errorf("want the listener's, the client's, the request's, and one that each tests AF_IB with; got %d", identifiers)
+		}
+	})
 	for _, c := range []struct{ tool, flags, prints string }{
 		{"ibv_rc_pingpong", "-g 1 -n 100", "100 iters in"},
 		{"ib_write_bw", "-x 1 -n 100 -s 4096 -F", "BW average"},

@@ -66,7 +66,7 @@ func (u *Usage) addMappings(mappings *Usage, all sites.Group) {
 		u.Released += max(site.Acquired.Count-site.Live.Count, 0)
 		u.Live = u.Live.Plus(site.Live)
 		if site.AtPeak.Bytes > 0 {
-			u.PeakBytes += site.AtPeak.Bytes
+			u.Peak = u.Peak.Plus(site.AtPeak)
 			u.PeakBytesByLibrary[OwnerOf(site.Stack.Info)] += site.AtPeak.Bytes
 		}
 	}

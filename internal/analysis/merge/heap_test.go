@@ -184,7 +184,7 @@ func TestNoByteCountsAsABlockAndAsAStep(t *testing.T) {
 	}
 	host := p.Kinds[slices.IndexFunc(p.Kinds, func(u merge.Usage) bool { return u.Kind == "host" })]
 	all := trace.Amount{Count: 258, Bytes: 448 << 10}
-	if host.Live != all || host.PeakBytes != all.Bytes || host.Watched != "sampled" || host.HeapMethod != "preload" {
+	if host.Live != all || host.Peak.Bytes != all.Bytes || host.Watched != "sampled" || host.HeapMethod != "preload" {
 		t.Errorf("the usage is %+v", host)
 	}
 }

@@ -138,7 +138,7 @@ func peakOf(p *Process, kind trace.Kind) int64 {
 	if kind.IsHost() {
 		return p.Totals[growth.TotalAnonymous].Peak + p.Totals[growth.TotalShared].Peak
 	}
-	return p.usage(kind).PeakBytes
+	return p.usage(kind).Peak.Bytes
 }
 
 // spreadOf takes a size for each rank. Those that have far more than the middle one stand out.

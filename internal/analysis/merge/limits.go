@@ -41,8 +41,8 @@ func demandsOf(at location, o *rules.Observation) (list []demand) {
 	if o.IsCount() {
 		list = append(list, countDemands(o.Unexplained.Uses, at, o)...)
 	}
-	if kind.Has(trace.HeldByDescriptors) {
-		list = append(list, countDemands([]rules.Use{{Limit: trace.LimitOpenFiles, Each: 1}}, at, o)...)
+	if each := float64(kind.Info().Descriptors); each > 0 {
+		list = append(list, countDemands([]rules.Use{{Limit: trace.LimitOpenFiles, Each: each}}, at, o)...)
 	}
 	if kind == trace.KindMR {
 		limits, heldRate := underRegions(at.account, at.process, o)
@@ -89,8 +89,8 @@ func underRegions(a *sites.Account, p *sites.Process, o *rules.Observation) (_ [
 
 // demandsOn returns what an observation that takes so many bytes a second asks of a limit, if that is known.
 func demandsOn(limit trace.Limit, rate float64, at location, o *rules.Observation) []demand {
-	if limit == trace.LimitRegions {
-		return regionDemands(at.node, o)
+	if limit == trace.LimitRegions || limit == trace.LimitAdapter {
+		return adapterDemands(limit, at, o)
 	}
 	d := demand{limit: limit, scope: at.node.Host, perSecond: rate}
 	own := fmt.Sprint("process ", at.entry.ID)
@@ -135,21 +135,25 @@ func memlockRoom(process ledger.Samples, o *rules.Observation) (limit, headroom 
 	return limit, limit - used, isKnown && limit >= 0 && used <= limit
 }
 
-// regionDemands shares the growth in number out among the adapters.
-func regionDemands(node *sites.Node, o *rules.Observation) (list []demand) {
+// adapterDemands shares the growth in number out among the adapters.
+func adapterDemands(name trace.Limit, at location, o *rules.Observation) (list []demand) {
+	node := at.node
 	counts := map[trace.ID]int64{}
 	for site, share := range o.Shares {
 		counts[site.Device] += share.Count
 	}
 	for _, id := range slices.Sorted(maps.Keys(counts)) {
 		device := node.Devices[id]
-		limit, isKnown := device.Samples.Latest(trace.MetricRegionLimit)
+		limit, isKnown := device.Samples.Latest(at.account.Kind.Info().OnAdapter.Metric)
 		if !isKnown || counts[id] <= 0 || o.Rate.Count <= 0 {
 			continue
 		}
-		listed, _ := device.Samples.Near(trace.MetricRegions, o.Trend.To)
+		var listed int64 // only of regions is it known what all processes have
+		if name == trace.LimitRegions {
+			listed, _ = device.Samples.Near(trace.MetricRegions, o.Trend.To)
+		}
 		list = append(list, demand{
-			limit:     trace.LimitRegions,
+			limit:     name,
 			scope:     node.Host + " " + device.Name,
 			value:     limit,
 			headroom:  max(limit-max(listed, counts[id]), 0),

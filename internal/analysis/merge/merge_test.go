@@ -75,7 +75,6 @@ func TestEachKindRunsIntoTheLimitsOfItsRow(t *testing.T) {
 		trace.LimitMemlock: {
 			&trace.Sample{Process: 1, Readings: reading(trace.MetricMemlockLimit, count*synthetic.RegionSize+room)},
 		},
-		trace.LimitRegions: {&trace.Sample{Readings: reading(trace.MetricRegionLimit, count+100)}},
 		trace.LimitCgroup: {
 			&trace.Cgroup{Path: "/job"},
 			&trace.Sample{Process: 1, Readings: reading(trace.MetricCgroup, 1)},
@@ -86,6 +85,8 @@ func TestEachKindRunsIntoTheLimitsOfItsRow(t *testing.T) {
 		trace.LimitBAR1: {&trace.GPU{BAR1Total: 1 << 30, BAR1Used: 1<<30 - room}},
 	}
 	for _, kind := range trace.Kinds() {
+		known[trace.LimitRegions] = []trace.Record{&trace.Sample{Readings: reading(kind.Info().OnAdapter.Metric, count+100)}}
+		known[trace.LimitAdapter] = known[trace.LimitRegions]
 		for _, limit := range kind.Info().Limits {
 			j := synthetic.Lasting(6).Leaking("f main", count).Of(kind).With(known[limit]...)
 			for i := range j.Events {

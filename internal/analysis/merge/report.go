@@ -117,7 +117,7 @@ type Usage struct {
 	UnknownReleases    int64
 
 	Live               trace.Amount
-	PeakBytes          int64
+	Peak               trace.Amount
 	PeakBytesByLibrary map[string]int64
 	ImportedBytes      int64
 	OnGPU              Coverage

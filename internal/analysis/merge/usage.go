@@ -41,7 +41,7 @@ func usageOf(a *rules.Account, at location) Usage {
 		PossiblyReleased:   a.PossiblyReleased,
 		UnknownReleases:    a.UnknownReleases,
 		Live:               a.Live,
-		PeakBytes:          a.Peak.Bytes,
+		Peak:               a.Peak,
 		PeakBytesByLibrary: peakByLibrary(a),
 		ImportedBytes:      a.ImportedBytes,
 		Errors:             errorsOf(a.Account),

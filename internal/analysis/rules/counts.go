@@ -175,7 +175,7 @@ func keepsUpWith(o *Observation, rise int64) bool {
 // holdsDescriptors is for the objects of adapters and GPUs, such as dma-bufs and completion queues.
 func holdsDescriptors(kind trace.Kind, o *Observation, rise int64) bool {
 	const withDescriptors = trace.HeldByDescriptors | trace.MappedSeparately | trace.SharedByHandle
-	hasThem := kind == trace.KindDMABuf || kind.Has(withDescriptors) || kind == trace.KindMR && o.Unexplained != nil
+	hasThem := kind.Info().Descriptors > 0 || kind.Has(withDescriptors) || kind == trace.KindMR && o.Unexplained != nil
 	return hasThem && keepsUpWith(o, rise)
 }
 

@@ -14,6 +14,9 @@ import (
 // the process's own limits and what it held at that moment.
 const FailedAcquire = "failed-acquire"
 
+const adviceOnMemlock = "Hold less, or raise the limit where the ranks start: `ulimit -l unlimited`, " +
+	"LimitMEMLOCK for the scheduler's daemon, or Slurm's PropagateResourceLimits."
+
 func checkFailedAcquires(in input, found []Observation) []Observation {
 	kind := in.account.Kind
 	for _, f := range in.account.Failures {
@@ -80,12 +83,11 @@ func explainAcquire(kind trace.Kind, f *trace.Failure, node *sites.Node) explana
 	mappings := then[trace.MetricMappings]
 	mostMappings, _ := node.Samples.Latest(trace.MetricMappingLimit)
 	switch {
-	case noMemory && mostMappings > 0 && mappings >= mostMappings-2:
-		return shortage(
-			fmt.Sprintf("%s. It had %s, and vm.max_map_count is %s.",
-				asked, units.Count(mappings, "mapping"), units.Number(mostMappings)),
-			"Map or register fewer, larger buffers, or have vm.max_map_count raised. "+
-				"With ibv_fork_init, each registration can split a mapping in three.")
+	case usesErrno(kind) && mostMappings > 0 && mappings >= mostMappings-2: // madvise says EAGAIN, and mmap ENOMEM
+		return explainMapCount(kind, fmt.Sprintf("%s. It had %s, and vm.max_map_count is %s.",
+			asked, units.Count(mappings, "mapping"), units.Number(mostMappings)))
+	case kind.IsVerbsObject():
+		return explainVerbsObject(kind, f, asked, node)
 	case kind.IsHost():
 		return explainMapping(sizeOf(f), then)
 	case kind == trace.KindMR:
@@ -102,6 +104,16 @@ func explainAcquire(kind trace.Kind, f *trace.Failure, node *sites.Node) explana
 			"look at what others hold, and at imports that outlive their owner.")
 	}
 	return noExplanation(asked)
+}
+
+func explainMapCount(kind trace.Kind, evidence string) explanation {
+	if kind != trace.KindMR {
+		return shortage(evidence, "Map fewer, larger buffers, or have vm.max_map_count raised.")
+	}
+	return shortage(
+		evidence+" A registration splits a mapping in three once ibv_fork_init has been called.",
+		"Leave out ibv_fork_init, RDMAV_FORK_SAFE and IBV_FORK_SAFE where ibv_is_fork_initialized returns "+
+			"IBV_FORK_UNNEEDED. Otherwise register fewer, larger buffers, or have vm.max_map_count raised.")
 }
 
 // explainSystemError is for the driver's one error for any system call, which mostly means that it got no descriptor.
@@ -150,8 +162,7 @@ func explainRegistration(f *trace.Failure, asked string, then readings, node *si
 			fmt.Sprintf("%s. It had %s pinned in all, and its own memlock limit is %s. "+
 				"A buffer counts once for each registration, so once for each adapter.",
 				asked, units.Bytes(pinned), units.Bytes(limit)),
-			"Hold less, or raise the limit where the ranks start: `ulimit -l unlimited`, "+
-				"LimitMEMLOCK for the scheduler's daemon, or Slurm's PropagateResourceLimits.")
+			adviceOnMemlock)
 	case f.Error == errFault && lacksPeerMemory:
 		return shortage(asked+". The address is GPU memory, and no peer-memory module was loaded.",
 			"Load nvidia-peermem, or register by dma-buf.")

@@ -28,7 +28,7 @@ func checkFailedReleases(in input, found []Observation) []Observation {
 			o.OtherParty = "It was first released here:"
 		}
 		if o.IsSuspect() {
-			explainRelease(&o, in.account.Kind, f)
+			explainRelease(&o, in.account.Kind, f, in.process)
 		}
 		o.Failed.Reason = fmt.Sprint(f.Error, o.Advice)
 		found = append(found, o)
@@ -36,13 +36,16 @@ func checkFailedReleases(in input, found []Observation) []Observation {
 	return found
 }
 
-func explainRelease(o *Observation, kind trace.Kind, f sites.Failure) {
+func explainRelease(o *Observation, kind trace.Kind, f sites.Failure, p *sites.Process) {
 	switch {
 	case usesCUDAStatus(kind) && f.Error == cudaHasShutDown:
 		o.Verdict = verdict.Benign
 		o.Evidence += " The driver had shut down and freed everything, as the process was ending."
 	case f.Op == trace.OpCloseDomain:
-		explainBusyDomain(o, kind, f.Blockers)
+		explainBusyDomain(o, f.Blockers, p)
+	case f.WasLive && kind.IsVerbsObject():
+		o.Evidence += " The " + kind.Noun() + " stays."
+		o.Advice = "Check the call's result. " + kind.Info().Advice
 	case f.WasLive:
 		o.Evidence += " The memory stays held."
 		o.Advice = "Check the call's result."
@@ -59,25 +62,24 @@ func explainRelease(o *Observation, kind trace.Kind, f sites.Failure) {
 	}
 }
 
-// explainBusyDomain makes an observation one of the regions that keep a protection domain from being freed.
-func explainBusyDomain(o *Observation, kind trace.Kind, blockers []sites.StackAmount) {
+// explainBusyDomain makes an observation one of the objects that keep a protection domain from being freed.
+func explainBusyDomain(o *Observation, blockers []sites.StackAmount, p *sites.Process) {
 	const mostListed = 5
-	o.Advice = "Deregister a domain's regions and destroy its queue pairs before freeing it, and check the result. " +
-		"Until then all of it stays pinned."
+	o.Advice = "Release a domain's regions, queues, address handles and windows before freeing it, " +
+		"and check the result. Until then all of it stays pinned."
 	if len(blockers) == 0 {
-		o.Evidence += " No region that a traced call made was in the domain, " +
-			"so queue pairs, address handles or older regions hold it."
+		o.Evidence += " Nothing that a traced call made was in the domain, so older objects hold it."
 		return
 	}
-	lines := sumByLine(blockers)
+	lines := sumByLine(blockers, p)
 	o.other = lines[0].Stack
-	o.OtherParty = "The regions that block it were registered here:"
+	o.OtherParty = "The " + kindOf(o.other, p).Info().Title + " that block it were made here:"
 	o.Unattributed = trace.Amount{}
 	var list []string
 	for i, line := range lines {
 		o.Unattributed = o.Unattributed.Plus(line.Amount)
 		if i < mostListed {
-			list = append(list, sites.Describe(kind, line.Amount)+" from "+describeLine(line.Stack))
+			list = append(list, sites.Describe(kindOf(line.Stack, p), line.Amount)+" from "+describeLine(line.Stack))
 		}
 	}
 	if more := len(lines) - mostListed; more > 0 {
@@ -86,11 +88,22 @@ func explainBusyDomain(o *Observation, kind trace.Kind, blockers []sites.StackAm
 	o.Evidence += " The domain still had " + strings.Join(list, ", ") + "."
 }
 
-// sumByLine adds up the parts that come from one line of the user's. The largest comes first.
-func sumByLine(parts []sites.StackAmount) (lines []sites.StackAmount) {
+// kindOf says what a stack that blocks a domain makes.
+func kindOf(stack *stacks.Stack, p *sites.Process) trace.Kind {
+	isOfStack := func(site *sites.Site) bool { return site.Stack.ID == stack.ID }
+	for _, a := range p.Accounts {
+		if a.Kind.IsVerbsObject() && slices.ContainsFunc(a.Sites, isOfStack) {
+			return a.Kind
+		}
+	}
+	return trace.KindMR
+}
+
+// sumByLine adds up the parts of one kind that come from one line of the user's. The largest comes first.
+func sumByLine(parts []sites.StackAmount, p *sites.Process) (lines []sites.StackAmount) {
 	index := map[string]int{}
 	for _, part := range parts {
-		line := describeLine(part.Stack)
+		line := kindOf(part.Stack, p).String() + describeLine(part.Stack)
 		if i, isKnown := index[line]; isKnown {
 			lines[i].Amount = lines[i].Amount.Plus(part.Amount)
 			continue

@@ -16,6 +16,7 @@ const (
 	errPermission       = 1
 	errNoMemory         = 12
 	errFault            = 14
+	errTooManyFiles     = 24
 	cudaOutOfMemory     = 2
 	cudaHasShutDown     = 4
 	cudaOperatingSystem = 304
@@ -23,8 +24,8 @@ const (
 
 var errnoNames = map[int32]string{
 	0: "unknown", 1: "EPERM", 2: "ENOENT", 5: "EIO", 9: "EBADF", 11: "EAGAIN", 12: "ENOMEM", 13: "EACCES",
-	14: "EFAULT", 16: "EBUSY", 19: "ENODEV", 22: "EINVAL", 28: "ENOSPC", 38: "ENOSYS", 93: "EPROTONOSUPPORT",
-	95: "EOPNOTSUPP", 121: "EREMOTEIO",
+	14: "EFAULT", 16: "EBUSY", 19: "ENODEV", 22: "EINVAL", 24: "EMFILE", 28: "ENOSPC", 38: "ENOSYS",
+	93: "EPROTONOSUPPORT", 95: "EOPNOTSUPP", 121: "EREMOTEIO",
 }
 
 var cudaErrorNames = map[int32]string{

@@ -42,6 +42,7 @@ func observeSites(r growth.Result, judge *growth.Judge, a *sites.Account, p *sit
 	case a.Kind == trace.KindHeap:
 		o.Method = MethodWindow
 	}
+	doubtConnections(&o, a.Kind, p)
 	if o.Verdict == verdict.Leak {
 		adviseOnLeak(&o, a.Kind, p)
 	}

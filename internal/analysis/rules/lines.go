@@ -259,6 +259,7 @@ func (o *Observation) add(other *Observation) {
 	}
 	o.Trend.From = min(o.Trend.From, other.Trend.From)
 	o.Trend.To = max(o.Trend.To, other.Trend.To)
+	o.hostBytes += other.hostBytes
 	o.Rate.Bytes += other.Rate.Bytes
 	o.Rate.Count += other.Rate.Count
 	o.Margin = int64(math.Hypot(float64(o.Margin), float64(other.Margin)))

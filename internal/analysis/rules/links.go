@@ -89,6 +89,7 @@ func (l *linker) linkBuffers(buffers *Observation, accounts []*Account) {
 				other.OtherParty = "Their buffers are never freed, and come from here:"
 			case other.Verdict.AtLeast(buffers.Verdict) && isCalledBy(stack, other):
 				buffers.IsPartOfAnother = true
+				other.hostBytes += buffers.Amount().Bytes
 			}
 		}
 	}

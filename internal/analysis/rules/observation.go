@@ -70,9 +70,10 @@ type Observation struct {
 	// hasSeveralMakers says that more than one of its lines makes the objects that are not released.
 	hasSeveralMakers bool
 
-	lead     *stacks.Stack                         // stands for it, if that is not the heaviest site's
-	mappedBy sites.Group                           // for heap blocks, the sites that they lie in
-	rejudge  func(sites.Group) (Observation, bool) // judges a part of the sites afresh; can be nil
+	lead      *stacks.Stack                         // stands for it, if that is not the heaviest site's
+	mappedBy  sites.Group                           // for heap blocks, the sites that they lie in
+	hostBytes int64                                 // what the calls that it is about have taken for themselves
+	rejudge   func(sites.Group) (Observation, bool) // judges a part of the sites afresh; can be nil
 }
 
 // Method is a way in which a heap is seen. The values are those of the JSON report.

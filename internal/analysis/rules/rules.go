@@ -74,6 +74,7 @@ func Apply(t *sites.Trace) *Trace {
 		judgeCounts(p, t.Node, launches, makerLeaks)
 		judgeCaches(p)
 		blameLines(p)
+		describeMemoryBehind(p)
 		for _, a := range p.Judged {
 			a.Status = statusOf(a)
 			adviseOnDoubts(a, p.Process)

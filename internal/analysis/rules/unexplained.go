@@ -101,21 +101,21 @@ var memoryRows = []Unexplained{
 		Headline: "queue pairs pile up",
 		kind:     trace.KindMR,
 		advice:   adviceOnQueues,
-		find:     findQueues(trace.MetricQueuePairs, "queue pair"),
+		find:     findQueues(trace.MetricQueuePairs, trace.KindQueuePair),
 	},
 	{
 		Name:     "completion-queues",
 		Headline: "completion queues pile up",
 		kind:     trace.KindMR,
 		advice:   adviceOnQueues,
-		find:     findQueues(trace.MetricCompletionQueues, "completion queue"),
+		find:     findQueues(trace.MetricCompletionQueues, trace.KindCompletionQueue),
 	},
 	{
 		Name:     "domains",
 		Headline: "protection domains pile up",
 		kind:     trace.KindMR,
 		advice:   adviceOnQueues,
-		find:     findQueues(trace.MetricDomains, "protection domain"),
+		find:     findQueues(trace.MetricDomains, trace.KindDomain),
 	},
 	{
 		Name:     "regions",
@@ -189,13 +189,14 @@ func findGPUMemory(row *Unexplained, p *sites.Process, found []Observation) []Ob
 
 // findQueues returns the finder of one of the things that a connection is
 // made of. A connection has one of each, so the first that grows speaks for all.
-func findQueues(metric trace.Metric, noun string) func(*Unexplained, *sites.Process, []Observation) []Observation {
+func findQueues(metric trace.Metric, kind trace.Kind) func(*Unexplained, *sites.Process, []Observation) []Observation {
 	return func(row *Unexplained, p *sites.Process, found []Observation) []Observation {
 		t := anyRise(p, metric)
-		if t == nil {
+		if t == nil || callsExplain(p, kind, t) {
 			return found
 		}
-		evidence := fmt.Sprintf("The kernel listed %s more in %s.", units.Count(t.Rise, noun), units.Duration(t.Span()))
+		evidence := fmt.Sprintf("The kernel listed %s more in %s.",
+			units.Count(t.Rise, kind.Noun()), units.Duration(t.Span()))
 		if first := slices.IndexFunc(found, isUnexplained); first >= 0 {
 			found[first].Evidence += " " + evidence
 			return found
@@ -228,7 +229,9 @@ func UnexplainedRegions(p *sites.Process) trace.Amount {
 
 func findPinned(row *Unexplained, p *sites.Process, found []Observation) []Observation {
 	t := anyRise(p, trace.MetricUnexplainedPinned)
-	if t == nil || slices.ContainsFunc(found, isUnexplained) { // queues and regions are pinned too
+	// Queues and regions are pinned too.
+	hasMoreQueues := anyRise(p, trace.MetricQueuePairs) != nil || anyRise(p, trace.MetricCompletionQueues) != nil
+	if t == nil || hasMoreQueues || slices.ContainsFunc(found, isUnexplained) {
 		return found
 	}
 	evidence := fmt.Sprintf("VmPin rose by %s in %s, beyond what the probed calls pinned.",

@@ -515,7 +515,7 @@ var interfaces = []Interface{
 	},
 	{
 		Name:     "verbs",
-		prefixes: []string{"ibv_"},
+		prefixes: []string{"ibv_", "rdma_", "mlx5dv_"},
 		objects: []Object{
 			{
 				Title: "RDMA registrations", Release: "ibv_dereg_mr",
@@ -523,11 +523,11 @@ var interfaces = []Interface{
 			},
 			{
 				Title: "queue pairs", Release: "ibv_destroy_qp",
-				makers: []string{"ibv_create_qp*"},
+				makers: []string{"ibv_create_qp*", "mlx5dv_create_qp"},
 			},
 			{
 				Title: "completion queues", Release: "ibv_destroy_cq",
-				makers: []string{"ibv_create_cq*"},
+				makers: []string{"ibv_create_cq*", "mlx5dv_create_cq"},
 			},
 			{
 				Title: "shared receive queues", Release: "ibv_destroy_srq",
@@ -547,7 +547,27 @@ var interfaces = []Interface{
 			},
 			{
 				Title: "device contexts", Release: "ibv_close_device",
-				makers: []string{"ibv_open_device"},
+				makers: []string{"ibv_open_device", "mlx5dv_open_device"},
+			},
+			{
+				Title: "completion channels", Release: "ibv_destroy_comp_channel",
+				makers: []string{"ibv_create_comp_channel"},
+			},
+			{
+				Title: "queue pairs", Release: "rdma_destroy_qp",
+				makers: []string{"rdma_create_qp*"},
+			},
+			{
+				Title: "endpoints", Release: "rdma_destroy_ep",
+				makers: []string{"rdma_create_ep", "rdma_get_request"},
+			},
+			{
+				Title: "connection identifiers", Release: "rdma_destroy_id",
+				makers: []string{"rdma_create_id"},
+			},
+			{
+				Title: "event channels", Release: "rdma_destroy_event_channel",
+				makers: []string{"rdma_create_event_channel"},
 			},
 			{
 				Title: "lists of devices", Release: "ibv_free_device_list",

@@ -55,7 +55,7 @@ func TestCallsAreThoseOfTheHeaders(t *testing.T) {
 		"cuFFT":     {others + forGPUs + "cufft*.h"},
 		"cuDNN":     {others + "/include/cudnn_*.h"},
 		"CUDA":      {testenv.Conda(t, "cuda") + forGPUs + "cuda*.h"},
-		"verbs":     {mpi + "/include/infiniband/verbs.h"},
+		"verbs":     {mpi + "/include/infiniband/*v*.h", mpi + "/include/rdma/rdma_cma.h"},
 		"FFTW":      {others + "/include/fftw3.f03"},
 	}
 	for i := range interfaces {

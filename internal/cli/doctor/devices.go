@@ -22,19 +22,19 @@ func checkRDMA() []Check {
 		return []Check{note("RDMA", "no device",
 			"on a compute node, load the adapter's driver; host memory and CUDA are traced all the same")}
 	default:
-		return judgeAdapters(listing.Devices, rdma.RegionLimits())
+		return judgeAdapters(listing.Devices, rdma.DeviceLimits())
 	}
 }
 
 // judgeAdapters takes each adapter's number of regions, and its limit if that is known.
-func judgeAdapters(regions, limits map[string]int64) []Check {
+func judgeAdapters(regions map[string]int64, limits map[string]rdma.Limits) []Check {
 	var checks []Check
 	for _, name := range slices.Sorted(maps.Keys(regions)) {
 		finding := name + " has " + units.Count(regions[name], "region")
-		if limits[name] == 0 {
+		if limit := limits[name]["max_mr"]; limit == 0 {
 			checks = append(checks, note("RDMA", finding, "install ibv_devinfo, to know the most that it takes"))
 		} else {
-			checks = append(checks, pass("RDMA", fmt.Sprintf("%s of at most %s", finding, units.Number(limits[name]))))
+			checks = append(checks, pass("RDMA", fmt.Sprintf("%s of at most %s", finding, units.Number(limit))))
 		}
 	}
 	return checks

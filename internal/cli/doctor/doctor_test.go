@@ -10,6 +10,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/host/privilege"
+	"github.com/mrtrace/mrtrace/internal/host/rdma"
 )
 
 // wantChecks takes the start of each check, written as "result topic: finding".
@@ -65,7 +66,7 @@ func TestKernel(t *testing.T) {
 }
 
 func TestDevices(t *testing.T) {
-	wantChecks(t, judgeAdapters(map[string]int64{"rxe0": 1, "mlx5_0": 2}, map[string]int64{"mlx5_0": 4096}),
+	wantChecks(t, judgeAdapters(map[string]int64{"rxe0": 1, "mlx5_0": 2}, map[string]rdma.Limits{"mlx5_0": {"max_mr": 4096}}),
 		"ok RDMA: mlx5_0 has 2 regions of at most 4,096", "note RDMA: rxe0 has 1 region")
 	wantChecks(t, judgeGPUs(0, "", false), "note GPU: no NVIDIA device")
 	wantChecks(t, judgeGPUs(2, "", true), "note peer memory", "ok GPU: 2 devices and nvidia-smi")

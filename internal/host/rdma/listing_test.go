@@ -169,11 +169,13 @@ func TestOnDemandRegionsPinNothing(t *testing.T) {
 	}
 }
 
-func TestParseRegionLimits(t *testing.T) {
-	rxe0 := recorded(t, "ibv_devinfo -v")
+func TestParseLimits(t *testing.T) {
 	const others = "hca_id:\tnone\n\tmax_mr:\t\t\t\t0\nhca_id:\tmlx5_0\n\tmax_mr:\t\t\t\t16777216\n"
-	want := map[string]int64{"rxe0": 524287, "mlx5_0": 16777216}
-	if diff := cmp.Diff(want, parseRegionLimits(rxe0+others)); diff != "" {
-		t.Error(diff)
+	got := parseLimits(recorded(t, "ibv_devinfo -v") + others)
+	if diff := cmp.Diff(Limits{"max_mr": 16777216}, got["mlx5_0"]); diff != "" || len(got["none"]) > 0 {
+		t.Error(diff, got["none"])
+	}
+	if rxe0 := got["rxe0"]; rxe0["max_mr"] != 524287 || rxe0["max_qp"] == 0 {
+		t.Errorf("got %v", rxe0)
 	}
 }

@@ -36,6 +36,9 @@ func (w *callWriter) write(p *process, call *bpf.Call) {
 		w.writeHeapCall(p, call, e)
 		return
 	}
+	if e.Op == 0 {
+		return
+	}
 	e.Stack = w.stacks.idOf(p, call, "")
 	e.Device = w.recorder.DeviceID(call.Values.Device)
 	w.writeEvent(p, call, e)

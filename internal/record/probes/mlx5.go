@@ -18,6 +18,11 @@ var mlx5 = library{
 	refine: finishVerb,
 	rows: []Probe{
 		{
+			Symbol: "mlx5dv_open_device", Version: "MLX5_1.7",
+			Op: trace.OpAcquire, Kind: trace.KindVerbsContext, Result: Pointer,
+			Fields: returnsContext,
+		},
+		{
 			Symbol: "mlx5dv_reg_dmabuf_mr", Version: "MLX5_1.25",
 			Op: trace.OpAcquire, Kind: trace.KindMR, Result: Pointer, Flags: trace.FlagDMABuf,
 			Fields: returnsRegion(dmabufArguments),

@@ -141,6 +141,8 @@ func (p *Probe) wantedExits() entry.Exits {
 		return entry.NoExits
 	case p.Sampled:
 		return entry.KnownRets
+	case p.Waits:
+		return entry.OwnRets
 	}
 	return entry.AllExits
 }

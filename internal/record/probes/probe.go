@@ -33,13 +33,17 @@ type Probe struct {
 	Blob Source
 	// FollowsDescriptor has the Descriptor field's copies and closes recorded.
 	FollowsDescriptor bool
-	// Refine, unless nil, finishes an event whose meaning depends on the arguments.
+	// Refine, unless nil, finishes an event whose meaning depends on the arguments. It sets no Op for no news.
 	Refine func(*trace.Event, *Values)
 
 	// Hooking says whether the function's first bytes can be probed.
 	Hooking Hooking
 	// Opaque functions own whatever they call of other opaque ones: the inner calls are not recorded.
 	Opaque bool
+	// Waits is for a function in which a thread is often cancelled. The unwinding would stop at a return probe.
+	Waits bool
+	// IsPolled is for one that fails whenever there is nothing to return. Those calls are not recorded.
+	IsPolled bool
 	// Sampled functions are probed only for a short time, as a job can call them millions of times a second.
 	Sampled bool
 }
@@ -83,15 +87,15 @@ func (p *Probe) WantsStack() bool {
 	if p.Op == trace.OpAcquire || p.Op == trace.OpResize {
 		return true
 	}
-	// A free's is needed if it turns out to leave a registration behind, and a registration has
-	// no memory of its own to free.
-	return !p.Sampled && p.Kind.Info().Overlaps != trace.BorrowedHere
+	// A free's is needed if it turns out to leave a registration behind, and RDMA's objects have
+	// no memory of their own to free.
+	return !p.Sampled && p.Kind.Info().Overlaps != trace.BorrowedHere && !p.Kind.IsVerbsObject()
 }
 
 // Releases reports whether missing these calls would make objects look leaked.
 func (p *Probe) Releases() bool {
 	switch p.Op {
-	case trace.OpRelease, trace.OpResize, trace.OpCloseContext, trace.OpDropContext, trace.OpUnmap:
+	case trace.OpRelease, trace.OpResize, trace.OpCloseDomain, trace.OpCloseContext, trace.OpDropContext, trace.OpUnmap:
 		return true
 	default:
 		return false

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -39,15 +40,18 @@ func conda(t *testing.T, name string) string {
 	return testenv.Conda(t, name)
 }
 
+var privateVersion = regexp.MustCompile(`IBVERBS_PRIVATE_\d+$`)
+
 // The truth is readelf, on the real libraries.
 func TestEveryRowResolvesToItsVersion(t *testing.T) {
 	testenv.Need(t, "readelf")
-	for _, library := range []string{"libibverbs", "libmlx5"} {
+	for _, library := range []string{"libibverbs", "libmlx5", "librdmacm"} {
 		path := filepath.Join(conda(t, "openmpi5"), "lib", library+".so.1")
 		addresses := map[string]uint64{}
 		for line := range strings.Lines(testenv.Output(t, "readelf", "--dyn-syms", "--wide", path)) {
 			if fields := strings.Fields(line); len(fields) == 8 {
-				addresses[fields[7]], _ = strconv.ParseUint(fields[1], 16, 64)
+				name := privateVersion.ReplaceAllString(fields[7], "")
+				addresses[name], _ = strconv.ParseUint(fields[1], 16, 64)
 			}
 		}
 		_, matches := resolveFile(t, path)
@@ -69,12 +73,21 @@ func TestEveryRowResolvesToItsVersion(t *testing.T) {
 
 func TestOffsetsAgreeWithTheRealHeaders(t *testing.T) {
 	var source strings.Builder
-	source.WriteString("#include <infiniband/mlx5dv.h>\n")
+	source.WriteString("#include <infiniband/mlx5dv.h>\n#include <rdma/rdma_cma.h>\n")
+	fmt.Fprintf(&source, "_Static_assert(RDMA_CM_EVENT_CONNECT_REQUEST == %d, \"\");\n", eventConnectRequest)
 	for member, offset := range map[string]int{
 		"ibv_mr, context":                mrContext,
 		"ibv_mr, pd":                     mrDomain,
 		"ibv_mr, lkey":                   mrLKey,
 		"ibv_mr, rkey":                   mrRKey,
+		"ibv_qp, context":                objectContext,
+		"ibv_cq, context":                objectContext,
+		"ibv_srq, context":               objectContext,
+		"ibv_ah, context":                objectContext,
+		"ibv_qp, pd":                     queueDomain,
+		"ibv_srq, pd":                    queueDomain,
+		"rdma_cm_event, id":              eventID,
+		"rdma_cm_event, event":           eventType,
 		"ibv_pd, context":                domainContext,
 		"ibv_context, device":            contextDevice,
 		"ibv_device, name":               deviceName,

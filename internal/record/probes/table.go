@@ -4,7 +4,7 @@ import "github.com/mrtrace/mrtrace/internal/trace"
 
 // Table has a row for every probed function, and must not be changed. A row's index is its number
 // in the BPF programs, and is in no trace. Where two symbols are one function, the first row names it.
-var Table = tableOf(verbs, mlx5, cuda, gdrcopy, heap)
+var Table = tableOf(verbs, verbsObjects, rdmacm, mlx5, cuda, gdrcopy, heap)
 
 // library is the rows of one library.
 type library struct {

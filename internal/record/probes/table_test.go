@@ -30,7 +30,7 @@ func problemsOfTable(table []Probe) []string {
 			found = append(found, "an earlier row has the same Symbol")
 		}
 		releasesIt := func(other Probe) bool {
-			return other.Op == trace.OpRelease && slices.Contains(other.Kinds(), row.Kind)
+			return other.Releases() && slices.Contains(other.Kinds(), row.Kind)
 		}
 		needsRelease := row.Op == trace.OpAcquire && !row.Kind.Has(trace.HeldByDescriptors)
 		if needsRelease && !slices.ContainsFunc(table, releasesIt) {

@@ -106,12 +106,12 @@ var verbs = library{
 		},
 		{
 			Symbol: "ibv_dealloc_pd", Version: "IBVERBS_1.1",
-			Op: trace.OpCloseDomain, Kind: trace.KindMR, Result: Status,
+			Op: trace.OpCloseDomain, Kind: trace.KindMR, Also: []trace.Kind{trace.KindDomain}, Result: Status,
 			Fields: Fields{Handle: arg(0), Domain: arg(0), Context: arg(0).at(domainContext)},
 		},
 		{
 			Symbol: "ibv_close_device", Version: "IBVERBS_1.1",
-			Op: trace.OpCloseContext, Kind: trace.KindMR, Result: Status,
+			Op: trace.OpCloseContext, Kind: trace.KindMR, Also: []trace.Kind{trace.KindVerbsContext}, Result: Status,
 			Fields: Fields{Handle: arg(0), Context: arg(0)},
 		},
 	},

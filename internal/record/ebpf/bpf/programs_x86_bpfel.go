@@ -158,7 +158,8 @@ type genProbeSpec struct {
 	IsOpaque     uint8
 	Descriptor   uint8
 	IsAllocator  uint8
-	Pad          [2]uint8
+	IsPolled     uint8
+	Pad          uint8
 }
 
 type genProcess struct {

@@ -43,6 +43,7 @@ func specOf(probe *probes.Probe) genProbeSpec {
 		WantsStack:  flag(probe.WantsStack()),
 		IsOpaque:    flag(probe.Opaque),
 		IsAllocator: flag(probe.Sampled),
+		IsPolled:    flag(probe.IsPolled),
 	}
 	for i, field := range probe.Fields {
 		spec.Fields[i] = sourceOf(field)

@@ -51,6 +51,22 @@ func isDecodable(code []byte) bool {
 	return skippedLength(code) > 0 || err == nil && in.Op != 0
 }
 
+// hasNoRetsBut reads a function from start to end, which also finds the cases of a switch.
+func (f *Function) hasNoRetsBut(known []uint64) bool {
+	for address := f.Address; f.contains(address); {
+		length := skippedLength(f.Code(address))
+		if length == 0 {
+			in, err := x86asm.Decode(f.Code(address), mode64Bit)
+			if err != nil || in.Op == x86asm.RET && !slices.Contains(known, address) {
+				return false
+			}
+			length = uint64(in.Len)
+		}
+		address += length
+	}
+	return true
+}
+
 // execute applies one instruction. Whatever it does not understand, it takes to have changed.
 func (s *state) execute(address uint64, code []byte) (step, error) {
 	if length := skippedLength(code); length > 0 {

@@ -13,6 +13,9 @@ func (f *Function) planByKnownRets(entryAddresses []uint64) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	if f.Exits == OwnRets && !f.hasNoRetsBut(whole.returns) {
+		return nil, errUnfollowedJump
+	}
 	plan := &Plan{Entries: entries}
 	for _, address := range whole.returns {
 		plan.Exits = append(plan.Exits, Exit{Address: address})

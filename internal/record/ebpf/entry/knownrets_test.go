@@ -27,3 +27,16 @@ func TestKnownRets(t *testing.T) {
 		}
 	}
 }
+
+func TestOwnRetsLeavesNoneOut(t *testing.T) {
+	const aSwitch = "push %rbx; je 1f; jmp *%rax; 1: pop %rbx; ret; "
+	for source, isPlanned := range map[string]bool{aSwitch + "jmp 1b": true, aSwitch + "pop %rbx; ret": false} {
+		f := hooked(assemble(t, source), 9)
+		f.Reserved = nil
+		f.Status = false
+		f.Exits = OwnRets
+		if plan, err := Choose(f, Prefer); (err == nil) != isPlanned {
+			t.Errorf("%s: got %s", source, describe(plan, err))
+		}
+	}
+}

@@ -49,6 +49,7 @@ const (
 	AllExits  Exits = iota
 	KnownRets       // the ret instructions that can be found, and never with a return probe
 	NoExits
+	OwnRets // as KnownRets, provided that no ret of the function's own is left out
 )
 
 func (f *Function) contains(address uint64) bool { return address-f.Address < f.Size }
@@ -122,7 +123,7 @@ func Choose(f Function, returnProbes ReturnProbes) (*Plan, error) {
 	if f.Exits == NoExits {
 		return &Plan{Entries: entries}, nil
 	}
-	if f.Exits == KnownRets {
+	if f.Exits == KnownRets || f.Exits == OwnRets {
 		return f.planByKnownRets(prologue.frontier)
 	}
 
