@@ -173,6 +173,11 @@ func judgeCounts(p *Process, node *sites.Node, launches launches, makerLeaks boo
 			row: row, history: p.Samples[row.count.metric], period: p.Period,
 			process: p.Samples, node: node.Samples, peers: peers, launches: launches,
 		}
+		// The arenas of a set-up, such as a script's imports, are mappings too.
+		heap := p.Account(trace.KindHeap)
+		if heap != nil && heap.Preloaded && row.count.metric == trace.MetricAllMappings {
+			c.history = c.history.Since(heap.judge.Work.Start)
+		}
 		o, pilesUp := c.judge()
 		if !pilesUp {
 			continue

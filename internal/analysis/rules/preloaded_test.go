@@ -4,12 +4,14 @@ import (
 	"flag"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/mrtrace/mrtrace/internal/analysis/rules"
 	"github.com/mrtrace/mrtrace/internal/analysis/synthetic"
 	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
+	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
 var seeds = flag.Uint64("seeds", 4, "how many runs of each shape of heap to judge")
@@ -338,5 +340,17 @@ func TestAHeapThatCannotBeToldIsUndecided(t *testing.T) {
 				t.Errorf("want a doubt with %q, got:%s", shape.words, describe(found))
 			}
 		})
+	}
+}
+
+func TestMappingsThatComeWithTheImportsDoNotPileUp(t *testing.T) {
+	for importsUntil, want := range map[float64]bool{19.5: false, 0.1: true} {
+		h := synthetic.NewHeap(20, 1)
+		keep(h, "load "+importing, 64*kib, 0, importsUntil, 0.005, never)
+		j := h.Job().Sampling(trace.MetricAllMappings, 700, 5)
+		found := rules.Apply(j.Collect(t)).Judged[0].Account(trace.KindHost).Found
+		if got := slices.ContainsFunc(found, func(o rules.Observation) bool { return o.IsCount() }); got != want {
+			t.Errorf("with imports for %v s: got %+v", importsUntil, found)
+		}
 	}
 }
