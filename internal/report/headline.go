@@ -35,8 +35,9 @@ func callClause(f *analyzer.Finding) string {
 	site, _ := frameAt(f.Stack, f.SiteFrame)
 	isPlainCall := call.Library == "the system" || call.Library == "Python" ||
 		call.Library == "installed headers" || f.CallFrame == 0
+	isOwnScript := call.Library == "" && call.Language != ""
 	switch {
-	case !hasCall || f.Unconfirmed || isPlainCall || call.Library == "" && call.Language != "":
+	case !hasCall || f.Unconfirmed || isPlainCall || isOwnScript:
 		return ""
 	case f.Call == "" || site.Language == analyzer.LanguagePython && !f.SuspectsLibrary:
 		return " in " + call.Library

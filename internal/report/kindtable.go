@@ -33,6 +33,7 @@ func kindTable(r *analyzer.Report) (rows []kindRow, others string) {
 				level = append(level, k.quantity(most))
 			}
 		case k.isVerbsObject() && isIdle && trendOf(r, kindNamed(analyzer.KindMR)) == state.trend:
+			// What is said of the registrations holds for it too.
 		case !isIdle:
 			row := kindRow{title: k.Title, most: k.quantity(most), trend: state.trend, words: state.trendWords(r, k)}
 			if !k.hasSizes() {

@@ -234,7 +234,7 @@ func TestAttachGivesAProvisionalVerdict(t *testing.T) {
 	before := codeOf(t, job.Process.Pid, "/libc.so")
 	tracer := attach(job, "--fail-on", "leak", "--heap=0")
 	eventually(t, "the verdict", func() bool { return strings.Contains(tracer.errors(), "provisional verdict") })
-	wantText(t, tracer.errors(), "LEAK, host memory grows; unconfirmed suspect: host-shapes.c:")
+	wantText(t, tracer.errors(), "LEAK, host memory grows; unconfirmed suspect: host-shapes.c:", "in keep_records; to settle it")
 	if !slices.Equal(before, codeOf(t, job.Process.Pid, "/libc.so")) {
 		t.Error("a breakpoint landed in the C library, which --heap=0 forbids")
 	}

@@ -144,8 +144,7 @@ func (c tally) doubt(t *growth.Trend) string {
 	case t.Slows:
 		return "It is slowing, as when a pool fills on first use."
 	case t.Rise <= c.row.count.perPeer*c.peers:
-		return fmt.Sprintf("Connections that are made on first use would look the same, with %s.",
-			units.Count(c.peers, "other rank"))
+		return doubtOfPeers(c.peers)
 	case t.IsWhileLoading(c.process):
 		return "Libraries were being loaded all that time."
 	case t.Rise < 2*c.row.count.least, t.Steps < leastCountSteps,
@@ -155,6 +154,14 @@ func (c tally) doubt(t *growth.Trend) string {
 	return ""
 }
 
+// peersOf counts the other ranks of a process's job.
+func peersOf(p *sites.Process) int64 { return int64(max(jobenv.Size(p.Environment)-1, 0)) }
+
+func doubtOfPeers(peers int64) string {
+	return fmt.Sprintf("Connections that are made on first use would look the same, with %s.",
+		units.Count(peers, "other rank"))
+}
+
 // judgeCounts adds the observations of one process's counts to its account of host memory.
 // MakerLeaks says that the shared segments of some process pile up, and so the mappings of those that borrow them.
 func judgeCounts(p *Process, node *sites.Node, launches launches, makerLeaks bool) {
@@ -162,7 +169,8 @@ func judgeCounts(p *Process, node *sites.Node, launches launches, makerLeaks boo
 		return
 	}
 	host := p.Account(trace.KindHost)
-	peers := int64(max(jobenv.Size(p.Environment)-1, 0))
+	heap := p.Account(trace.KindHeap)
+	peers := peersOf(p.Process)
 	var rising []Observation
 	for i := range unexplainedTable {
 		row := &unexplainedTable[i]
@@ -174,7 +182,6 @@ func judgeCounts(p *Process, node *sites.Node, launches launches, makerLeaks boo
 			process: p.Samples, node: node.Samples, peers: peers, launches: launches,
 		}
 		// The arenas of a set-up, such as a script's imports, are mappings too.
-		heap := p.Account(trace.KindHeap)
 		if heap != nil && heap.Preloaded && row.count.metric == trace.MetricAllMappings {
 			c.history = c.history.Since(heap.judge.Work.Start)
 		}

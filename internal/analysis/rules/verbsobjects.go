@@ -6,7 +6,6 @@ import (
 	"github.com/mrtrace/mrtrace/internal/analysis/growth"
 	"github.com/mrtrace/mrtrace/internal/analysis/sites"
 	"github.com/mrtrace/mrtrace/internal/analysis/verdict"
-	"github.com/mrtrace/mrtrace/internal/catalog/jobenv"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/internal/units"
 )
@@ -16,13 +15,12 @@ import (
 // doubtConnections is for a job that connects to each peer at its first message, which can go on for hours.
 func doubtConnections(o *Observation, kind trace.Kind, p *sites.Process) {
 	const mostForEachPeer = 8 // as with several rails, and a second lane on each
-	peers := int64(max(jobenv.Size(p.Environment)-1, 0))
+	peers := peersOf(p)
 	if o.Verdict != verdict.Leak || !kind.Has(trace.OfConnections) || o.Amount().Count > mostForEachPeer*peers {
 		return
 	}
 	o.Verdict = verdict.Undecided
-	o.Evidence += fmt.Sprintf(" Connections that are made on first use would look the same, with %s.",
-		units.Count(peers, "other rank"))
+	o.Evidence += " " + doubtOfPeers(peers)
 	o.Advice = growth.TraceLonger(o.Trend.Span())
 }
 
