@@ -90,7 +90,8 @@ static bool search_list(uintptr_t code, struct file *file)
 			are_its_segments = start == (uintptr_t)record->l_ld;
 		} else if (segments[i].p_type == PT_GNU_EH_FRAME) {
 			file->index = start;
-		} else if (segments[i].p_type == PT_LOAD) { // these are in order
+		} else if (segments[i].p_type == PT_LOAD && segments[i].p_flags & PF_X) { // these are in order
+			// Only the code counts. The kernel leaves a hole before the loader's data, where other files can land.
 			file->start = start < file->start ? start : file->start;
 			file->end = start + segments[i].p_memsz;
 		}
@@ -101,7 +102,7 @@ static bool search_list(uintptr_t code, struct file *file)
 
 static uint64_t fingerprint_of(const struct file *file)
 {
-	uintptr_t header = page_of(file->start);
+	uintptr_t header = find_object ? page_of(file->start) : file->record->l_addr;
 	if (file->record == first_file())
 		header = page_of(getauxval(AT_PHDR));
 	uintptr_t known = 0;
