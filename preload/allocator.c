@@ -17,6 +17,7 @@ bool is_sampled[WRAPPED_COUNT];
 
 static _Atomic bool is_found;
 static bool is_first;
+static bool is_glibcs;
 static allocating *runtime_new[WRAPPED_COUNT];
 
 static void *aligned_new(size_t size, size_t alignment)
@@ -144,8 +145,9 @@ static void choose_sampled(void)
 {
 	const struct link_map *allocator = next_definition(MALLOC).file;
 	const struct link_map *libc = find_definition(own_file()->l_next, "gnu_get_libc_version").file;
+	is_glibcs = allocator == libc;
 	for (enum wrapped function = 0; function < WRAPPED_COUNT; function++) {
-		bool calls_malloc = allocator == libc && function >= REALLOCARRAY;
+		bool calls_malloc = is_glibcs && function >= REALLOCARRAY;
 		bool is_allocators = !calls_malloc && next_definition(function).file == allocator;
 		is_sampled[function] = function < FREE_SIZED || is_allocators;
 	}
@@ -179,4 +181,9 @@ void find_allocator(void)
 bool is_first_allocator(void)
 {
 	return is_first;
+}
+
+bool is_glibcs_allocator(void)
+{
+	return is_glibcs;
 }

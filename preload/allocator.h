@@ -63,6 +63,9 @@ void find_allocator(void);
 // Tells whether the job's calls of malloc and free come to the library first.
 bool is_first_allocator(void);
 
+// Tells whether they then go on to glibc.
+bool is_glibcs_allocator(void);
+
 static inline void *next_function(enum wrapped function)
 {
 	if (__builtin_expect(!next_functions[function], false))

@@ -2,6 +2,7 @@
 
 #include <sys/auxv.h>
 
+#include "allocator.h"
 #include "cursor.h"
 #include "live.h"
 #include "python.h"
@@ -59,8 +60,7 @@ static const struct link_map *nearest_record(uintptr_t code)
 	return nearest;
 }
 
-// Returns how many program headers a file has, or 0 if they can't be read.
-static size_t find_segments(const struct link_map *record, const Elf64_Phdr **segments)
+size_t find_segments(const struct link_map *record, const Elf64_Phdr **segments)
 {
 	if (record == first_file()) {
 		*segments = (const Elf64_Phdr *)getauxval(AT_PHDR);
@@ -98,6 +98,17 @@ static bool search_list(uintptr_t code, struct file *file)
 	}
 	file->record = record;
 	return are_its_segments && code >= file->start && code < file->end;
+}
+
+static bool find_file(uintptr_t code, struct file *file)
+{
+	return find_object ? !find_object(code, file) : search_list(code, file);
+}
+
+const struct link_map *file_with_code(const void *code)
+{
+	struct file file = { 0 };
+	return find_file((uintptr_t)code, &file) ? file.record : NULL;
 }
 
 static uint64_t fingerprint_of(const struct file *file)
@@ -144,10 +155,10 @@ static __attribute__((noinline)) bool find_index(uintptr_t code, uintptr_t *inde
 	}
 
 	struct file file = { 0 };
-	bool is_found = find_object ? !find_object(code, &file) : search_list(code, &file);
-	if (!is_found)
+	if (!find_file(code, &file))
 		return false;
-	if (follow_file(file.record)) {
+	// Another allocator does not show when a record is freed, and so whether it is still that of the same file.
+	if (!is_first_allocator() || follow_file(file.record)) {
 		tell_tracer(&file);
 		note_if_python(file.record);
 	}

@@ -1,6 +1,8 @@
 // Finds the call frame information for an address, without the loader's lock.
 #pragma once
 
+#include <link.h>
+
 #include "shared.h"
 
 struct description {
@@ -16,3 +18,9 @@ void prepare_files(void);
 void distrust_records(void);
 
 struct description find_description(uintptr_t code);
+
+// Returns the loader's record of the file that has some code, or NULL.
+const struct link_map *file_with_code(const void *code);
+
+// Returns how many program headers a file has, or 0 if they can't be read.
+size_t find_segments(const struct link_map *record, const Elf64_Phdr **segments);

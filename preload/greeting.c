@@ -1,6 +1,7 @@
 #include "greeting.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -33,20 +34,39 @@ static bool is_within_limits(void)
 	return limit_of(RLIMIT_FSIZE) >= sizeof(struct shared) && limit_of(RLIMIT_AS) >= MIN_ADDRESS_SPACE;
 }
 
+// Returns false if the path does not fit. It has to be filled with zeros.
+static bool join(struct sockaddr_un *path, const char *folder, const char *name)
+{
+	const char *parts[] = { folder, "/", name };
+	size_t length = 0;
+	for (int i = 0; i < 3; i++) {
+		for (const char *letter = parts[i]; *letter; letter++) {
+			if (length == sizeof path->sun_path - 1)
+				return false;
+			path->sun_path[length++] = *letter;
+		}
+	}
+	return true;
+}
+
+bool folder_has(const char *folder, const char *name)
+{
+	struct sockaddr_un path = { 0 };
+	return folder && join(&path, folder, name) && !SYSTEM_CALL(SYS_faccessat, AT_FDCWD, path.sun_path, F_OK);
+}
+
 // The functions below return minus an error's number on failure.
+
+static long open_socket(void)
+{
+	return SYSTEM_CALL(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
 
 static long connect_to(long connection, const char *folder)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	const char *parts[] = { folder, "/" SOCKET_NAME };
-	size_t length = 0;
-	for (int i = 0; i < 2; i++) {
-		for (const char *letter = parts[i]; *letter; letter++) {
-			if (length == sizeof address.sun_path - 1)
-				return -ENAMETOOLONG;
-			address.sun_path[length++] = *letter;
-		}
-	}
+	if (!join(&address, folder, SOCKET_NAME))
+		return -ENAMETOOLONG;
 	return SYSTEM_CALL(SYS_connect, connection, &address, sizeof address);
 }
 
@@ -88,7 +108,7 @@ static long send_memory(long connection, long memory)
 }
 
 // Returns the memory's address.
-static long share_memory(long connection, long memory, const void *allocator)
+static long share_memory(long connection, long memory, const struct header *facts)
 {
 	long address = map_memory(memory);
 	if (address < 0)
@@ -99,7 +119,9 @@ static long share_memory(long connection, long memory, const void *allocator)
 	header->size = sizeof(struct shared);
 	header->started = read_clock(CLOCK_MONOTONIC);
 	header->latest = header->started;
-	header->allocator = (uintptr_t)allocator;
+	header->allocator = facts->allocator;
+	header->wraps = facts->wraps;
+	header->blind_spots = facts->blind_spots;
 	header->address = address;
 
 	long sent = send_memory(connection, memory);
@@ -110,7 +132,7 @@ static long share_memory(long connection, long memory, const void *allocator)
 }
 
 // Returns the memory's address.
-static long greet_through(long connection, const char *folder, const void *allocator)
+static long greet_through(long connection, const char *folder, const struct header *facts)
 {
 	long error = connect_to(connection, folder);
 	if (error)
@@ -118,7 +140,7 @@ static long greet_through(long connection, const char *folder, const void *alloc
 	long memory = create_memory();
 	if (memory < 0)
 		return memory;
-	long address = share_memory(connection, memory, allocator);
+	long address = share_memory(connection, memory, facts);
 	SYSTEM_CALL(SYS_close, memory);
 	return address;
 }
@@ -137,17 +159,27 @@ static struct greeting_result failure(long error)
 	return (struct greeting_result){ .may_retry = is_passing };
 }
 
-struct greeting_result greet_tracer(const char *folder, const void *allocator)
+struct greeting_result greet_tracer(const char *folder, const struct header *facts)
 {
 	if (!folder || !is_within_limits())
 		return (struct greeting_result){ 0 };
-	long connection = SYSTEM_CALL(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	long connection = open_socket();
 	if (connection < 0)
 		return failure(connection);
-	long address = greet_through(connection, folder, allocator);
+	long address = greet_through(connection, folder, facts);
 	int tracer_pid = peer_of(connection);
 	SYSTEM_CALL(SYS_close, connection);
 	if (address < 0)
 		return failure(address);
 	return (struct greeting_result){ .shared = (struct shared *)address, .tracer_pid = tracer_pid };
+}
+
+bool knock(const char *folder)
+{
+	long connection = open_socket();
+	if (connection < 0)
+		return true;
+	long error = connect_to(connection, folder);
+	SYSTEM_CALL(SYS_close, connection);
+	return error != -ECONNREFUSED;
 }

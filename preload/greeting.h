@@ -12,4 +12,10 @@ struct greeting_result {
 };
 
 // Makes the shared memory, and hands it to the tracer that listens in a folder. It never waits, and keeps no descriptor.
-struct greeting_result greet_tracer(const char *folder, const void *allocator);
+// Of the facts it takes the allocator, `wraps` and the blind spots.
+struct greeting_result greet_tracer(const char *folder, const struct header *facts);
+
+// Connects to the tracer, and sends nothing. Returns false if that shows that it is gone.
+bool knock(const char *folder);
+
+bool folder_has(const char *folder, const char *name);

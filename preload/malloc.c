@@ -3,9 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "mappings.h"
 #include "sampler.h"
 
-static enum function reported_as(enum wrapped function)
+static enum allocation reported_as(enum wrapped function)
 {
 	switch (function) {
 	case CALLOC:
@@ -45,8 +46,11 @@ IN_WRAPPERS __attribute__((noinline)) void *allocate_slowly(uintptr_t first, uin
 __attribute__((noinline)) void release_slowly(void *block, uintptr_t second, uintptr_t third, enum wrapped function)
 {
 	freeing *next = next_function(function);
-	if (is_sampled[function])
-		report_death(detach_block(block));
+	int slot = is_sampled[function] ? detach_block(block) : NO_SLOT;
+	if (slot != NO_SLOT) {
+		record_block(SYS_munmap, pages_of_block(block), (uintptr_t)__builtin_dwarf_cfa());
+		report_death(slot);
+	}
 	next(block, second, third);
 }
 
@@ -90,27 +94,36 @@ WRAPPER void *pvalloc(size_t size)
 	ALLOCATE(PVALLOC, pvalloc, size, size);
 }
 
-INLINE int before_resizing(const void *block)
+struct resizing {
+	int slot;
+	struct pages pages;
+};
+
+INLINE struct resizing before_resizing(const void *block)
 {
-	return may_be_followed(block) ? detach_block(block) : NO_SLOT;
+	int slot = may_be_followed(block) ? detach_block(block) : NO_SLOT;
+	return (struct resizing){ slot, slot == NO_SLOT ? (struct pages){ 0 } : pages_of_block(block) };
 }
 
 // No result means failure, which leaves the block as it was, unless the new size is 0.
-INLINE void after_resizing(const void *block, int slot, const void *result, bool is_empty)
+INLINE void after_resizing(const void *block, struct resizing before, const void *result, bool is_empty)
 {
-	if (slot == NO_SLOT)
+	if (before.slot == NO_SLOT)
 		return;
-	if (result || is_empty)
-		report_death(slot);
-	else
-		reattach_block(block, slot);
+	if (!result && !is_empty) {
+		reattach_block(block, before.slot);
+		return;
+	}
+	if (result != block)
+		record_block(SYS_munmap, before.pages, (uintptr_t)__builtin_dwarf_cfa());
+	report_death(before.slot);
 }
 
 WRAPPER void *realloc(void *block, size_t size)
 {
-	int slot = before_resizing(block);
+	struct resizing before = before_resizing(block);
 	void *result = NEXT(REALLOC, realloc)(block, size);
-	after_resizing(block, slot, result, !size);
+	after_resizing(block, before, result, !size);
 	return allocated(result, size, FUNCTION_REALLOC);
 }
 
@@ -118,9 +131,9 @@ WRAPPER void *reallocarray(void *block, size_t count, size_t size)
 {
 	if (!is_sampled[REALLOCARRAY])
 		__attribute__((musttail)) return NEXT(REALLOCARRAY, reallocarray)(block, count, size);
-	int slot = before_resizing(block);
+	struct resizing before = before_resizing(block);
 	void *result = NEXT(REALLOCARRAY, reallocarray)(block, count, size);
-	after_resizing(block, slot, result, !count || !size);
+	after_resizing(block, before, result, !count || !size);
 	return allocated(result, count * size, FUNCTION_REALLOCARRAY);
 }
 

@@ -8,9 +8,6 @@
 #define KNOWN_PAGE_COUNT 8
 #define LARGEST_CODE_HEADER 256
 
-// Enough to see through a helper or two.
-#define SITE_FRAMES 4
-
 typedef struct python_reader python_reader;
 static __u64 python_word(python_reader *reader, __u64 address);
 static __u64 python_held_word(python_reader *reader, __u64 address);
@@ -95,22 +92,24 @@ static const struct python_layout *start_python_walk(python_reader *reader)
 	return NULL;
 }
 
-uint64_t python_site(void)
+uint64_t hash_python_frames(int most)
 {
+	if (!process.code.python_version)
+		return 0;
 	python_reader reader = { 0 };
 	const struct python_layout *layout = start_python_walk(&reader);
-	uint64_t site = 0;
-	for (int i = 0; layout && reader.walk.frame && i < SITE_FRAMES; i++) {
+	uint64_t hash = 0;
+	for (int i = 0; layout && reader.walk.frame && i < most && i < MAX_PYTHON_FRAMES; i++) {
 		struct python_frame frame = python_step(&reader, layout, &reader.walk);
-		site = mix(site + frame.code + frame.offset);
+		hash = mix(hash + frame.code + frame.offset);
 	}
-	return site;
+	return hash;
 }
 
 // Each thread describes a code object for itself, since only its own samples are sure to be read in order.
-static uint64_t key_of(uint64_t code)
+static uint64_t key_of(const struct stack_writer *writer, uint64_t code)
 {
-	return mix(code + thread_pointer()) | 1;
+	return mix(code + thread_pointer() + writer->channel) | 1;
 }
 
 static uint64_t *pair_for(struct shared *shared, uint64_t key)
@@ -159,7 +158,7 @@ static bool write_described(struct stack_writer *writer, python_reader *reader, 
 	for (int i = 0; is_whole && i < PYTHON_TEXT_COUNT; i++)
 		is_whole = write_text(writer, reader, texts[i]);
 	if (is_whole)
-		make_known(writer->shared, key_of(frame.code));
+		make_known(writer->shared, key_of(writer, frame.code));
 	return is_whole;
 }
 
@@ -170,7 +169,7 @@ bool write_python_frames(struct stack_writer *writer)
 	uint32_t limit = writer->count + MAX_PYTHON_WORDS;
 	for (int i = 0; layout && reader.walk.frame && i < MAX_PYTHON_FRAMES && writer->count < limit; i++) {
 		struct python_frame frame = python_step(&reader, layout, &reader.walk);
-		bool is_new = frame.code && !is_known(writer->shared, key_of(frame.code));
+		bool is_new = frame.code && !is_known(writer->shared, key_of(writer, frame.code));
 		bool is_written = is_new ? write_described(writer, &reader, layout, frame, limit - writer->count) :
 					   write_pair(writer, &frame);
 		if (!is_written)

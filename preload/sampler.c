@@ -1,6 +1,7 @@
 // The life of a sampled block. See sampler.h for the two stages.
 #include "sampler.h"
 
+#include "mappings.h"
 #include "python.h"
 #include "rates.h"
 #include "session.h"
@@ -9,6 +10,7 @@
 
 // Enough to see through xmalloc, or a container's allocator.
 #define SITE_FRAMES 8
+#define PYTHON_SITE_FRAMES 4
 
 struct process process;
 __thread struct thread thread;
@@ -69,7 +71,7 @@ static __attribute__((noinline)) uint64_t site_of(const struct walk *start, size
 		site = mix(site + frame);
 		count++;
 	} while (count < SITE_FRAMES && step_out(&walk));
-	return site ^ python_site();
+	return site ^ hash_python_frames(PYTHON_SITE_FRAMES);
 }
 
 // Returns false if there is no room.
@@ -85,7 +87,10 @@ static bool record_birth(struct shared *shared, const struct sample *birth, stru
 		return false;
 	}
 	note_backlog(sample->first_chunk % CHUNK_COUNT);
-	write_stack(shared, sample, walk);
+	struct written_stack stack = write_stack(shared, SAMPLES, sample->first_chunk, walk);
+	sample->frame_count = stack.frame_count;
+	sample->python_words = stack.python_words;
+	sample->stack_end = stack.end;
 	sample->length = birth->length;
 	sample->weight = birth->weight;
 	sample->function = birth->function;
@@ -123,6 +128,7 @@ static __attribute__((noinline)) bool draw(struct shared *shared, struct sample 
 		__atomic_fetch_add(&shared->header.lost_births, 1, __ATOMIC_RELAXED);
 		return false;
 	}
+	record_block(SYS_mmap, pages_of_block((const void *)birth->address), caller_sp);
 	return was_holder;
 }
 
@@ -162,7 +168,7 @@ static uint64_t widen(uint64_t random, uint32_t mask)
 	return (uint64_t)random_byte(random, mask) << (64 - bits) | mix(random) >> bits;
 }
 
-void *consider(void *block, size_t size, uint32_t gate, uint64_t random, uintptr_t caller_sp, enum function function)
+void *consider(void *block, size_t size, uint32_t gate, uint64_t random, uintptr_t caller_sp, enum allocation function)
 {
 	if (!block)
 		return NULL;

@@ -45,7 +45,7 @@ INLINE uint64_t next_random(void)
 }
 
 // Decides on a block that has passed its gate, or whose address is followed. Returns the block.
-void *consider(void *block, size_t size, uint32_t gate, uint64_t random, uintptr_t caller_sp, enum function function);
+void *consider(void *block, size_t size, uint32_t gate, uint64_t random, uintptr_t caller_sp, enum allocation function);
 
 // Stops following a block, and returns its slot or NO_SLOT. One of the next two must be given a slot.
 int detach_block(const void *block);
@@ -76,7 +76,7 @@ void release_slowly(void *block, uintptr_t second, uintptr_t third, enum wrapped
 #define THREE_ARGUMENTS(first, second, third, ...) first, second, third
 
 // Any other wrapper passes its result through this.
-INLINE void *allocated(void *block, size_t size, enum function function)
+INLINE void *allocated(void *block, size_t size, enum allocation function)
 {
 	uint64_t gate = gate_of(size);
 	uint64_t random = next_random();

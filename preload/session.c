@@ -10,6 +10,8 @@
 #include "carry.h"
 #include "files.h"
 #include "greeting.h"
+#include "hooks.h"
+#include "imports.h"
 #include "symbols.h"
 #include "system.h"
 
@@ -24,8 +26,26 @@
 
 #define RETRY_TIME (500 * MILLISECOND)
 
+// A thread waits for the tracer for so long at most, and looks this often.
+#define PATIENCE (1000 * MILLISECOND)
+#define NAP (MILLISECOND / 10)
+
 // What is behind pthread_atfork, which would need libpthread.
 int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *owner);
+
+// A handler that forks or jumps away would leave the socket's descriptor open.
+static uint64_t block_signals(void)
+{
+	uint64_t all = UINT64_MAX;
+	uint64_t before = 0;
+	SYSTEM_CALL(SYS_rt_sigprocmask, SIG_BLOCK, &all, &before, KERNEL_SIGSET_SIZE);
+	return before;
+}
+
+static void restore_signals(uint64_t blocked)
+{
+	SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, NULL, KERNEL_SIGSET_SIZE);
+}
 
 // A forked child inherits these.
 static _Atomic bool has_started;
@@ -44,15 +64,27 @@ static void start(void)
 	next_prctl = find_definition(own_file()->l_next, "prctl").address;
 	first_pid = (int)SYSTEM_CALL(SYS_getpid);
 	kernel_wipes = !SYSTEM_CALL(SYS_madvise, &process, sizeof process, MADV_WIPEONFORK);
-	has_ended = !is_first_allocator();
 	has_started = true;
 }
 
-bool is_sampling(void)
+bool is_recording(void)
 {
 	if (!has_started)
 		start();
 	return !has_ended && !has_filter;
+}
+
+bool is_sampling(void)
+{
+	return is_recording() && is_first_allocator();
+}
+
+bool wraps_calls(void)
+{
+	static _Atomic enum { NOT_ASKED, NO, YES } answer;
+	if (answer == NOT_ASKED && is_recording())
+		answer = folder_has(library_folder(), WRAP_NAME) ? YES : NO;
+	return answer == YES;
 }
 
 bool is_confined(void)
@@ -95,7 +127,12 @@ static void greet(uint64_t now)
 	struct shared *inherited = atomic_exchange(&mapped, NULL);
 	if (inherited)
 		SYSTEM_CALL(SYS_munmap, inherited, sizeof *inherited);
-	struct greeting_result result = greet_tracer(library_folder(), next_functions[MALLOC]);
+	struct header facts = {
+		.allocator = is_first_allocator() ? (uintptr_t)next_functions[MALLOC] : 0,
+		.wraps = wraps_calls(),
+		.blind_spots = blind_spots(),
+	};
+	struct greeting_result result = greet_tracer(library_folder(), &facts);
 	mapped = result.shared;
 	session->tracer_pid = result.tracer_pid;
 	session->shared = result.shared;
@@ -103,22 +140,61 @@ static void greet(uint64_t now)
 		has_ended = true;
 }
 
-struct shared *greet_if_due(uint64_t now, size_t size)
+static struct shared *greet_once(uint64_t now)
 {
 	struct session *session = &process.session;
-	if (!is_greeting_due(now, size))
-		return NULL;
-	// A handler that forks or jumps away would leave the descriptors open.
-	uint64_t all_signals = UINT64_MAX;
-	uint64_t blocked = 0;
-	SYSTEM_CALL(SYS_rt_sigprocmask, SIG_BLOCK, &all_signals, &blocked, KERNEL_SIGSET_SIZE);
+	uint64_t blocked = block_signals();
 	if (!atomic_exchange(&session->is_greeting, true)) {
 		if (!session->shared)
 			greet(now);
 		session->is_greeting = false;
 	}
-	SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, NULL, KERNEL_SIGSET_SIZE);
+	restore_signals(blocked);
 	return session->shared;
+}
+
+struct shared *greet_if_due(uint64_t now, size_t size)
+{
+	return is_greeting_due(now, size) ? greet_once(now) : NULL;
+}
+
+struct shared *greet_at_once(void)
+{
+	uint64_t now = read_clock(CLOCK_MONOTONIC_COARSE);
+	// The first attempt of a forked child can end at learning its pid.
+	for (int attempt = 0; attempt < 2 && !process.session.shared && !has_ended; attempt++) {
+		greet_once(now);
+		while (process.session.is_greeting)
+			SYSTEM_CALL(SYS_sched_yield);
+	}
+	return own_memory();
+}
+
+void wake_tracer(void)
+{
+	uint64_t blocked = block_signals();
+	if (!knock(library_folder()))
+		has_ended = true;
+	restore_signals(blocked);
+}
+
+bool wait_for_tracer(struct shared *shared, uint64_t *deadline)
+{
+	uint64_t passes = __atomic_load_n(&shared->header.passes, __ATOMIC_RELAXED);
+	if (process.session.given_up == passes + 1 || !is_recording())
+		return false;
+	uint64_t now = read_clock(CLOCK_MONOTONIC);
+	if (!*deadline) {
+		*deadline = now + PATIENCE;
+		wake_tracer();
+	}
+	if (now > *deadline || __atomic_load_n(&shared->header.closed, __ATOMIC_RELAXED)) {
+		process.session.given_up = passes + 1;
+		return false;
+	}
+	SYSTEM_CALL(SYS_nanosleep, &(struct timespec){ .tv_nsec = NAP }, NULL);
+	// A signal's handler may have forked.
+	return shared == process.session.shared;
 }
 
 void check_tracer(void)
@@ -127,7 +203,7 @@ void check_tracer(void)
 	if (!shared)
 		return;
 	bool is_closed = __atomic_load_n(&shared->header.closed, __ATOMIC_RELAXED);
-	bool is_unread = __atomic_load_n(&shared->header.lost_births, __ATOMIC_RELAXED);
+	bool is_unread = __atomic_load_n(&shared->header.lost_births, __ATOMIC_RELAXED) || process.session.given_up;
 	int tracer = process.session.tracer_pid;
 	if (is_closed || (is_unread && tracer && SYSTEM_CALL(SYS_kill, tracer, 0) == -ESRCH))
 		has_ended = true;
@@ -172,9 +248,11 @@ static __attribute__((constructor)) void construct(int count, char **arguments, 
 {
 	(void)count;
 	(void)arguments;
-	if (is_sampling() && !kernel_wipes)
+	bool has_work = is_sampling() || wraps_calls();
+	if (has_work && !kernel_wipes)
 		__register_atfork(NULL, NULL, wipe_state, NULL);
-	if (is_sampling() && !process.session.shared)
+	redirect_at_start();
+	if (has_work && !process.session.shared)
 		greet_if_due(read_clock(CLOCK_MONOTONIC_COARSE), 0);
 	carry_start(environment);
 }

@@ -9,9 +9,9 @@
 //
 // A program greets at its first allocation, and a forked child once it has allocated more than a child that only
 // execs. A child inherits no samples. A second greeting from a process means that it has exec'd, and that its first
-// memory will not change again. A process whose malloc is not the library's never greets.
+// memory will not change again. A process whose malloc is not the library's greets only if it wraps calls.
 //
-// # Reading
+// # Reading samples
 //
 // There is no queue. A sampled block has a slot from its birth until the tracer has seen its death, so a release always
 // has room, and a writer that stalls or dies holds up nobody. Every few milliseconds, and after the process has ended,
@@ -28,15 +28,28 @@
 // A death in realloc can show up after another slot's birth at the same address. That birth has replaced the block,
 // so report no release then, but give the slot back as usual.
 //
+// # Reading calls
+//
+// If the library's folder has a file named WRAP_NAME, the library also records the calls of functions.h, in a ring.
+// header.ring has the index of the oldest call in its high half, and their number in its low half. A writer adds one to
+// the number, fills the call in, and stores `ended` last. The tracer does this, and then adds one to header.passes:
+//
+//  1. Handle the calls in order, up to the first whose `ended` is 0. Store 0 there, and give its chunks back.
+//  2. Take those off header.ring with a compare-and-swap. If none is left, set the index to 0, to keep to a few pages.
+//
+// A writer waits for a short time if the ring is full, and if the tracer has to find the process as it is now. It
+// wakes the tracer with a connection that has no message.
+//
 // The job can write anything here at any time. Copy a value before checking it, and check every index and count.
 #pragma once
 
 #include <stdint.h>
 
 #define SOCKET_NAME "socket"
+#define WRAP_NAME "wrap"
 #define MEMORY_NAME "mrtrace-heap"
 #define SHARED_MAGIC 0x706165682d74726dULL // "mrt-heap"
-#define SHARED_VERSION 2
+#define SHARED_VERSION 3
 
 #define SAMPLE_COUNT 32768
 #define CHUNK_COUNT 32768
@@ -45,6 +58,10 @@
 #define NOTE_COUNT 1024
 #define FINGERPRINTED_BYTES 1024
 #define KNOWN_CODE_COUNT 8192
+#define CALL_COUNT 16384
+#define KNOWN_STACK_COUNT 4096
+#define FIELD_COUNT 12
+#define BLOB_SIZE 64
 
 struct greeting {
 	uint64_t magic;
@@ -53,7 +70,7 @@ struct greeting {
 };
 
 // The function that the job called. The forms of new stand for their aligned and nothrow variants too.
-enum function {
+enum allocation {
 	FUNCTION_MALLOC,
 	FUNCTION_CALLOC,
 	FUNCTION_REALLOC,
@@ -79,6 +96,13 @@ enum stack_end {
 	STACK_NO_ROOM, // the chunks ran out
 };
 
+// Why some calls are not recorded.
+enum blind_spot {
+	BLIND_TO_LOADS = 1, // the library is not told when a file is loaded
+	BLIND_TO_SLOT = 2, // a file's slot for a function could not be redirected
+	BLIND_TO_ENTRY = 4, // cuGetProcAddress has given out a function that the driver does not export
+};
+
 // 256 bytes.
 struct header {
 	// These are set before the greeting.
@@ -86,14 +110,20 @@ struct header {
 	uint32_t version;
 	uint32_t size; // of struct shared
 	uint64_t started; // when sampling began. All times are CLOCK_MONOTONIC, in nanoseconds
-	uint64_t allocator; // the address of the malloc that the library forwards to
+	uint64_t allocator; // the address of the malloc that the library forwards to, or 0 if the heap is not sampled
 	uint64_t address; // of this memory in the process. It is no memory of the job's, and its pages fill over time
+	uint32_t wraps; // 1 if calls are recorded
 
+	uint32_t blind_spots; // of enum blind_spot
 	uint64_t latest; // the last time that was given to a birth or a death
 	uint64_t lost_births; // how many samples have found no room
 	uint32_t confined; // 1 once the job has prepared a seccomp filter. No births follow, and deaths have stale times
 	uint32_t closed; // the tracer stores 1 when it stops reading. The library then only forwards
-	uint64_t reserved[24];
+	uint64_t lost_calls, lost_syscalls; // that have found no room
+	uint64_t passes;
+	uint64_t reserved[4];
+	uint64_t ring; // it has a cache line to itself
+	uint64_t after_ring[15];
 };
 
 // A sampled block: 64 bytes. What describes its birth is written before `born`, and death_thread before `died`.
@@ -109,9 +139,48 @@ struct sample {
 	uint16_t first_chunk; // every sample has at least one
 	uint16_t python_words; // how many follow the frames. ../bpf/cpython.h says what they are
 	uint16_t frame_count; // from 1 to MAX_FRAMES
-	uint8_t function; // an enum function
+	uint8_t function; // an enum allocation
 	uint8_t stack_end; // an enum stack_end
 	uint64_t site; // the library's own note
+};
+
+// What a struct call is of, and what its `number` is.
+enum sort {
+	SORT_ROW, // a row of the table of probes. The fields and the blob are those that the row names
+	SORT_SYSCALL, // a system call, with its arguments as the fields
+	SORT_BLOCK, // mmap or munmap, which glibc makes for a block of its own pages
+	SORT_CLOSE, // the descriptors from the first field to the second were closed
+	SORT_COPY, // the second became a copy of the first
+};
+
+// What mmap has mapped.
+enum backing {
+	BACKING_OTHER,
+	BACKING_MEMORY,
+};
+
+// A finished call: 256 bytes.
+struct call {
+	uint64_t ended;
+	uint64_t started;
+	uint64_t callee; // the function's address
+	uint64_t result;
+	uint64_t inode; // of the file in memory that it maps, or of its descriptor's file if that is no device
+	uint64_t stack; // a hash, or 0 if none was taken. The frames come only with the first call that has it
+	uint32_t thread;
+	int32_t error_number; // errno, if it failed
+	uint32_t code_version;
+	uint16_t number;
+	uint16_t unreadable; // a bit for each field, and then one for the blob
+	uint16_t first_chunk, python_words, frame_count; // as in a sample, unless frame_count is 0
+	uint8_t stack_end;
+	uint8_t sort;
+	uint8_t has_failed;
+	uint8_t backing;
+	uint8_t is_awaited; // the thread waits until it has been read
+	uint8_t reserved[21];
+	uint64_t fields[FIELD_COUNT];
+	uint8_t blob[BLOB_SIZE];
 };
 
 // A part of a stack: 256 bytes. A stack of n words has ceil(n / WORDS_PER_CHUNK) chunks.
@@ -144,8 +213,11 @@ struct shared {
 	struct chunk chunks[CHUNK_COUNT]; // at 2113536
 	struct file_note notes[NOTE_COUNT]; // at 10502144
 	uint64_t known_codes[KNOWN_CODE_COUNT]; // at 10543104. The tracer clears it to have Python's code described again
+	uint64_t known_stacks[KNOWN_STACK_COUNT]; // at 10608640. Likewise, for the stacks of calls
+	struct call calls[CALL_COUNT]; // at 10641408
 };
 
 _Static_assert(sizeof(struct header) == 256, "the tracer relies on this layout");
 _Static_assert(sizeof(struct sample) == 64, "the tracer relies on this layout");
-_Static_assert(sizeof(struct shared) == 10608640, "the tracer relies on this layout");
+_Static_assert(sizeof(struct call) == 256, "the tracer relies on this layout");
+_Static_assert(sizeof(struct shared) == 14835712, "the tracer relies on this layout");

@@ -22,9 +22,14 @@ static void clear_bit(uint64_t *bitmap, uint32_t bit)
 	__atomic_fetch_and(&bitmap[bit / 64], ~(1ULL << bit % 64), __ATOMIC_RELEASE);
 }
 
+int claim_chunk(struct shared *shared)
+{
+	return claim_bit(shared->used_chunks, CHUNK_COUNT);
+}
+
 int claim_slot(struct shared *shared)
 {
-	int chunk = claim_bit(shared->used_chunks, CHUNK_COUNT);
+	int chunk = claim_chunk(shared);
 	if (chunk == NO_SLOT)
 		return NO_SLOT;
 	int slot = claim_bit(shared->used_samples, SAMPLE_COUNT);
@@ -44,7 +49,7 @@ void abandon_slot(struct shared *shared, int slot)
 bool write_word(struct stack_writer *writer, uint64_t word)
 {
 	if (writer->count && writer->count % WORDS_PER_CHUNK == 0) {
-		int next = claim_bit(writer->shared->used_chunks, CHUNK_COUNT);
+		int next = claim_chunk(writer->shared);
 		if (next == NO_SLOT)
 			return false;
 		writer->chunk->next = next;
@@ -68,15 +73,15 @@ static enum stack_end write_native_frames(struct stack_writer *writer, struct wa
 	return walk->end;
 }
 
-void write_stack(struct shared *shared, struct sample *sample, struct walk *walk)
+struct written_stack write_stack(struct shared *shared, enum channel channel, int first_chunk, struct walk *walk)
 {
-	struct stack_writer writer = { shared, &shared->chunks[sample->first_chunk % CHUNK_COUNT], 0 };
-	sample->stack_end = write_native_frames(&writer, walk);
-	uint32_t frame_count = writer.count;
-	if (!write_python_frames(&writer) && sample->stack_end == STACK_WHOLE)
-		sample->stack_end = STACK_NO_ROOM;
-	sample->frame_count = frame_count;
-	sample->python_words = writer.count - frame_count;
+	struct stack_writer writer = { shared, channel, &shared->chunks[first_chunk % CHUNK_COUNT], 0 };
+	struct written_stack stack = { .end = write_native_frames(&writer, walk) };
+	stack.frame_count = writer.count;
+	if (!write_python_frames(&writer) && stack.end == STACK_WHOLE)
+		stack.end = STACK_NO_ROOM;
+	stack.python_words = writer.count - stack.frame_count;
+	return stack;
 }
 
 static void publish(struct shared *shared, int slot, uint64_t *field, uint64_t now)

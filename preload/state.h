@@ -18,6 +18,8 @@
 #define RULE_BITS 14
 #define FILE_COUNT 256
 #define PYTHON_PAGE_COUNT 1024
+#define MARKED_DESCRIPTORS 65536
+#define ARGUMENT_PAGE_COUNT 8
 
 // Odd numbers whose products spread a value over their highest bits. The short one saves an instruction.
 #define HASH_FACTOR 0x9e3779b97f4a7c15ULL
@@ -31,6 +33,16 @@ struct session {
 	_Atomic int tracer_pid; // 0 if it is in another namespace
 	_Atomic uint64_t greeting_due;
 	_Atomic uint64_t early_calls, early_bytes; // of a forked child, before it has greeted
+	_Atomic uint64_t given_up; // one more than header.passes was when a wait last ran out
+};
+
+// See calls.c, mappings.c and descriptors.c.
+struct calls {
+	_Atomic bool has_made_any; // of the table's, after which an unmap can leave a registration behind
+	_Atomic bool has_descriptors;
+	_Atomic uint32_t awaited_version; // of the code, when a thread last waited for the tracer to see it
+	_Atomic uint64_t unheard; // lost for want of shared memory
+	_Atomic uint64_t descriptors[MARKED_DESCRIPTORS / 64];
 };
 
 struct site {
@@ -76,6 +88,7 @@ struct process {
 	volatile uint32_t gates[GATE_COUNT]; // see sampler.h
 	_Alignas(64) _Atomic uint32_t rows[1 << ROW_BITS][ROW_LENGTH];
 	struct session session;
+	struct calls calls;
 	_Alignas(64) struct code code;
 	struct rates rates;
 } __attribute__((aligned(PAGE_BYTES)));
@@ -85,6 +98,18 @@ struct thread {
 	uint64_t spare_random; // is used while that is 0
 	uintptr_t stack_low, stack_high; // this much of the thread's own stack is known to be readable
 	uint32_t python_key; // where its Python state was found last
+
+	int id, pid; // the first was asked for when the process had the second
+	uintptr_t opaque_sp; // that of the caller of an opaque function that has not been seen to return
+	const void *asked_for_next; // the function that it last looked up with RTLD_NEXT
+	uintptr_t argument_pages[ARGUMENT_PAGE_COUNT]; // were readable a moment ago
+	uint64_t argument_pages_since;
+	uint32_t next_argument_page;
+	struct {
+		uint64_t started, handle;
+		uint16_t family;
+		bool has_failed;
+	} last_call;
 };
 
 #pragma GCC visibility push(hidden)

@@ -10,6 +10,25 @@ struct definition {
 	const struct link_map *file;
 };
 
+struct symbol_table {
+	Elf64_Sym *symbols;
+	const char *names;
+	const uint32_t *gnu_hash;
+	const uint32_t *hash;
+	const Elf64_Versym *version_numbers;
+	const Elf64_Verdef *versions;
+	const Elf64_Verneed *needs;
+};
+
+// These return 0 if a file's dynamic section lacks the tag.
+uintptr_t dynamic_value(const struct link_map *file, int64_t tag);
+void *dynamic_address(const struct link_map *file, int64_t tag);
+
+struct symbol_table symbol_table_of(const struct link_map *file);
+
+// Returns NULL for a symbol that has none.
+const char *version_of_symbol(const struct symbol_table *table, uint32_t index);
+
 // The files that a program starts with are listed in the order in which the loader searches them.
 static inline const struct link_map *first_file(void)
 {
@@ -20,6 +39,15 @@ const struct link_map *own_file(void);
 
 // Returns what follows a prefix, or NULL. It does without strncmp, which a library that is not ready yet may replace.
 const char *after_prefix(const char *text, const char *prefix);
+
+// Is strcmp, for the same reason.
+int compare_names(const char *first, const char *second);
+
+// Returns a file's function of a version, which may be NULL, or else that of its default version, or NULL.
+void *find_version(const struct link_map *file, const char *name, const char *version);
+
+// Returns the function of a file that the loader would bind a reference to, or NULL. The version may be NULL.
+void *find_binding(const struct link_map *file, const char *name, const char *version);
 
 // Returns the address of a symbol that this very file defines, or NULL.
 const void *find_export(const struct link_map *file, const char *name);

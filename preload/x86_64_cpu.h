@@ -2,13 +2,17 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/syscall.h>
 
 #define PAGE_BYTES 4096UL
 #define VDSO_CLOCK "__vdso_clock_gettime"
 
-// The headers of Linux 3.10 lack it.
+// The headers of Linux 3.10 lack these.
 #ifndef SYS_memfd_create
 #define SYS_memfd_create 319
+#endif
+#ifndef SYS_close_range
+#define SYS_close_range 436
 #endif
 
 // The registers that an unwinder follows: those that a callee saves, the return address and the stack pointer.

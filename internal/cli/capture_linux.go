@@ -35,6 +35,7 @@ type captureFlags struct {
 	avoidReturnProbes bool
 	noHold            bool
 	noPreload         bool
+	onlyLibrary       bool
 
 	owner    *launch.User // for whom root traces, and who is not trusted
 	launch   trace.Launch
@@ -134,7 +135,7 @@ func (c *captureFlags) check(targets []int) (err error) {
 	if err != nil {
 		return err
 	}
-	if !c.sample {
+	if c.wantsProbes() {
 		c.noProbes, err = whyNoProbes()
 		if err != nil {
 			return err
@@ -159,7 +160,7 @@ func uniqueTraceName() string {
 
 // newSession chooses the sources, and starts the trace.
 func (c *captureFlags) newSession(options record.Options) (*record.Session, error) {
-	if c.sample || c.noProbes != nil {
+	if !c.wantsProbes() || c.noProbes != nil {
 		return c.newSamplingSession(options)
 	}
 	probes, err := c.loadProbes(options.Attached)
@@ -170,7 +171,7 @@ func (c *captureFlags) newSession(options record.Options) (*record.Session, erro
 	if err != nil {
 		return nil, err
 	}
-	session, err := record.NewSession(options, probes, c.library.sources()...)
+	session, err := record.NewSession(options, probes, c.library.sources(false)...)
 	if err == nil && c.heap > 0 && isFirstTracer() {
 		say(fmt.Sprintf("--heap: for %s, each call of malloc or free costs about %d µs more; "+
 			"a thread that makes 100,000 a second runs at half its speed",
@@ -183,19 +184,19 @@ func (c *captureFlags) newSamplingSession(options record.Options) (*record.Sessi
 	if err := privilege.KeepOnly(0); err != nil {
 		return nil, err
 	}
-	others := c.library.sources()
-	if c.noProbes != nil && isFirstTracer() {
+	others := c.library.sources(true)
+	if c.noProbes != nil && !c.library.isLoaded && isFirstTracer() {
 		outcome := "which names the growing kind and rank but no call site"
-		if c.library.isLoaded {
-			outcome = "and the heap: its leaks get their lines, and other memory only its kind and rank"
-		} else if c.heap > 0 && !options.Attached {
-			outcome += " (without --heap, the preloaded library would name the heap's lines)"
+		if c.heap > 0 && !options.Attached {
+			outcome += " (without --heap, the preloaded library would name the lines)"
 		}
 		warn(fmt.Sprintf("%v. Sampling the kernel's totals instead, %s; `mrtrace doctor` says more",
 			c.noProbes, outcome))
 	}
 	return record.NewSession(options, totals.New(), others...)
 }
+
+func (c *captureFlags) wantsProbes() bool { return !c.sample && !c.onlyLibrary }
 
 // wantsLibrary reports whether run is to preload it. With --heap, the probes see every call of the allocator.
 func (c *captureFlags) wantsLibrary() bool {

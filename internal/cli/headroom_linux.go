@@ -51,7 +51,7 @@ func (c *captureFlags) fitUnderLimit(targets []int) error {
 	if room < memoryForSampling && targets != nil {
 		return fmt.Errorf("%w; attach from outside it, as over ssh or from a prolog", tight)
 	}
-	if !probesFit() && !c.sample {
+	if !probesFit() && c.wantsProbes() {
 		c.noProbes = cmp.Or(c.noProbes, fmt.Errorf("%w, which is too little for probes", tight))
 	}
 	if c.memoryWithLibrary() > room {
@@ -63,7 +63,7 @@ func (c *captureFlags) fitUnderLimit(targets []int) error {
 // memoryWithLibrary is what tracing takes if the job has the library.
 func (c *captureFlags) memoryWithLibrary() int64 {
 	tracker := int64(memoryForSampling)
-	if c.noProbes == nil {
+	if c.wantsProbes() && c.noProbes == nil {
 		tracker = memoryForProbes + c.ringSize.bytes
 	}
 	return tracker + memoryForStacks + memoryForLibrary*max(c.launch.Ranks, 1)

@@ -20,11 +20,12 @@ type library struct {
 }
 
 // sources returns the library's source, or none. If the job will run without the library, it says why.
-func (l *library) sources() []record.Source {
+// With wraps, the library stands in for probes.
+func (l *library) sources(wraps bool) []record.Source {
 	if l.job == nil {
 		return nil
 	}
-	source, err := l.listen()
+	source, err := l.listen(wraps)
 	if err != nil {
 		l.explain(err)
 		return nil
@@ -38,7 +39,7 @@ func (l *library) sources() []record.Source {
 	return []record.Source{source}
 }
 
-func (l *library) listen() (source *preload.Source, err error) {
+func (l *library) listen(wraps bool) (source *preload.Source, err error) {
 	if l.obstacle != nil {
 		return nil, l.obstacle
 	}
@@ -46,12 +47,17 @@ func (l *library) listen() (source *preload.Source, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if wraps {
+		if err := l.folder.AskForCalls(); err != nil {
+			return nil, err
+		}
+	}
 	return preload.Listen(l.folder.Socket(), l.user)
 }
 
 func (l *library) explain(reason error) {
 	if isFirstTracer() {
-		warn(fmt.Sprintf("the job runs without the library that samples its heap: %v", reason))
+		warn(fmt.Sprintf("the job runs without the preloaded library: %v", reason))
 	}
 }
 

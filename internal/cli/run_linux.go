@@ -21,9 +21,10 @@ func runCommand() *cobra.Command {
 		Short: "Start a job and trace its whole process tree",
 		Long: `Start a job and trace it from its first call. The job keeps its streams, descriptors, limits,
 signals and exit code. Under sudo it runs as the invoking user, who also owns the trace.
-A preloaded library samples its heap, with or without privilege.`,
-		Example: `  sudo mrtrace run -o job.mrt -- mpirun -np 4 ./solver   # on one node
-  srun mrtrace run -o traces/ -- ./solver                # a tracer for each rank`,
+It needs no privilege: a preloaded library samples the heap, and records the calls of RDMA and CUDA.
+With privilege, probes record those calls instead.`,
+		Example: `  mrtrace run -o job.mrt -- mpirun -np 4 ./solver   # on one node
+  srun mrtrace run -o traces/ -- ./solver           # a tracer for each rank`,
 		Args: needs("the command to run"),
 	}
 	command.Flags().SetInterspersed(false)
@@ -32,7 +33,12 @@ A preloaded library samples its heap, with or without privilege.`,
 	command.Flags().BoolVar(&flags.noHold, "no-hold", false,
 		"keep the job free of ptrace, so that a debugger can attach; its first calls may go unseen")
 	command.Flags().BoolVar(&flags.noPreload, "no-preload", false,
-		"don't load the library that samples the heap into the job")
+		"don't load mrtrace's library into the job")
+	command.Flags().BoolVar(&flags.onlyLibrary, "no-probes", false,
+		"place no probes, and have the preloaded library record all calls, as it does without privilege")
+	for _, other := range []string{"require-probes", "no-preload", "sample", "heap", "heap-after"} {
+		command.MarkFlagsMutuallyExclusive("no-probes", other)
+	}
 	command.RunE = action(launch.ExitOwnFailure, func(args []string) error {
 		return withLaunchCode(run(args, flags, failOn))
 	})

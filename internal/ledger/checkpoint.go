@@ -119,6 +119,9 @@ func (p *Process) writeLifecycle(write func(trace.Record)) {
 	if p.Preloaded != nil {
 		write(p.Preloaded)
 	}
+	if p.IsWrapped {
+		write(&trace.Wrapped{Process: p.ID})
+	}
 }
 
 // writeEnd writes the exits, the Checkpoint record, and the totals that follow it.

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"maps"
-	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -58,7 +57,7 @@ func (a *Account) leaveDevice(o *Object) {
 
 // releaseContainer ends a domain or a context itself. The event's own kind is that of the regions in it.
 func (p *Process) releaseContainer(kind trace.Kind, e *trace.Event) {
-	if e.Kind == regionKind && slices.Contains(p.ledger.Header.Probed, kind) {
+	if e.Kind == regionKind && p.Watches(kind) {
 		p.account(kind).release(e)
 	}
 }

@@ -18,6 +18,7 @@ type Process struct {
 	MallocSamples []*trace.MallocSample
 	HeapWindow    *trace.HeapWindow
 	Preloaded     *trace.Preloaded        // nil unless the preloaded library samples its heap
+	IsWrapped     bool                    // the library records its calls, in place of probes
 	Accounts      map[trace.Kind]*Account // of the kinds that some record has named
 	Samples       Samples
 
@@ -39,9 +40,15 @@ func (l *Ledger) addProcess(r *trace.Process) error {
 	p := &Process{Process: *r, ID: trace.ID(len(l.Processes)), Samples: Samples{}, ledger: l}
 	if r.Forked && r.Parent != 0 {
 		p.host.inherit(&l.Processes[r.Parent].host)
+		p.IsWrapped = l.Processes[r.Parent].IsWrapped
 	}
 	l.Processes = append(l.Processes, p)
 	return l.advance(r.Time)
+}
+
+// Watches reports whether the trace has the process's objects of a kind.
+func (p *Process) Watches(kind trace.Kind) bool {
+	return slices.Contains(p.ledger.Header.Probed, kind) || p.IsWrapped && kind.Info().Name != ""
 }
 
 // account returns the account of a kind, which it opens if need be.

@@ -22,10 +22,14 @@ type Process struct {
 	SharesMemory bool
 	// UsesCUDA has nvidia-smi asked about the process.
 	UsesCUDA bool
+	// LastRegionCall is when it last made a call about an RDMA region, on the trace's clock.
+	LastRegionCall time.Duration
 	// Space is its code, as of the record that is being handled. It is empty unless a source takes stacks.
 	Space code.Space
 	// TracerMemory, if not nil, returns how much of its shared memory is mrtrace's, and so no part of its totals.
 	TracerMemory func() int64
+
+	resident int64 // its resident size at the surveyor's last look
 }
 
 // IsGone reports whether /proc has no process with this PID, or another one.

@@ -79,3 +79,49 @@ func (r *Recorder) RegionEvent(op trace.Op, at time.Duration, process trace.ID, 
 	}
 	return e
 }
+
+// ListableRegions returns a process's in the ledger, but for those on devices that netlink does not know.
+func (r *Recorder) ListableRegions(p *Process, listing *rdma.Listing) (regions []*ledger.Object) {
+	account := r.Ledger.Processes[p.ID].Accounts[trace.KindMR]
+	if account == nil || len(listing.Devices) == 0 {
+		return nil
+	}
+	for region := range account.Objects() {
+		if _, isListed := listing.Devices[r.Ledger.Devices[region.Device].Name]; isListed {
+			regions = append(regions, region)
+		}
+	}
+	return regions
+}
+
+// WriteUnexplained records what a process has beyond the ledger: some regions of a listing that began at a time, and
+// the rest of the bytes that it had pinned by then.
+func (r *Recorder) WriteUnexplained(
+	began time.Duration, p *Process, listing *rdma.Listing, regions trace.Amount, pinned int64,
+) {
+	var readings []trace.Reading
+	// A call during the listing is in the ledger and may not be in VmPin.
+	if p.LastRegionCall < began {
+		explained := pinnedBytes(r.ListableRegions(p, listing), int64(r.Ledger.Header.PageSize))
+		readings = append(readings, trace.Reading{Metric: trace.MetricUnexplainedPinned, Value: pinned - explained})
+	}
+	if len(listing.Devices) > 0 {
+		readings = append(readings,
+			trace.Reading{Metric: trace.MetricUnexplainedRegions, Value: regions.Count},
+			trace.Reading{Metric: trace.MetricUnexplainedBytes, Value: regions.Bytes})
+	}
+	r.WriteSample(&trace.Sample{Time: began, Process: p.ID, Readings: readings})
+}
+
+// pinnedBytes counts as the kernel does: whole pages, once for each region.
+func pinnedBytes(regions []*ledger.Object, pageSize int64) (total int64) {
+	for _, region := range regions {
+		if region.Bytes() <= 0 || region.Has(trace.FlagDMABuf) {
+			continue
+		}
+		intoFirstPage := int64(region.Address % uint64(pageSize))
+		pages := (intoFirstPage + region.Bytes() + pageSize - 1) / pageSize
+		total += pages * pageSize
+	}
+	return total
+}

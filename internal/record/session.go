@@ -83,6 +83,7 @@ func NewSession(options Options, tracker Tracker, others ...Source) (*Session, e
 func (s *Session) scheduleCommonTasks(options Options) {
 	s.Schedule(totalsTask(s.Recorder, s.Processes, options.Output.SizeInMemory()))
 	s.Schedule(countsTask(s.Recorder, s.Processes))
+	s.Schedule(residencyTask(s.Recorder, s.Processes))
 	s.OnFlush(s.Processes.noteUntraced)
 	s.Schedule(gpuTask(s.Recorder, s.Processes))
 	s.Schedule(adapterLimitsTask(s.Recorder))

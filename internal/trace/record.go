@@ -41,6 +41,7 @@ var recordTypes = map[protowire.Number]reflect.Type{
 	23: reflect.TypeFor[MallocSample](),
 	24: reflect.TypeFor[Preloaded](),
 	25: reflect.TypeFor[Unwatched](),
+	26: reflect.TypeFor[Wrapped](),
 }
 
 // recordNumbers is the reverse of recordTypes.
@@ -68,7 +69,7 @@ type Header struct {
 	PageSize     uint64 `field:"9"`
 	Attached     bool   `field:"10"` // the processes were running already
 	Probed       []Kind `field:"11"` // the kinds whose calls were watched
-	Sampled      bool   `field:"12"` // there were no probes, and events are the differences between listings
+	Sampled      bool   `field:"12"` // there were no probes; unless Wrapped, events are differences between listings
 	Launch       Launch `field:"13"`
 	Preload      bool   `field:"14"` // the preloaded library was asked for; Preloaded says which processes had it
 }
@@ -248,6 +249,12 @@ type Preloaded struct {
 	Time      time.Duration `field:"1"`
 	Process   ID            `field:"2"`
 	Allocator string        `field:"3"` // the file name of the module that serves malloc
+}
+
+// Wrapped says that the preloaded library records the calls of all kinds in a process, and in those that it forks.
+// It stands in for probes, and misses the mappings that the C library makes for itself.
+type Wrapped struct {
+	Process ID `field:"1"`
 }
 
 // Clock says that the trace is complete up to a time. One closes every flush.

@@ -20,7 +20,7 @@ func strayVerbs(t *testing.T) string {
 	if inGuest {
 		library = "/usr/lib/x86_64-linux-gnu/libibverbs.so.1"
 	}
-	path := filepath.Join(t.TempDir(), "lib net-4f2a.so")
+	path := filepath.Join(openFolder(t), "lib net-4f2a.so")
 	if err := os.WriteFile(path, must(os.ReadFile(library)), 0o644); err != nil {
 		t.Fatal(err)
 	}

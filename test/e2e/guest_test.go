@@ -57,9 +57,9 @@ func TestGuest(t *testing.T) {
 			tests = slices.Concat(tests, guestTestsOn["5.10"], guestTestsOn["6.1"], guestTestsOn["6.12"], thoroughGuestTests)
 		}
 		for _, test := range tests {
-			if name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name(); !done[name] {
+			if name := nameOf(test); !done[name] {
 				done[name] = true
-				t.Run(name[strings.LastIndex(name, ".")+len(".test"):], test)
+				t.Run(name, test)
 			}
 		}
 		return
@@ -71,6 +71,12 @@ func TestGuest(t *testing.T) {
 			runInGuest(t, kernel)
 		})
 	}
+}
+
+// nameOf leaves out the word that a test's name starts with.
+func nameOf(test func(*testing.T)) string {
+	name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
+	return name[strings.LastIndex(name, ".")+len(".test"):]
 }
 
 func runInGuest(t *testing.T, kernel string) {

@@ -139,6 +139,9 @@ func (c *child) run(wantCode int) string {
 // traced prepares `mrtrace run`. Its flags, if any, come first and end in "--".
 func traced(t *testing.T, args ...string) *child {
 	t.Helper()
+	if isOrdinaryUser(t) {
+		return nobodyWithConda(t, args...)
+	}
 	path := filepath.Join(t.TempDir(), "job.mrt")
 	c := command(t, append([]string{fixture("mrtrace"), "run", "-o", path}, args...)...)
 	c.trace = path

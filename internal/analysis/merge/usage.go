@@ -62,7 +62,7 @@ func howWatched(a *sites.Account, p *sites.Process, isOfLibrary bool) string {
 	switch {
 	case !a.Coverage.Watched:
 		return watchedNo
-	case p.Recording.Sampled && !isOfLibrary:
+	case p.HasOnlyTotals() && !isOfLibrary:
 		return watchedSampled
 	case a.Coverage.HasGaps || a.Coverage.Lost > 0 || endedEarly:
 		return watchedPartial

@@ -31,7 +31,7 @@ func explainedBytes(p *Process, t *growth.Trend) float64 {
 	var ofHost, ofOthers float64
 	for _, a := range p.Judged {
 		switch {
-		case p.Recording.Sampled && !a.Preloaded: // nothing says whose the pages are
+		case p.HasOnlyTotals() && !a.Preloaded: // nothing says whose the pages are
 		case a.Kind.IsHost():
 			ofHost += touchedRate(a)
 		default:
@@ -142,7 +142,7 @@ func observeResident(p *sites.Process, rise residentRise, touched sites.Group) O
 	mapped := touched.History()
 	mappedMeanwhile := mapped.Peak().Bytes - mapped.At(rise.From+rise.Span()/8).Bytes
 	switch {
-	case p.Recording.Sampled && rise.isSteady:
+	case p.Recording.Sampled && rise.isSteady && len(touched) == 0:
 		judgeWithoutProbes(&o, p, rise)
 	case len(touched) > 0 && mappedMeanwhile >= rise.beyond/2:
 		judgeFewSteps(&o, p, rise, touched)

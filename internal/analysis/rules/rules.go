@@ -122,7 +122,7 @@ func judgeAccount(in input) (found []Observation) {
 			found = row.find(row, in.process, found)
 		}
 	}
-	if in.process.Recording.Sampled {
+	if in.process.HasOnlyTotals() {
 		describeWithoutProbes(in.account, found)
 	}
 	return found

@@ -54,7 +54,7 @@ func isTooShort(p *sites.Process, a *sites.Account) bool {
 		return false
 	}
 	isHost := a.Kind == trace.KindHost
-	isGlimpse := p.Exit == nil || p.Recording.Attached || p.Recording.Sampled
+	isGlimpse := p.Exit == nil || p.Recording.Attached || p.HasOnlyTotals()
 	couldBeUsed := isHost || len(a.Coverage.Libraries) > 0
 	if isGlimpse && couldBeUsed && p.Recording.LongestLife < growth.ShortestLeak {
 		return true

@@ -112,8 +112,8 @@ func accountOf(t *replay.Trace, p *ledger.Process, kind trace.Kind, unplaced tra
 	a.Sites = slices.DeleteFunc(a.Sites, (*Site).IsBorrowed)
 	a.Troubled = resolveSites(t, source.ConditionSites(), living)
 	a.Exact = a.Sites.Where(func(site *Site) bool {
-		// Without probes no site has a stack.
-		isOlder := site.Stack.ID == 0 && !t.Header.Sampled
+		// With only totals no site has a stack.
+		isOlder := site.Stack.ID == 0 && (!t.Header.Sampled || p.IsWrapped)
 		return !isOlder && !site.IsHeap()
 	})
 	a.droppedKeys = keysOfDropped(a.Exact)
@@ -144,7 +144,7 @@ func coverageOf(l *ledger.Ledger, p *ledger.Process, kind trace.Kind, unplaced t
 	hasGPUTotal := kind == trace.KindCUDADevice && len(p.Samples[trace.MetricGPUMemory]) > 0
 	c := Coverage{
 		// There is an account of the heap's blocks only if they were watched.
-		Watched: slices.Contains(l.Header.Probed, kind) || kind == trace.KindHeap || hasGPUTotal,
+		Watched: p.Watches(kind) || kind == trace.KindHeap || hasGPUTotal,
 		Lost:    p.Lost.Calls + unplaced.Calls,
 	}
 	bySyscalls := kind == trace.KindHost

@@ -27,6 +27,8 @@ type Process struct {
 	Recording Recording
 	// InheritsLibrary says that it is a copy of a process that had the preloaded library.
 	InheritsLibrary bool
+	// IsWrapped says that the preloaded library recorded its calls, in place of probes.
+	IsWrapped bool
 	// Gaps say when calls of any kind may have gone unseen.
 	Gaps []trace.Gap
 	// Unwatched is the hardware that it can have used unseen.
@@ -64,6 +66,9 @@ func (p *Process) Account(kind trace.Kind) *Account {
 	}
 	return nil
 }
+
+// HasOnlyTotals reports whether none of the process's calls were seen, other than those of its allocator.
+func (p *Process) HasOnlyTotals() bool { return p.Recording.Sampled && !p.IsWrapped }
 
 // signalBits is the part of a wait status that holds the signal that ended a process.
 const signalBits = 0x7f
@@ -104,6 +109,7 @@ func processOf(p *ledger.Process, l *ledger.Ledger) *Process {
 		Resident:    ledger.Sum(p.Samples[trace.MetricAnonymous], p.Samples[trace.MetricShared]),
 
 		InheritsLibrary: inheritsLibrary(p, l),
+		IsWrapped:       p.IsWrapped,
 	}
 }
 

@@ -67,19 +67,29 @@ func isInitialUserNamespace(link string) bool {
 // MemlockLimit returns the most bytes that the task's process may pin.
 // It is -1 if there is no limit, if the process is exempt, or if it has gone.
 func (t Task) MemlockLimit() int64 {
-	const noLimit = -1
 	if t.mayLockAnyAmount() {
 		return noLimit
 	}
+	return t.limit(func(l procfs.ProcLimits) uint64 { return l.LockedMemory })
+}
+
+// AddressSpaceLimit returns how many bytes the task's process may map, or -1 if there is no limit.
+func (t Task) AddressSpaceLimit() int64 {
+	return t.limit(func(l procfs.ProcLimits) uint64 { return l.AddressSpace })
+}
+
+const noLimit = -1
+
+func (t Task) limit(choose func(procfs.ProcLimits) uint64) int64 {
 	p, err := procfs.NewProc(int(t))
 	if err != nil {
 		return noLimit
 	}
 	limits, err := p.Limits()
-	if err != nil || limits.LockedMemory > math.MaxInt64 {
+	if err != nil || choose(limits) > math.MaxInt64 {
 		return noLimit
 	}
-	return int64(limits.LockedMemory)
+	return int64(choose(limits))
 }
 
 func (t Task) mayLockAnyAmount() bool {

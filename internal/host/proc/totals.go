@@ -9,6 +9,7 @@ type Status struct {
 	Cached     int64 // resident pages of files
 	Pinned     int64
 	Data, Code int64 // mapped, whether resident or not
+	Mapped     int64 // all that is
 	Threads    int64
 }
 
@@ -27,6 +28,7 @@ func parseStatus(text string) (Status, error) {
 		Pinned:    sizeField(text, "VmPin"),
 		Data:      sizeField(text, "VmData"),
 		Code:      sizeField(text, "VmLib"),
+		Mapped:    sizeField(text, "VmSize"),
 		Threads:   numberField(text, "Threads"),
 	}, nil
 }

@@ -1,8 +1,6 @@
 package ebpf
 
 import (
-	"cmp"
-
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
@@ -41,7 +39,7 @@ func (w *callWriter) write(p *process, call *bpf.Call) {
 	}
 	e.Stack = w.stacks.idOf(p, call, "")
 	e.Device = w.recorder.DeviceID(call.Values.Device)
-	w.writeEvent(p, call, e)
+	w.writeEvent(call, e)
 	w.processes.AnnounceCall(&p.Process, e)
 	if e.Kind == trace.KindMR {
 		w.reconciler.noteCall(p, e)
@@ -56,7 +54,7 @@ func (w *callWriter) writeHeapCall(p *process, call *bpf.Call, e *trace.Event) {
 	}
 	if isNews && w.heapWindow.contains(p, call) {
 		e.Stack = w.stacks.idOf(p, call, "")
-		w.writeEvent(p, call, e)
+		w.writeEvent(call, e)
 	}
 }
 
@@ -79,43 +77,16 @@ func (l *lastFreed) isNews(e *trace.Event) bool {
 	return true
 }
 
-func (w *callWriter) writeEvent(p *process, call *bpf.Call, e *trace.Event) {
+func (w *callWriter) writeEvent(call *bpf.Call, e *trace.Event) {
 	if e.Op == trace.OpAcquire && call.Values.Failed {
-		writeLimits(w.recorder, p, call)
+		call.Limits.Write(w.recorder, e)
 	}
 	w.recorder.Write(e)
 }
 
-// writeLimits records what a process had and was allowed at the moment that a call failed.
-func writeLimits(recorder *record.Recorder, p *process, call *bpf.Call) {
-	recorder.WriteSample(&trace.Sample{Time: recorder.Since(call.Time), Process: p.ID, Readings: []trace.Reading{
-		{Metric: trace.MetricPinned, Value: call.Limits.Pinned},
-		{Metric: trace.MetricMemlockLimit, Value: call.Limits.Memlock},
-		{Metric: trace.MetricMappings, Value: call.Limits.Mappings},
-		{Metric: trace.MetricAddressSpace, Value: call.Limits.Mapped},
-		{Metric: trace.MetricAddressSpaceLimit, Value: call.Limits.AddressSpace},
-	}})
-}
-
-// writeDescriptors records that descriptors were closed or copied, if one of them stands for an object.
 func (w *callWriter) writeDescriptors(p *process, r *bpf.Descriptors) {
-	if p == nil {
-		return
-	}
-	held := w.recorder.Ledger.Processes[p.ID]
-	first := uint64(r.First)
-	last := uint64(r.Last)
-	e := trace.Event{Time: w.recorder.Since(r.Time), Process: p.ID, Thread: uint32(r.TID), Handle: first}
-	if r.IsCopy {
-		e.Op = trace.OpCopyDescriptor
-		e.Descriptor = int32(r.Last)
-		e.Kind = cmp.Or(held.KindOfDescriptors(first, first), held.KindOfDescriptors(last, last))
-	} else {
-		e.Op = trace.OpCloseDescriptors
-		e.Length = last - first + 1
-		e.Kind = held.KindOfDescriptors(first, last)
-	}
-	if e.Kind != 0 {
-		w.recorder.Write(&e)
+	if p != nil {
+		e := trace.Event{Time: w.recorder.Since(r.Time), Process: p.ID, Thread: uint32(r.TID)}
+		r.Descriptors.Write(w.recorder, &e)
 	}
 }

@@ -15,7 +15,6 @@
 //	heapWindow      every malloc, for --heap                    heapwindow.go
 //	heapSampler     some mallocs, where a heap grows            heapsample.go, heapgrowth.go, heapfollow.go
 //	reconciler      the ledger against the kernel's regions     reconcile.go
-//	surveyor        how much of what is mapped is resident      residency.go
 //	lossCounter     what found no room in the ring              losses.go
 //	checker         what the records have missed                check.go
 //

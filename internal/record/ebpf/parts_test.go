@@ -5,8 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/mrtrace/mrtrace/internal/job/guardian"
 	"github.com/mrtrace/mrtrace/internal/ledger"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
@@ -48,62 +46,6 @@ func TestTheHeapWindowOpensOnceAndLastsFromThen(t *testing.T) {
 	}
 	if none := (&heapWindow{}); none.advance(time.Hour) != windowUnchanged {
 		t.Error("a window of no length opened")
-	}
-}
-
-func TestWhatAnMmapIs(t *testing.T) {
-	const writable = unix.PROT_READ | unix.PROT_WRITE
-	for name, c := range map[string]struct {
-		protection, flags uint64
-		ofFile, fails     bool
-		op                trace.Op
-		want              trace.Flags
-		isIgnored         bool
-	}{
-		"memory":        {protection: writable, op: trace.OpAcquire},
-		"shared memory": {protection: writable, flags: unix.MAP_SHARED, op: trace.OpAcquire, want: trace.FlagShared},
-		"a reservation": {flags: unix.MAP_FIXED, op: trace.OpReserve, want: trace.FlagReplaces},
-		"a view":        {protection: unix.PROT_READ, flags: unix.MAP_SHARED, op: trace.OpMap},
-		"a stack":       {protection: writable, flags: unix.MAP_STACK, op: trace.OpMap},
-		"a file":        {protection: writable, ofFile: true, op: trace.OpMap},
-		"a failure":     {protection: writable, fails: true, op: trace.OpAcquire, want: trace.FlagFailed},
-		"no huge pages": {protection: writable, flags: unix.MAP_HUGETLB, fails: true, isIgnored: true},
-	} {
-		call := &bpf.Syscall{IsMemory: !c.ofFile}
-		call.Values.Fields[2] = c.protection
-		call.Values.Fields[3] = c.flags
-		call.Values.Failed = c.fails
-		var e trace.Event
-		isEvent := decodeMmap(call, &e)
-		if isEvent == c.isIgnored || isEvent && (e.Op != c.op || e.Flags != c.want) {
-			t.Errorf("%s: it is an event: %t, with %+v", name, isEvent, e)
-		}
-	}
-}
-
-func TestPickedPagesAreSpreadOverASitesMappings(t *testing.T) {
-	const (
-		small  = 1 << 20
-		large  = 3 << 20
-		first  = 1 << 30
-		second = 2 << 30
-	)
-	pages := newSitePages(trace.SiteResidency{Mapped: small + large})
-	pages.pickFrom(first, small)
-	pages.pickFrom(second, large)
-	var inFirst, inSecond int
-	for _, address := range pages.addresses {
-		switch {
-		case first <= address && address < first+small:
-			inFirst++
-		case second <= address && address < second+large:
-			inSecond++
-		default:
-			t.Errorf("%#x is in neither", address)
-		}
-	}
-	if inFirst != pagesPerSite/4 || inSecond != pagesPerSite*3/4 {
-		t.Errorf("they have %d and %d", inFirst, inSecond)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/record"
+	"github.com/mrtrace/mrtrace/internal/record/calls"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -16,14 +17,15 @@ type process struct {
 	record.Process
 	joined time.Duration // an uptime: records from before it are of an earlier program
 
-	code     codeState
-	probes   probeState
-	stacks   stackCache
-	python   pythonState
-	host     hostState
-	heap     heapState
-	regions  regionState
-	resident int64 // its resident size at the last survey
+	code    codeState
+	probes  probeState
+	stacks  stackCache
+	python  pythonState
+	host    calls.Host
+	heap    heapState
+	regions regionState
+
+	fallocated int64 // bytes in all
 }
 
 // processTable finds this package's state of a process, and keeps the session's table in step.

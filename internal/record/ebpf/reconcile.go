@@ -26,7 +26,6 @@ type reconciler struct {
 type regionState struct {
 	isAdopting bool          // it waits for a listing, to take over the regions that the ledger lacks
 	adoptAfter time.Duration // that listing must begin after this
-	lastCall   time.Duration
 
 	// The differences in the last listing.
 	onlyInKernel keySet
@@ -65,7 +64,7 @@ func (r *reconciler) adoptRegions(p *process) {
 
 // noteCall is for each event of a region, which a listing that is under way may or may not show.
 func (r *reconciler) noteCall(p *process, e *trace.Event) {
-	p.regions.lastCall = e.Time
+	p.LastRegionCall = e.Time
 	if r.touched != nil {
 		r.touched[ledger.Key{Device: e.Device, LKey: e.LKey}] = true
 	}
@@ -130,20 +129,6 @@ func (r *reconciler) keyOf(region rdma.Region) ledger.Key {
 	return ledger.Key{Device: r.recorder.DeviceID([]byte(region.Device)), LKey: region.LKey}
 }
 
-// regionsInLedger leaves out those on devices that netlink does not know, such as simulated ones.
-func (r *reconciler) regionsInLedger(p *process, l *listing) (regions []*ledger.Object) {
-	account := r.recorder.Ledger.Processes[p.ID].Accounts[trace.KindMR]
-	if account == nil || len(l.Devices) == 0 {
-		return nil
-	}
-	for region := range account.Objects() {
-		if _, isListed := l.Devices[r.recorder.Ledger.Devices[region.Device].Name]; isListed {
-			regions = append(regions, region)
-		}
-	}
-	return regions
-}
-
 // compare corrects the ledger, and returns the regions that it can't explain. Listed has those of all processes.
 func (r *reconciler) compare(p *process, l *listing, listed keySet) (unexplained trace.Amount) {
 	adopts := p.regions.isAdopting && l.began >= p.regions.adoptAfter
@@ -160,7 +145,7 @@ func (r *reconciler) compare(p *process, l *listing, listed keySet) (unexplained
 		return trace.Amount{}
 	}
 
-	inLedger := r.dropVanished(p, r.regionsInLedger(p, l), listed)
+	inLedger := r.dropVanished(p, r.recorder.ListableRegions(&p.Process, l.Listing), listed)
 	onlyInKernel := keySet{}
 	for _, region := range inKernel {
 		key := r.keyOf(region)
@@ -205,33 +190,7 @@ func (r *reconciler) dropVanished(p *process, regions []*ledger.Object, listed k
 
 // writeUnexplained records what a listing has of a process beyond the ledger.
 func (r *reconciler) writeUnexplained(p *process, l *listing, regions trace.Amount) {
-	pinned, isKnown := l.pinned[p.PID]
-	if !isKnown || p.SharesMemory {
-		return
+	if pinned, isKnown := l.pinned[p.PID]; isKnown && !p.SharesMemory {
+		r.recorder.WriteUnexplained(l.began, &p.Process, l.Listing, regions, pinned)
 	}
-	var readings []trace.Reading
-	// A call during the listing is in the ledger and may not be in VmPin.
-	if p.regions.lastCall < l.began {
-		explained := pinnedBytes(r.regionsInLedger(p, l), int64(r.recorder.Ledger.Header.PageSize))
-		readings = append(readings, trace.Reading{Metric: trace.MetricUnexplainedPinned, Value: pinned - explained})
-	}
-	if len(l.Devices) > 0 {
-		readings = append(readings,
-			trace.Reading{Metric: trace.MetricUnexplainedRegions, Value: regions.Count},
-			trace.Reading{Metric: trace.MetricUnexplainedBytes, Value: regions.Bytes})
-	}
-	r.recorder.WriteSample(&trace.Sample{Time: l.began, Process: p.ID, Readings: readings})
-}
-
-// pinnedBytes counts as the kernel does: whole pages, once for each region.
-func pinnedBytes(regions []*ledger.Object, pageSize int64) (total int64) {
-	for _, region := range regions {
-		if region.Bytes() <= 0 || region.Has(trace.FlagDMABuf) {
-			continue
-		}
-		intoFirstPage := int64(region.Address % uint64(pageSize))
-		pages := (intoFirstPage + region.Bytes() + pageSize - 1) / pageSize
-		total += pages * pageSize
-	}
-	return total
 }

@@ -115,13 +115,11 @@ func (s *Source) Open(session *record.Session) {
 		recorder: recorder, processes: processes, placer: s.placer, spaces: s.spaces,
 		catchUp: catchUp, onGone: s.lifecycle.vanished,
 	}
-	surveyor := &surveyor{recorder: recorder, processes: processes}
 
 	if s.options.Heap.For > 0 {
 		_ = programs.StartLeasing() // while no thread of the job waits for it; the first lease gives the error
 	}
 	session.Schedule(s.reconciler.task)
-	session.Schedule(surveyor.task())
 	if !s.options.Heap.Never {
 		session.Schedule(s.heapSampler.task())
 		session.Schedule(s.heapSampler.followTask())

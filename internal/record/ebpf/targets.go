@@ -34,14 +34,7 @@ func (t *target) plansFor(returnProbes entry.ReturnProbes) []probes.Plan {
 }
 
 // kinds lists the kinds of memory that the functions handle.
-func (t *target) kinds() []trace.Kind {
-	var kinds []trace.Kind
-	for _, match := range t.matches {
-		kinds = append(kinds, match.Probe().Kinds()...)
-	}
-	slices.Sort(kinds)
-	return slices.Compact(kinds)
-}
+func (t *target) kinds() []trace.Kind { return probes.KindsOf(t.matches) }
 
 // mappedTarget is a target, and a segment of a process at which its module is mapped.
 type mappedTarget struct {

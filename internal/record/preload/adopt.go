@@ -106,7 +106,7 @@ func (s *Source) meet(o offer) *record.Process {
 
 // adopt refuses an offer if the process is nil, or has made one before.
 func (s *Source) adopt(p *record.Process, o offer) {
-	if p == nil || s.session.Recorder.Ledger.Processes[p.ID].Preloaded != nil {
+	if p == nil || s.streams[p] != nil || s.session.Recorder.Ledger.Processes[p.ID].Preloaded != nil {
 		o.memory.close()
 		return
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/job/launch"
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/code"
+	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
 // Where the tracker does not follow a process's code, the library's notes say where each file was, and
@@ -27,6 +28,17 @@ type files struct {
 	owner   *launch.User // with whose rights
 	// byFingerprint has those with a build ID, which can be recognised after they were unloaded.
 	byFingerprint map[uint64]*code.Module
+	// kinds has those that each module has functions for, as far as that was asked.
+	kinds map[*code.Module][]trace.Kind
+	// mapped has the inodes of the files in memory that some process has mapped.
+	mapped map[uint64]bool
+}
+
+func newFiles(session *record.Session, owner *launch.User) *files {
+	return &files{
+		session: session, owner: owner, byFingerprint: map[uint64]*code.Module{},
+		kinds: map[*code.Module][]trace.Kind{}, mapped: map[uint64]bool{},
+	}
 }
 
 // open returns nil for a mapping that is no module, or that the job's user can't read.

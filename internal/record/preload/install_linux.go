@@ -17,6 +17,7 @@ import (
 const (
 	libraryName = "libmrtrace.so"
 	socketName  = "socket"
+	wrapName    = "wrap"
 
 	folderMode  = 0o711 // the job may change its user, but nobody else may write
 	libraryMode = 0o555
@@ -154,3 +155,6 @@ func (f *Folder) Library() string { return filepath.Join(f.path, libraryName) }
 
 // Socket is where the library looks for the tracer. The path fits in a socket's address.
 func (f *Folder) Socket() string { return filepath.Join(f.path, socketName) }
+
+// AskForCalls has the library also record the calls that probes would. No process may have loaded it yet.
+func (f *Folder) AskForCalls() error { return os.WriteFile(filepath.Join(f.path, wrapName), nil, 0) }

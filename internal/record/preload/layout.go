@@ -1,12 +1,15 @@
 package preload
 
-import "github.com/mrtrace/mrtrace/internal/trace"
+import (
+	"github.com/mrtrace/mrtrace/internal/record/probes"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
 
 // These mirror preload/shared.h, which explains them. A test compares the two.
 
 const (
 	sharedMagic   = 0x706165682d74726d
-	sharedVersion = 2
+	sharedVersion = 3
 
 	sampleCount        = 32768
 	chunkCount         = 32768
@@ -15,9 +18,11 @@ const (
 	fingerprintedBytes = 1024
 	maxFrames          = 1023
 	knownCodeCount     = 8192
+	callCount          = 16384
+	knownStackCount    = 4096
 )
 
-// functionNames has the name of each value of enum function.
+// functionNames has the name of each value of enum allocation.
 var functionNames = [...]string{
 	"malloc", "calloc", "realloc", "reallocarray", "posix_memalign", "aligned_alloc", "memalign", "valloc", "pvalloc",
 	"operator new", "operator new[]", "strdup", "strndup",
@@ -29,18 +34,43 @@ var stackEnds = [...]trace.StackEnd{
 	trace.StackDropped,
 }
 
+// The values of enum sort.
+const (
+	sortRow = iota
+	sortSyscall
+	sortBlock
+	sortClose
+	sortCopy
+)
+
+const backingMemory = 1
+
+// The values of enum blind_spot.
+const (
+	blindToLoads = 1 << iota
+	blindToSlot
+	blindToEntry
+)
+
 type header struct {
-	magic      uint64
-	version    uint32
-	size       uint32
-	started    uint64
-	allocator  uint64
-	address    uint64
-	latest     uint64
-	lostBirths uint64
-	confined   uint32
-	closed     uint32
-	_          [24]uint64
+	magic        uint64
+	version      uint32
+	size         uint32
+	started      uint64
+	allocator    uint64
+	address      uint64
+	wraps        uint32
+	blindSpots   uint32
+	latest       uint64
+	lostBirths   uint64
+	confined     uint32
+	closed       uint32
+	lostCalls    uint64
+	lostSyscalls uint64
+	passes       uint64
+	_            [4]uint64
+	ring         uint64
+	_            [15]uint64
 }
 
 type sample struct {
@@ -58,6 +88,31 @@ type sample struct {
 	function    uint8
 	stackEnd    uint8
 	_           uint64
+}
+
+type call struct {
+	ended       uint64
+	started     uint64
+	callee      uint64
+	result      uint64
+	inode       uint64
+	stack       uint64
+	thread      uint32
+	errorNumber int32
+	codeVersion uint32
+	number      uint16
+	unreadable  uint16
+	firstChunk  uint16
+	pythonWords uint16
+	frameCount  uint16
+	stackEnd    uint8
+	sort        uint8
+	hasFailed   uint8
+	backing     uint8
+	isAwaited   uint8
+	_           [21]uint8
+	fields      [probes.FieldCount]uint64
+	blob        [64]byte
 }
 
 type chunk struct {
@@ -82,4 +137,6 @@ type shared struct {
 	chunks      [chunkCount]chunk
 	notes       [noteCount]fileNote
 	knownCodes  [knownCodeCount]uint64
+	knownStacks [knownStackCount]uint64
+	calls       [callCount]call
 }

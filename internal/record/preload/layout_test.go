@@ -25,7 +25,7 @@ func TestTheLayoutIsThatOfTheLibrary(t *testing.T) {
 	claim := func(expression string, value any) {
 		fmt.Fprintf(&source, "_Static_assert((%s) == %d, %[1]q);\n", expression, value)
 	}
-	for _, value := range []any{header{}, sample{}, chunk{}, fileNote{}, (*shared)(nil)} {
+	for _, value := range []any{header{}, sample{}, call{}, chunk{}, fileNote{}, (*shared)(nil)} {
 		layout := reflect.TypeOf(value)
 		if layout.Kind() == reflect.Pointer {
 			layout = layout.Elem()
@@ -43,6 +43,13 @@ func TestTheLayoutIsThatOfTheLibrary(t *testing.T) {
 	claim("SHARED_VERSION", sharedVersion)
 	claim("FINGERPRINTED_BYTES", fingerprintedBytes)
 	claim("MAX_FRAMES", maxFrames)
+	for name, value := range map[string]int{
+		"SORT_ROW": sortRow, "SORT_SYSCALL": sortSyscall, "SORT_BLOCK": sortBlock, "SORT_CLOSE": sortClose,
+		"SORT_COPY": sortCopy, "BACKING_MEMORY": backingMemory,
+		"BLIND_TO_LOADS": blindToLoads, "BLIND_TO_SLOT": blindToSlot, "BLIND_TO_ENTRY": blindToEntry,
+	} {
+		claim(name, value)
+	}
 	inC := strings.NewReplacer("operator ", "", "[]", "_array")
 	for i, name := range functionNames {
 		claim("FUNCTION_"+strings.ToUpper(inC.Replace(name)), i)

@@ -6,8 +6,6 @@ import (
 	"math/bits"
 	"slices"
 	"sync/atomic"
-
-	"github.com/mrtrace/mrtrace/internal/symbolize/python"
 )
 
 const wordBits = 64
@@ -26,27 +24,19 @@ var (
 // reader takes births and deaths out of the shared memory, as preload/shared.h prescribes. It copies
 // each value before it checks it, and a pass costs no more than one over a memory that is honestly full.
 type reader struct {
-	shared *shared
-
 	isReported [sampleCount / wordBits]uint64 // by slot: its birth has been passed on
 	isPutOff   [sampleCount / wordBits]uint64 // by slot: it has something later than the last pass's limit
 
-	chunksRead int // in the latest pass
-	codes      python.Codes
-	lacksCodes bool
+	stackReader
 }
+
+func newReader(memory *shared) *reader { return &reader{stackReader: stackReader{shared: memory}} }
 
 // change is a slot's birth or death.
 type change struct {
 	time    uint64
 	slot    int32
 	isDeath bool
-}
-
-// frames are those of a sample, innermost first.
-type frames struct {
-	native []uint64 // return addresses
-	python []uint64 // as python.Codes takes them
 }
 
 // receiver is told of changes. It must not keep the pointer or the frames. Its error ends the pass.
@@ -63,7 +53,6 @@ func (r *reader) read(until uint64, to receiver) error {
 	slices.SortStableFunc(changes, func(a, b change) int { return cmp.Compare(a.time, b.time) })
 	r.chunksRead = 0
 	defer r.askForCodes()
-	var words []uint64
 	var s sample
 	for _, c := range changes {
 		s = r.shared.samples[c.slot]
@@ -77,13 +66,11 @@ func (r *reader) read(until uint64, to receiver) error {
 		if !s.isWellFormed() {
 			return errSample
 		}
-		var err error
-		words, err = r.takeWords(&s, words[:0])
+		stack, err := r.takeFrames(s.firstChunk, s.frameCount, s.pythonWords)
 		if err != nil {
 			return err
 		}
 		r.isReported[c.slot/wordBits] |= bitOf(c.slot)
-		stack := frames{native: words[:s.frameCount], python: r.learnCodes(words[s.frameCount:])}
 		if err := to.born(c.slot, &s, stack); err != nil {
 			return err
 		}
@@ -134,47 +121,6 @@ func (s *sample) isWellFormed() bool {
 	hasSize := s.weight > 0 && s.length < maxLength && s.length < maxBytes/uint64(s.weight)
 	hasStack := 0 < s.frameCount && s.frameCount <= maxFrames && int(s.stackEnd) < len(stackEnds)
 	return s.address != 0 && hasSize && hasStack && int(s.function) < len(functionNames)
-}
-
-// takeWords appends those of a sample's stack, and gives their chunks back.
-func (r *reader) takeWords(s *sample, words []uint64) ([]uint64, error) {
-	index := uint64(s.firstChunk)
-	for left := int(s.frameCount) + int(s.pythonWords); left > 0; left -= wordsPerChunk {
-		// The births of one pass all had their chunks when it began, so they can't have more than there are.
-		r.chunksRead++
-		if index >= chunkCount || r.chunksRead > chunkCount {
-			return nil, errStack
-		}
-		c := &r.shared.chunks[index]
-		words = append(words, c.words[:min(left, wordsPerChunk)]...)
-		next := c.next
-		atomic.AndUint64(&r.shared.usedChunks[index/wordBits], ^bitOf(int32(index)))
-		index = next
-	}
-	return words, nil
-}
-
-// learnCodes returns a stack's Python frames without the descriptions of their code.
-func (r *reader) learnCodes(words []uint64) []uint64 {
-	if len(words) == 0 {
-		return nil
-	}
-	words, knows := r.codes.Learn(words)
-	if !knows {
-		r.lacksCodes = true
-	}
-	return words
-}
-
-// askForCodes has the library describe each code object again, if one was missing.
-func (r *reader) askForCodes() {
-	if !r.lacksCodes {
-		return
-	}
-	r.lacksCodes = false
-	for i := range r.shared.knownCodes {
-		atomic.StoreUint64(&r.shared.knownCodes[i], 0)
-	}
 }
 
 func (r *reader) freeSlot(slot int32) {

@@ -32,7 +32,7 @@ func wantPass(t *testing.T, r *reader, until uint64, want ...string) {
 
 func TestChangesComeOnceAndInTheOrderOfTheirTimes(t *testing.T) {
 	w := newWriter(t)
-	r := &reader{shared: w.shared}
+	r := newReader(w.shared)
 	first := w.allocate(1, 8, 100)
 	second := w.allocate(2, 8, 100)
 	w.free(second)
@@ -48,7 +48,7 @@ func TestChangesComeOnceAndInTheOrderOfTheirTimes(t *testing.T) {
 
 func TestWhatIsLaterThanTheLimitWaitsForTheNextPass(t *testing.T) {
 	w := newWriter(t)
-	r := &reader{shared: w.shared}
+	r := newReader(w.shared)
 	first := w.allocate(1, 8, 100)
 	limit := w.header.latest
 	w.free(first)
@@ -63,12 +63,12 @@ func TestADeathWithAStaleTimeFollowsItsBirth(t *testing.T) {
 	w := newWriter(t)
 	slot := w.allocate(1, 8, 100)
 	w.samples[slot].died = 1
-	wantPass(t, &reader{shared: w.shared}, math.MaxUint64, "+1", "-1")
+	wantPass(t, newReader(w.shared), math.MaxUint64, "+1", "-1")
 }
 
 func TestAStackIsReadWholeAndAllRoomIsGivenBack(t *testing.T) {
 	w := newWriter(t)
-	r := &reader{shared: w.shared}
+	r := newReader(w.shared)
 	for _, depth := range []int{1, wordsPerChunk, wordsPerChunk + 1, maxFrames} {
 		frames := make([]uint64, depth)
 		for i := range frames {
@@ -103,7 +103,7 @@ func TestAMalformedSampleIsAnError(t *testing.T) {
 		slot := w.allocate(1, 1<<30, make([]uint64, wordsPerChunk+1)...)
 		damage(w.shared, &w.samples[slot])
 		var got log
-		if err := (&reader{shared: w.shared}).read(math.MaxUint64, &got); err == nil || len(got.lines) > 0 {
+		if err := (newReader(w.shared)).read(math.MaxUint64, &got); err == nil || len(got.lines) > 0 {
 			t.Errorf("%s: got %q and %v", name, got.lines, err)
 		}
 	}
@@ -116,7 +116,7 @@ func TestStacksThatShareChunksCostNoMoreThanAFullMemory(t *testing.T) {
 		w.samples[slot].frameCount = maxFrames // each leads on to chunk 0, which leads to itself
 	}
 	var got log
-	err := (&reader{shared: w.shared}).read(math.MaxUint64, &got)
+	err := (newReader(w.shared)).read(math.MaxUint64, &got)
 	if err == nil || len(got.lines)*maxFrames > chunkCount*wordsPerChunk {
 		t.Errorf("%d stacks were read, and the error is %v", len(got.lines), err)
 	}

@@ -6,15 +6,16 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/job/launch"
 	"github.com/mrtrace/mrtrace/internal/record"
-	"github.com/mrtrace/mrtrace/internal/record/code"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// The library can't wake the tracer, as it keeps no descriptor. So its memory is read at an interval
-// between these: the quicker the stacks fill it, the sooner.
+// The library keeps no descriptor, so it seldom wakes the tracer. Its memory is read at an interval
+// between these: the quicker it fills, the sooner.
 const (
 	shortestInterval = 5 * time.Millisecond
 	longestInterval  = 100 * time.Millisecond
+	// busyInterval is for a ring of calls that fills within the shortest.
+	busyInterval = time.Millisecond
 	// wantedChunks is how many should be waiting at a pass. The rest are for bursts.
 	wantedChunks = chunkCount / 32
 )
@@ -57,7 +58,8 @@ func (s *Source) Open(session *record.Session) {
 	s.session = session
 	s.poller = session.Poller()
 	if s.poller != nil {
-		s.files = &files{session: session, owner: s.owner, byFingerprint: map[uint64]*code.Module{}}
+		s.files = newFiles(session, s.owner)
+		session.WatchLibraries(s.lookForLibraries)
 	}
 	s.timer = time.AfterFunc(longestInterval, session.Wake)
 	session.Processes.BeforeEnd(s.beforeEnd)
@@ -89,14 +91,19 @@ func (s *Source) pass() {
 	s.adoptOffers()
 
 	mostChunks := 0
+	isBusy := false
 	for _, stream := range s.streams {
 		s.check(stream, stream.read(s.complete))
 		mostChunks = max(mostChunks, stream.reader.chunksRead)
 		isStarting = isStarting || stream.hasNewCode
+		isBusy = isBusy || stream.calls.isBusy()
 	}
 	s.interval = nextInterval(s.interval, s.complete-s.lastPass, mostChunks)
 	if isStarting {
 		s.interval = shortestInterval
+	}
+	if isBusy {
+		s.interval = busyInterval
 	}
 	s.lastPass = s.complete
 	if len(s.streams) > 0 || isStarting {

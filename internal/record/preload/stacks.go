@@ -126,10 +126,7 @@ func (t *stackTable) define(s *stack, isLasting bool) (newFrames int) {
 		kept.python = kept.python[:min(len(kept.python), cutDepth*python.FrameWords)]
 		taken.End = trace.StackDropped
 	}
-	taken.Callers = make([]uint64, len(kept.native))
-	for i, returnAddress := range kept.native {
-		taken.Callers[i] = returnAddress - 1
-	}
+	taken.Callers = kept.callers()
 	within := s.within
 	if isCut := len(kept.native) < len(s.frames.native); isCut {
 		within = 0

@@ -12,23 +12,24 @@ import (
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
-// stream records the heap of one process.
+// stream records the heap of one process, and its calls if the library wraps those.
 type stream struct {
 	recorder *record.Recorder
 	stacks   *code.Stacks
 	process  *record.Process
 	memory   *memory
 	clock    clock
-	reader   reader
+	reader   *reader
 	batch    *batch
 	joiner   joiner
 	code     *codeFinder // nil if the tracker follows the process's code
+	calls    *callWriter // nil unless they are wrapped
 
 	// Each change is given a time between these, whatever the process says.
 	earliest, latest time.Duration
 
-	hasNewCode bool // the latest pass had a file to find, and so the next may have more
-	lostBirths uint64
+	hasNewCode bool       // the latest pass had a file to find, and so the next may have more
+	lost       trace.Loss // so far
 }
 
 // clock is a process's CLOCK_MONOTONIC, as the reading that it had at the start of the trace.
@@ -47,7 +48,7 @@ func newStream(session *record.Session, p *record.Process, o offer, files *files
 	random := rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64()))
 	s := &stream{
 		recorder: recorder, stacks: session.Stacks, process: p, memory: o.memory, clock: o.clock,
-		reader: reader{shared: o.memory.shared},
+		reader: newReader(o.memory.shared),
 		// A tracker that polls has the process only from when it was met.
 		earliest: max(o.started, recorder.Ledger.Processes[p.ID].Time),
 	}
@@ -57,6 +58,12 @@ func newStream(session *record.Session, p *record.Process, o offer, files *files
 		s.code = &codeFinder{files: files, process: p, notes: &o.memory.notes, beforeChange: s.beforeCodeGoes}
 		s.code.startPass()
 		s.code.enterAt(allocatorAddress)
+	}
+	if files != nil && o.memory.header.wraps != 0 {
+		s.calls = newCallWriter(s)
+	}
+	if allocatorAddress == 0 {
+		return s
 	}
 	preloaded := &trace.Preloaded{Time: s.earliest, Process: p.ID}
 	if allocator, _ := p.Space.Find(allocatorAddress); allocator != nil {
@@ -79,6 +86,11 @@ func (s *stream) readAsOf(limit uint64, now time.Duration) error {
 		s.code.startPass()
 	}
 	s.noteIfConfined()
+	if s.calls != nil {
+		if err := s.calls.read(limit == math.MaxUint64); err != nil {
+			return err
+		}
+	}
 	err := s.reader.read(limit, s)
 	s.joiner.join(s.batch.stacks, now)
 	return err
@@ -90,10 +102,7 @@ func (s *stream) timeOf(reading uint64) time.Duration {
 }
 
 func (s *stream) born(slot int32, born *sample, stack frames) error {
-	if s.code != nil && born.codeVersion > s.code.version {
-		s.code.catchUp(born.codeVersion)
-		s.hasNewCode = true
-	}
+	s.findCode(born.codeVersion)
 	if s.batch.isFull() {
 		s.joiner.join(s.batch.stacks, s.earliest)
 		s.writeBatch()
@@ -104,6 +113,14 @@ func (s *stream) born(slot int32, born *sample, stack frames) error {
 		s.joiner.addIfCut(at, block, born, stack.native)
 	}
 	return err
+}
+
+// findCode reads the notes on files up to a version.
+func (s *stream) findCode(version uint32) {
+	if s.code != nil && version > s.code.version {
+		s.code.catchUp(version)
+		s.hasNewCode = true
+	}
 }
 
 func (s *stream) died(slot int32, dead *sample) { s.batch.addDeath(s.timeOf(dead.died), slot, dead) }
@@ -136,18 +153,31 @@ func (s *stream) beforeCodeGoes() {
 func (s *stream) flush() {
 	s.writeBatch()
 	s.earliest = s.latest // as the trace is now complete up to there
-	const beyondAnyCount = 1 << 40
-	lost := min(atomic.LoadUint64(&s.memory.header.lostBirths), beyondAnyCount)
-	if lost > s.lostBirths {
-		s.recorder.Write(&trace.Loss{Time: s.latest, Process: s.process.ID, Samples: int64(lost - s.lostBirths)})
-		s.lostBirths = lost
+	header := &s.memory.header
+	more := trace.Loss{
+		Time: s.latest, Process: s.process.ID,
+		Samples:  gainOf(&header.lostBirths, &s.lost.Samples),
+		Calls:    gainOf(&header.lostCalls, &s.lost.Calls),
+		Syscalls: gainOf(&header.lostSyscalls, &s.lost.Syscalls),
 	}
+	if more.Total() > 0 {
+		s.recorder.Write(&more)
+	}
+}
+
+// gainOf returns how far a counter of the library's has risen above what is known, and brings that up to date.
+func gainOf(counter *uint64, known *int64) int64 {
+	const beyondAnyCount = 1 << 40
+	gain := max(int64(min(atomic.LoadUint64(counter), beyondAnyCount))-*known, 0)
+	*known += gain
+	return gain
 }
 
 func (s *stream) noteIfConfined() {
 	if atomic.LoadUint32(&s.memory.header.confined) != 0 {
 		const reason = "it restricted its own system calls, so its heap was not sampled from then on"
 		s.recorder.NoteGap(s.process.ID, trace.Gap{Kind: trace.KindHeap, Reason: reason})
+		s.calls.noteEnd("it restricted its own system calls")
 	}
 }
 
@@ -156,4 +186,5 @@ func (s *stream) abandon(err error) {
 	s.writeBatch()
 	reason := fmt.Sprintf("the memory in which its heap samples come was overwritten (%v), so sampling ended", err)
 	s.recorder.NoteGap(s.process.ID, trace.Gap{Kind: trace.KindHeap, Reason: reason, HidesReleases: true})
+	s.calls.noteEnd("the memory in which they come was overwritten")
 }

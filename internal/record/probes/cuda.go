@@ -216,7 +216,9 @@ func noteShareable(e *trace.Event, v *Values) {
 		e.Token = tokenOf(v.Blob[:])
 		return
 	}
-	e.Token = tokenOf(binary.LittleEndian.AppendUint64([]byte(fileSalt), v.File))
+	if v.File != 0 {
+		e.Token = tokenOf(binary.LittleEndian.AppendUint64([]byte(fileSalt), v.File))
+	}
 	if !v.UnreadableField {
 		e.Flags &^= trace.FlagUnreadable
 	}

@@ -6,7 +6,7 @@ import "github.com/mrtrace/mrtrace/internal/trace"
 type Values struct {
 	Fields [FieldCount]uint64
 	Blob   [64]byte
-	File   uint64 // the kernel's address of the file behind the descriptor
+	File   uint64 // identifies the file behind the descriptor, or is 0
 	Result uint64
 	Errno  int32
 	Failed bool

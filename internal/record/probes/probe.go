@@ -102,6 +102,9 @@ func (p *Probe) Releases() bool {
 	}
 }
 
+// Family is equal for rows that do the same, and so may wrap each other.
+func (p *Probe) Family() uint16 { return uint16(p.Kind)<<8 | uint16(p.Op) }
+
 // Kinds lists the kinds that a call can affect.
 func (p *Probe) Kinds() []trace.Kind { return append([]trace.Kind{p.Kind}, p.Also...) }
 

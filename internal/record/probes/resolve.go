@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
+	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
 // Match is a function of the table in one file.
@@ -19,6 +20,16 @@ type Match struct {
 
 // Probe returns the match's row.
 func (m *Match) Probe() *Probe { return &Table[m.Row] }
+
+// KindsOf lists the kinds of memory that some functions handle.
+func KindsOf(matches []Match) []trace.Kind {
+	var kinds []trace.Kind
+	for _, match := range matches {
+		kinds = append(kinds, match.Probe().Kinds()...)
+	}
+	slices.Sort(kinds)
+	return slices.Compact(kinds)
+}
 
 // Resolve finds the table's functions, less the sampled ones, by what a file defines, whatever its
 // name. Releases come first: probed in that order, no object seems to leak while the probes go in.

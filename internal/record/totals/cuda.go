@@ -3,6 +3,7 @@ package totals
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/record"
@@ -10,7 +11,10 @@ import (
 )
 
 // cudaDetector finds the processes that have loaded the CUDA driver.
-type cudaDetector struct{ recorder *record.Recorder }
+type cudaDetector struct {
+	recorder  *record.Recorder
+	processes *record.Processes
+}
 
 func (d cudaDetector) look(p *record.Process) record.Work {
 	if p.UsesCUDA {
@@ -21,7 +25,7 @@ func (d cudaDetector) look(p *record.Process) record.Work {
 		if !hasCUDADriver(task) {
 			return nil
 		}
-		return func() { d.mark(p) }
+		return func() { p.UsesCUDA = true }
 	}
 }
 
@@ -30,8 +34,20 @@ func hasCUDADriver(task proc.Task) bool {
 	return slices.ContainsFunc(mappings, func(m proc.Mapping) bool { return strings.Contains(m.Path, "/libcuda") })
 }
 
-func (d cudaDetector) mark(p *record.Process) {
-	const reason = "it uses CUDA, of which only nvidia-smi's total can be seen without probes"
-	p.UsesCUDA = true
-	d.recorder.NoteGap(p.ID, trace.Gap{Kind: trace.KindCUDADevice, Reason: reason})
+// noteGaps gives a process that is just starting the time to load the preloaded library.
+func (d cudaDetector) noteGaps() {
+	const longestStart = 5 * time.Second
+	held := d.recorder.Ledger
+	for p := range d.processes.All() {
+		if !held.Header.Preload || d.recorder.Now()-held.Processes[p.ID].Time > longestStart {
+			d.noteGap(p, 0)
+		}
+	}
+}
+
+func (d cudaDetector) noteGap(p *record.Process, _ time.Duration) {
+	const reason = "it uses CUDA, of which only nvidia-smi's total can be seen without probes or the preloaded library"
+	if p.UsesCUDA && !d.recorder.Ledger.Processes[p.ID].IsWrapped {
+		d.recorder.NoteGap(p.ID, trace.Gap{Kind: trace.KindCUDADevice, Reason: reason})
+	}
 }

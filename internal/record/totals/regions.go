@@ -12,27 +12,38 @@ import (
 )
 
 // regionLister records RDMA regions as the differences between the kernel's listings of them.
-// What came and went between two listings is not seen.
+// What came and went between two listings is not seen. A process whose calls are wrapped is only checked.
 type regionLister struct {
 	recorder       *record.Recorder
 	processes      *record.Processes
 	last           map[*record.Process]regionSet // a process is missing until its first listing
-	onFirstListing func()                        // may be nil
+	checker        checker
+	onFirstListing func() // may be nil
 }
 
 // regionSet is a process's regions, by a handle that is made of the device's ID and the kernel's number.
 type regionSet map[uint64]rdma.Region
 
 func newRegionLister(recorder *record.Recorder, processes *record.Processes) *regionLister {
-	return &regionLister{recorder: recorder, processes: processes, last: map[*record.Process]regionSet{}}
+	return &regionLister{
+		recorder: recorder, processes: processes, last: map[*record.Process]regionSet{},
+		checker: checker{recorder: recorder},
+	}
 }
 
 func (l *regionLister) prepare() record.Work {
 	began := l.recorder.Now()
 	subjects := slices.Collect(l.processes.All())
+	wrapped := l.checker.prepare(subjects)
 	return func() record.Apply {
+		wrapped.readPinned()
 		listing, err := rdma.List()
-		return func() { l.apply(began, subjects, listing, err) }
+		return func() {
+			l.apply(began, subjects, listing, err)
+			if err == nil {
+				l.checker.check(began, wrapped, listing)
+			}
+		}
 	}
 }
 
@@ -50,7 +61,11 @@ func (l *regionLister) apply(began time.Duration, subjects []*record.Process, li
 	} else {
 		subjects = slices.DeleteFunc(subjects, l.isExiting)
 		for _, p := range subjects {
-			l.writeChanges(began, p, listing.ByProcess[p.PID].Regions)
+			regions := listing.ByProcess[p.PID].Regions
+			if l.recorder.Ledger.Processes[p.ID].IsWrapped {
+				regions = nil
+			}
+			l.writeChanges(began, p, regions)
 		}
 		l.recorder.WriteListing(began, listing, subjects)
 	}
@@ -63,7 +78,7 @@ func (l *regionLister) apply(began time.Duration, subjects []*record.Process, li
 
 // isExiting tells a process whose regions the kernel is taking from one that has released them.
 func (l *regionLister) isExiting(p *record.Process) bool {
-	if len(l.last[p]) == 0 {
+	if len(l.last[p]) == 0 && p.LastRegionCall == 0 {
 		return false
 	}
 	_, err := p.Thread.Status()

@@ -44,7 +44,10 @@ func (s *Source) Open(session *record.Session) {
 	s.regions = newRegionLister(session.Recorder, session.Processes)
 	session.Schedule(&record.Task{Interval: record.SampleInterval, RestFactor: 30, Prepare: s.finder.prepare})
 	session.Schedule(&record.Task{Interval: record.SampleInterval, RestFactor: 20, Prepare: s.regions.prepare})
-	session.WatchLibraries(cudaDetector{session.Recorder}.look)
+	cuda := cudaDetector{recorder: session.Recorder, processes: session.Processes}
+	session.WatchLibraries(cuda.look)
+	session.OnFlush(cuda.noteGaps)
+	session.Processes.BeforeEnd(cuda.noteGap)
 }
 
 // Follow selects the job's processes, and starts a witness for the relay.

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mrtrace/mrtrace/internal/record/calls"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
 )
 
@@ -56,7 +57,7 @@ func (d *decoder) decode(data []byte) Record {
 		return &CodeMapped{Header: header, Address: r.Address, Length: r.Length, Offset: r.Offset, Inode: r.Inode}
 	case genRecordTypeRECORD_DESCRIPTOR:
 		r := copyAs[genDescriptorRecord](data)
-		return &Descriptors{Header: header, First: r.First, Last: r.Last, IsCopy: r.IsCopy != 0}
+		return &Descriptors{header, calls.Descriptors{First: r.First, Last: r.Last, IsCopy: r.IsCopy != 0}}
 	case genRecordTypeRECORD_SECCOMP:
 		return &Seccomp{header}
 	default:
@@ -120,12 +121,12 @@ func (d *decoder) decodeCall(header Header, data []byte) *Call {
 	return call
 }
 
-func limitsOf(raw genLimits) Limits {
+func limitsOf(raw genLimits) calls.Limits {
 	const (
 		pageSize = 4096
 		noLimit  = -1
 	)
-	return Limits{
+	return calls.Limits{
 		Pinned:       int64(raw.PinnedPages) * pageSize,
 		Memlock:      max(int64(raw.Memlock), noLimit),
 		Mapped:       int64(raw.MappedPages) * pageSize,

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/mrtrace/mrtrace/internal/record/calls"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
 	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
 )
@@ -84,7 +85,7 @@ func TestDecode(t *testing.T) {
 	failed := call
 	failed.Values.Failed = true
 	failed.Values.UnreadableField = true
-	failed.Limits = Limits{Pinned: 8192, Memlock: -1, Mapped: 12288, AddressSpace: 1 << 30, Mappings: 40}
+	failed.Limits = calls.Limits{Pinned: 8192, Memlock: -1, Mapped: 12288, AddressSpace: 1 << 30, Mappings: 40}
 	walked := call
 	walked.Walked = pack(u64{0x401000, 0x402000})
 	walked.Values.UnreadableBlob = true
@@ -113,7 +114,7 @@ func TestDecode(t *testing.T) {
 		},
 		{
 			pack(rawHeader(recordDescriptor), u32{5, 6, 1, 0}),
-			&Descriptors{Header: header, First: 5, Last: 6, IsCopy: true},
+			&Descriptors{header, calls.Descriptors{First: 5, Last: 6, IsCopy: true}},
 		},
 	} {
 		if got := d.decode(c.raw); !reflect.DeepEqual(got, c.want) {

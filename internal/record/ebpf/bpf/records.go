@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mrtrace/mrtrace/internal/record/calls"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
 )
 
@@ -42,16 +43,9 @@ type Call struct {
 	// Python has the thread's Python frames, as bpf/cpython.h lays them out.
 	Python      []uint64
 	PythonIsCut bool
-	Limits      Limits // if it failed
+	Limits      calls.Limits // if it failed
 	// LostBefore is, for a call of an allocator, the Calls and Sampled that its process had lost by then.
 	LostBefore int64
-}
-
-// Limits is what a process had and was allowed. Sizes are in bytes, and -1 is no limit.
-type Limits struct {
-	Pinned, Memlock      int64 // what it had pinned, and the limit on that
-	Mapped, AddressSpace int64 // what it had mapped, and the limit on that
-	Mappings             int64
 }
 
 // Syscall is a system call that changes host memory. Its number is the Row, and its
@@ -102,10 +96,8 @@ type CodeMapped struct {
 // Seccomp is a process that has just restricted its system calls.
 type Seccomp struct{ Header }
 
-// Descriptors from First to Last were closed or, with IsCopy, Last became a copy of First.
-// They may be ones that only have the number of one that was followed.
+// Descriptors were closed or copied.
 type Descriptors struct {
 	Header
-	First, Last uint32
-	IsCopy      bool
+	calls.Descriptors
 }

@@ -39,7 +39,7 @@ func specOf(probe *probes.Probe) genProbeSpec {
 	spec := genProbeSpec{
 		Blob:        sourceOf(probe.Blob),
 		Result:      resultStyles[probe.Result],
-		Family:      uint16(probe.Kind)<<8 | uint16(probe.Op), // rows that do the same may wrap each other
+		Family:      probe.Family(),
 		WantsStack:  flag(probe.WantsStack()),
 		IsOpaque:    flag(probe.Opaque),
 		IsAllocator: flag(probe.Sampled),

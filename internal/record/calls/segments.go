@@ -1,39 +1,33 @@
-package ebpf
+package calls
 
 import (
 	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
+	"github.com/mrtrace/mrtrace/internal/record"
 )
 
 // A shared segment counts once on a node, for the process that made it. The others only borrow it.
-
-// segments is what is known of those that a process has made.
-type segments struct {
-	lastSegment sharedSegment
-	ownFiles    map[uint64]bool // by inode
-}
 
 // sharedSegment is one of System V shared memory.
 type sharedSegment struct{ id, size uint64 }
 
 // borrowsFile reports whether a shared mapping is of a file that another process mapped first.
-func (s *segments) borrowsFile(call *bpf.Syscall) bool {
+func (h *Host) borrowsFile(call *Syscall) bool {
 	const mostRemembered = 4096
 	if call.WasMapped {
-		return !s.ownFiles[call.Inode]
+		return !h.ownFiles[call.Inode]
 	}
-	if s.ownFiles == nil || len(s.ownFiles) >= mostRemembered {
-		s.ownFiles = map[uint64]bool{}
+	if h.ownFiles == nil || len(h.ownFiles) >= mostRemembered {
+		h.ownFiles = map[uint64]bool{}
 	}
-	s.ownFiles[call.Inode] = true
+	h.ownFiles[call.Inode] = true
 	return false
 }
 
 // borrowsSegment reports whether another process has made a System V segment, and more than one has it attached.
-func borrowsSegment(p *process, id, size uint64) bool {
+func borrowsSegment(p *record.Process, id, size uint64) bool {
 	var segment unix.SysvShmDesc
 	if _, err := unix.SysvShmCtl(int(id), unix.IPC_STAT, &segment); err != nil {
 		return false
@@ -44,8 +38,8 @@ func borrowsSegment(p *process, id, size uint64) bool {
 }
 
 // segmentSize finds what shmat does not say. A segment that has been detached already gives 0.
-func segmentSize(p *process, id, address uint64) uint64 {
-	if last := p.host.lastSegment; last.id == id && last.size > 0 {
+func (h *Host) segmentSize(p *record.Process, id, address uint64) uint64 {
+	if last := h.lastSegment; last.id == id && last.size > 0 {
 		return last.size
 	}
 	shared, _ := p.Thread.Mappings(func(permissions string) bool { return strings.HasSuffix(permissions, "s") })

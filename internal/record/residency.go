@@ -1,4 +1,4 @@
-package ebpf
+package record
 
 import (
 	"cmp"
@@ -7,7 +7,6 @@ import (
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/ledger"
-	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -20,13 +19,13 @@ const (
 // surveyor estimates how much of each site's mappings is resident, as mapped memory costs nothing until
 // it is touched. For each site that changes, it looks up a few pages in the process's page map.
 type surveyor struct {
-	recorder  *record.Recorder
-	processes *processTable
+	recorder  *Recorder
+	processes *Processes
 }
 
 // survey is the pages of one process that are to be looked up.
 type survey struct {
-	process *process
+	process *Process
 	thread  proc.Task
 	sites   []*sitePages
 	results []trace.SiteResidency
@@ -40,26 +39,30 @@ type sitePages struct {
 	next      int64 // the offset in the site of the next page to pick
 }
 
-func (s *surveyor) task() *record.Task {
-	return &record.Task{Interval: 2 * record.SampleInterval, RestFactor: 50, Prepare: s.prepare}
+func residencyTask(recorder *Recorder, processes *Processes) *Task {
+	s := &surveyor{recorder: recorder, processes: processes}
+	return &Task{Interval: 2 * SampleInterval, RestFactor: 50, Prepare: s.prepare}
 }
 
-func (s *surveyor) prepare() record.Work {
+func (s *surveyor) prepare() Work {
 	var surveys []*survey
-	for p := range s.processes.all() {
+	for p := range s.processes.All() {
 		held := s.recorder.Ledger.Processes[p.ID]
 		if sites := sitesToSurvey(p, held); len(sites) > 0 {
 			surveys = append(surveys, &survey{process: p, thread: p.Thread, sites: pickPages(held, sites)})
 		}
 	}
+	if len(surveys) == 0 {
+		return nil
+	}
 	began := s.recorder.Now()
-	return func() record.Apply {
+	return func() Apply {
 		for _, v := range surveys {
 			v.results = lookUpPages(v.thread, v.sites)
 		}
 		return func() {
 			for _, v := range surveys {
-				if len(v.results) > 0 && s.processes.has(v.process) {
+				if len(v.results) > 0 && s.processes.Has(v.process) {
 					s.recorder.Write(&trace.Residency{Time: began, Process: v.process.ID, Sites: v.results})
 				}
 			}
@@ -74,7 +77,7 @@ func lastSurvey(site *ledger.Site) (mapped, resident int64) {
 }
 
 // sitesToSurvey returns the sites whose residency may have changed, and notes the process's resident size.
-func sitesToSurvey(p *process, held *ledger.Process) (sites []*ledger.Site) {
+func sitesToSurvey(p *Process, held *ledger.Process) (sites []*ledger.Site) {
 	account := held.Accounts[trace.KindHost]
 	if account == nil {
 		return nil

@@ -1,0 +1,94 @@
+#include "hooks.h"
+
+#include "calls.h"
+#include "descriptors.h"
+#include "files.h"
+#include "lookup.h"
+#include "mappings.h"
+#include "session.h"
+#include "symbols.h"
+#include "system.h"
+
+// As many as any function has: an IPC handle is passed by value.
+#define STACK_WORDS 8
+
+extern char stubs[] __attribute__((visibility("hidden")));
+
+// A forked child inherits these, as it does the slots that lead to them.
+static struct hook hooks[HOOK_COUNT];
+static _Atomic uint32_t hook_count;
+static _Atomic uint32_t noted_blind_spots;
+
+uint32_t blind_spots(void)
+{
+	return noted_blind_spots;
+}
+
+void note_blind_spot(enum blind_spot spot)
+{
+	noted_blind_spots |= spot;
+	struct shared *shared = own_memory();
+	if (shared)
+		__atomic_fetch_or(&shared->header.blind_spots, spot, __ATOMIC_RELAXED);
+}
+
+static void *stub_for(const struct function *function, void *target)
+{
+	for (size_t i = 0; i < hook_count && i < HOOK_COUNT; i++)
+		if (hooks[i].target == target && hooks[i].function == function)
+			return stubs + i * STUB_SIZE;
+	size_t index = hook_count++;
+	if (index >= HOOK_COUNT) {
+		note_blind_spot(BLIND_TO_SLOT);
+		return target;
+	}
+	hooks[index].function = function;
+	hooks[index].target = target;
+	return stubs + index * STUB_SIZE;
+}
+
+void *hook_if_defined(const struct function *function, void *address)
+{
+	const struct link_map *file = address ? file_with_code(address) : NULL;
+	bool is_defined = file && find_version(file, function->name, function->version) == address;
+	return is_defined ? stub_for(function, address) : address;
+}
+
+uint64_t forward(const struct hook *hook, const struct arguments *arguments)
+{
+	struct {
+		uint64_t words[STACK_WORDS];
+	} stack = { 0 };
+	// A coroutine's stack can end right above its first frame.
+	uintptr_t sp = caller_sp_of(arguments);
+	uintptr_t known = page_of(sp - 1);
+	bool is_on_own_stack = sp >= thread.stack_low && sp + sizeof stack <= thread.stack_high;
+	if (is_on_own_stack || is_readable(sp, sizeof stack, &known))
+		__builtin_memcpy(&stack, arguments->stack, sizeof stack);
+	else
+		for (int i = 0; page_of((uintptr_t)&arguments->stack[i]) == page_of(sp - 1); i++)
+			stack.words[i] = arguments->stack[i];
+
+	const uint64_t *in = arguments->registers;
+	uint64_t (*target)(uint64_t, ...) = hook->target;
+	return target(in[0], in[1], in[2], in[3], in[4], in[5], stack);
+}
+
+struct outcome on_call(const struct arguments *arguments, uint32_t index)
+{
+	const struct hook *hook = &hooks[index];
+	if (!is_recording())
+		return pass_on(hook);
+	switch (hook->function->role) {
+	case ROLE_ROW:
+		return on_row(hook, arguments);
+	case ROLE_MAPPING:
+		return on_mapping(hook, arguments);
+	case ROLE_DESCRIPTOR:
+		return on_descriptor(hook, arguments);
+	case ROLE_LOOKUP:
+		return on_lookup(hook, arguments);
+	default:
+		return on_proc_address(hook, arguments);
+	}
+}

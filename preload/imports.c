@@ -1,0 +1,203 @@
+// A new file's slots have to be redirected after the loader has filled them, and before the file's constructors run.
+// Wrapping dlopen would be too late, and would change whose RUNPATH counts. But the start-up code that the compiler
+// links into each file calls __gmon_start__, if there is one, at just that time and under the loader's lock.
+#include "imports.h"
+
+#include <sys/mman.h>
+
+#include "files.h"
+#include "hooks.h"
+#include "session.h"
+#include "symbols.h"
+#include "system.h"
+
+#define LOAD_HOOK "__gmon_start__"
+
+// Only a thread that loads files uses these.
+static int start_count; // of the files that the program started with, which come first and stay
+static uint64_t seen_loads, seen_unloads;
+static bool has_unbound_slot; // whose function may come with a later file
+
+struct layout {
+	const struct link_map *file;
+	const Elf64_Phdr *segments;
+	size_t segment_count;
+	bool is_from_start;
+};
+
+// Returns the segment of a type that has an address, or NULL.
+static const Elf64_Phdr *segment_at(const struct layout *layout, uint32_t type, const void *address)
+{
+	for (size_t i = 0; i < layout->segment_count; i++) {
+		const Elf64_Phdr *segment = &layout->segments[i];
+		if (segment->p_type == type && (uintptr_t)address - layout->file->l_addr - segment->p_vaddr < segment->p_memsz)
+			return segment;
+	}
+	return NULL;
+}
+
+// The loader has made the whole pages of PT_GNU_RELRO read-only.
+static bool store(const struct layout *layout, void **slot, void *stub)
+{
+	const Elf64_Phdr *relro = segment_at(layout, PT_GNU_RELRO, slot);
+	uintptr_t page = page_of((uintptr_t)slot);
+	bool is_protected = relro && page < page_of(layout->file->l_addr + relro->p_vaddr + relro->p_memsz);
+	if (is_protected && SYSTEM_CALL(SYS_mprotect, page, PAGE_BYTES, PROT_READ | PROT_WRITE))
+		return false;
+	__atomic_store_n(slot, stub, __ATOMIC_RELEASE);
+	if (is_protected)
+		SYSTEM_CALL(SYS_mprotect, page, PAGE_BYTES, PROT_READ);
+	return true;
+}
+
+// Returns what the loader would bind a slot to at its first call, or NULL if that is not certain.
+static void *bind(const struct layout *layout, const struct function *function, const char *version)
+{
+	// The first definition among the files of the start wins, but not in a file that was loaded with RTLD_DEEPBIND.
+	// Whoever replaces a function of glibc only passes it on, so there that makes no difference.
+	bool first_wins = layout->is_from_start || function->role >= ROLE_LOOKUP;
+	void *found = NULL;
+	int position = 0;
+	for (const struct link_map *file = first_file(); file; file = file->l_next, position++) {
+		void *definition = find_binding(file, function->name, version);
+		if (!definition)
+			continue;
+		if (found) {
+			note_blind_spot(BLIND_TO_SLOT);
+			return NULL;
+		}
+		if (first_wins && position < start_count)
+			return definition;
+		found = definition;
+	}
+	if (!found)
+		has_unbound_slot = true;
+	return found;
+}
+
+// A slot that holds anything but a definition is left as it is: another library has redirected it.
+static void redirect(const struct layout *layout, const struct symbol_table *table, const Elf64_Rela *relocation)
+{
+	uint32_t type = ELF64_R_TYPE(relocation->r_info);
+	uint32_t index = ELF64_R_SYM(relocation->r_info);
+	if (!index || (type != RELOCATION_CALL && type != RELOCATION_ADDRESS && type != RELOCATION_WORD))
+		return;
+	const struct function *function = function_named(table->names + table->symbols[index].st_name);
+	if (!function)
+		return;
+	void **slot = (void **)(layout->file->l_addr + relocation->r_offset);
+	const Elf64_Phdr *segment = segment_at(layout, PT_LOAD, slot);
+	if (!segment || !(segment->p_flags & PF_W) || (uintptr_t)slot % sizeof *slot) {
+		note_blind_spot(BLIND_TO_SLOT);
+		return;
+	}
+
+	void *target = *slot;
+	void *stub = hook_if_defined(function, target);
+	bool is_lazy = stub == target && type == RELOCATION_CALL && segment_at(layout, PT_LOAD, target);
+	if (is_lazy) {
+		target = bind(layout, function, version_of_symbol(table, index));
+		stub = hook_if_defined(function, target);
+	}
+	if (stub != target && !store(layout, slot, stub))
+		note_blind_spot(BLIND_TO_SLOT);
+}
+
+static void redirect_file(const struct link_map *file, bool is_from_start)
+{
+	struct layout layout = { .file = file, .is_from_start = is_from_start };
+	layout.segment_count = find_segments(file, &layout.segments);
+	struct symbol_table table = symbol_table_of(file);
+
+	const Elf64_Rela *relocations = dynamic_address(file, DT_RELA);
+	size_t count = dynamic_value(file, DT_RELASZ) / sizeof *relocations;
+	for (size_t i = dynamic_value(file, DT_RELACOUNT); i < count; i++) // those before have no symbol
+		redirect(&layout, &table, &relocations[i]);
+
+	relocations = dynamic_address(file, DT_JMPREL);
+	count = dynamic_value(file, DT_PLTRELSZ) / sizeof *relocations;
+	for (size_t i = 0; i < count; i++)
+		redirect(&layout, &table, &relocations[i]);
+}
+
+static int copy_first(struct dl_phdr_info *info, size_t size, void *copy)
+{
+	(void)size;
+	*(struct dl_phdr_info *)copy = *info;
+	return 1;
+}
+
+// Returns how many files come before one in the loader's list, or in all if it is not there.
+static int position_of(const struct link_map *wanted)
+{
+	int position = 0;
+	for (const struct link_map *file = first_file(); file && file != wanted; file = file->l_next)
+		position++;
+	return position;
+}
+
+// The loader appends new files to its list.
+static void redirect_new_files(void)
+{
+	struct dl_phdr_info counts = { 0 };
+	dl_iterate_phdr(copy_first, &counts);
+	if (counts.dlpi_adds == seen_loads)
+		return;
+	if (counts.dlpi_subs != seen_unloads)
+		process.code.unloads++;
+	int count = position_of(NULL);
+	if (!start_count)
+		start_count = count;
+	int64_t first = has_unbound_slot ? 0 : count - (int64_t)(counts.dlpi_adds - seen_loads);
+	has_unbound_slot = false;
+	seen_loads = counts.dlpi_adds;
+	seen_unloads = counts.dlpi_subs;
+
+	int position = 0;
+	for (const struct link_map *file = first_file(); file; file = file->l_next, position++)
+		if (position >= first && file->l_ld != _DYNAMIC)
+			redirect_file(file, position < start_count);
+}
+
+// The files of the start are initialised without the lock, perhaps while another thread is loading one.
+static bool is_of_start(const void *code)
+{
+	const struct link_map *caller = file_with_code(code);
+	const struct link_map *file = first_file();
+	for (int i = 0; file && i < start_count; i++, file = file->l_next)
+		if (file == caller)
+			return true;
+	return false;
+}
+
+__attribute__((visibility("default"))) void __gmon_start__(void)
+{
+	if (wraps_calls() && is_recording() && !is_of_start(__builtin_return_address(0)))
+		redirect_new_files();
+}
+
+void redirect_at_start(void)
+{
+	if (!wraps_calls() || !is_recording())
+		return;
+	if (find_definition(first_file(), LOAD_HOOK).file != own_file())
+		note_blind_spot(BLIND_TO_LOADS);
+	if (!start_count)
+		redirect_new_files();
+}
+
+// The loader keeps its list as it is during this call.
+static int count_definitions(struct dl_phdr_info *info, size_t size, void *name)
+{
+	(void)info;
+	(void)size;
+	int count = 0;
+	for (const struct link_map *file = first_file(); file; file = file->l_next)
+		count += find_version(file, name, NULL) != NULL;
+	return count ? count : -1;
+}
+
+bool has_one_definition(const char *name)
+{
+	return dl_iterate_phdr(count_definitions, (void *)name) == 1;
+}

@@ -1,0 +1,58 @@
+// The stubs that stand for wrapped functions. hooks.h describes them.
+#include "x86_64_stubs.h"
+
+#define SAVED 56
+
+	.text
+	.balign STUB_SIZE
+	.globl stubs
+	.hidden stubs
+	.type stubs, @function
+stubs:
+	.cfi_startproc
+	.set index, 0
+	.rept HOOK_COUNT
+	endbr64
+	mov $index, %r11d
+	jmp enter
+	.balign STUB_SIZE
+	.set index, index + 1
+	.endr
+
+// Makes a struct arguments. A variadic function needs rax too.
+enter:
+	sub $SAVED, %rsp
+	.cfi_adjust_cfa_offset SAVED
+	mov %rdi, 0(%rsp)
+	mov %rsi, 8(%rsp)
+	mov %rdx, 16(%rsp)
+	mov %rcx, 24(%rsp)
+	mov %r8, 32(%rsp)
+	mov %r9, 40(%rsp)
+	mov %rax, 48(%rsp)
+	mov %rsp, %rdi
+	mov %r11d, %esi
+	call on_call
+	test %rdx, %rdx
+	jnz 1f
+	.cfi_remember_state
+	add $SAVED, %rsp
+	.cfi_adjust_cfa_offset -SAVED
+	ret
+
+	.cfi_restore_state
+1:	mov %rdx, %r11
+	mov 0(%rsp), %rdi
+	mov 8(%rsp), %rsi
+	mov 16(%rsp), %rdx
+	mov 24(%rsp), %rcx
+	mov 32(%rsp), %r8
+	mov 40(%rsp), %r9
+	mov 48(%rsp), %rax
+	add $SAVED, %rsp
+	.cfi_adjust_cfa_offset -SAVED
+	jmp *%r11
+	.cfi_endproc
+	.size stubs, . - stubs
+
+	.section .note.GNU-stack, "", @progbits
