@@ -85,15 +85,6 @@ static bool comes_here_first(enum wrapped function)
 	return find_definition(first_file(), functions[function].name).file == own_file();
 }
 
-static bool is_named(const struct link_map *file, const char *prefix)
-{
-	const char *name = file->l_name;
-	for (const char *letter = name; *letter; letter++)
-		if (*letter == '/')
-			name = letter + 1;
-	return after_prefix(name, prefix);
-}
-
 // Tells whether new and delete are known to be malloc and free. The runtime's forms call each other, so that holds
 // only if the job has replaced none. A runtime that was linked into another library may be anything.
 static bool has_standard_operators(void)

@@ -44,10 +44,8 @@ static bool may_matter(int number, const uint64_t *in)
 	}
 }
 
-struct outcome on_descriptor(const struct hook *hook, const struct arguments *arguments)
+struct outcome on_descriptor(const struct hook *hook, const struct arguments *arguments, int number, const uint64_t *in)
 {
-	const uint64_t *in = arguments->registers;
-	int number = hook->function->number;
 	// A child of vfork has its parent's marks, and its own descriptors.
 	if (!process.calls.has_descriptors || !may_matter(number, in) || SYSTEM_CALL(SYS_getpid) != process.session.pid)
 		return pass_on(hook);

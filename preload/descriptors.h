@@ -6,4 +6,5 @@
 // Returns the inode of the descriptor's file. All opens of a device share theirs, so for one of those it returns 0.
 uint64_t follow_descriptor(int descriptor);
 
-struct outcome on_descriptor(const struct hook *hook, const struct arguments *arguments);
+// It takes a system call's number and its arguments.
+struct outcome on_descriptor(const struct hook *hook, const struct arguments *arguments, int number, const uint64_t *in);

@@ -29,6 +29,7 @@ static const struct function others[] = {
 	{ .name = "shmat", ROLE_MAPPING, SYS_shmat },
 	{ .name = "shmdt", ROLE_MAPPING, SYS_shmdt },
 	{ .name = "shmget", ROLE_MAPPING, SYS_shmget },
+	{ .name = "syscall", ROLE_SYSCALL },
 };
 
 static const struct function *search(const struct function *table, int count, const char *name)

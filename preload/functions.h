@@ -30,6 +30,7 @@ enum role {
 	ROLE_LOOKUP,
 	ROLE_MAPPING,
 	ROLE_DESCRIPTOR,
+	ROLE_SYSCALL,
 };
 
 struct function {

@@ -74,6 +74,18 @@ uint64_t forward(const struct hook *hook, const struct arguments *arguments)
 	return target(in[0], in[1], in[2], in[3], in[4], in[5], stack);
 }
 
+// Only releases matter here, since a missed one would look like a leak.
+static struct outcome on_syscall(const struct hook *hook, const struct arguments *arguments)
+{
+	int number = (int)arguments->registers[0];
+	const uint64_t in[6] = { arguments->registers[1], arguments->registers[2], arguments->registers[3] };
+	if (number == SYS_munmap)
+		return on_mapping(hook, arguments, number, in);
+	if (number == SYS_close || number == SYS_close_range)
+		return on_descriptor(hook, arguments, number, in);
+	return pass_on(hook);
+}
+
 struct outcome on_call(const struct arguments *arguments, uint32_t index)
 {
 	const struct hook *hook = &hooks[index];
@@ -83,9 +95,11 @@ struct outcome on_call(const struct arguments *arguments, uint32_t index)
 	case ROLE_ROW:
 		return on_row(hook, arguments);
 	case ROLE_MAPPING:
-		return on_mapping(hook, arguments);
+		return on_mapping(hook, arguments, hook->function->number, arguments->registers);
 	case ROLE_DESCRIPTOR:
-		return on_descriptor(hook, arguments);
+		return on_descriptor(hook, arguments, hook->function->number, arguments->registers);
+	case ROLE_SYSCALL:
+		return on_syscall(hook, arguments);
 	case ROLE_LOOKUP:
 		return on_lookup(hook, arguments);
 	default:

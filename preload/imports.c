@@ -83,7 +83,8 @@ static void redirect(const struct layout *layout, const struct symbol_table *tab
 	if (!index || (type != RELOCATION_CALL && type != RELOCATION_ADDRESS && type != RELOCATION_WORD))
 		return;
 	const struct function *function = function_named(table->names + table->symbols[index].st_name);
-	if (!function)
+	// UCX's libucm patches the functions that it looks up, and should get the real ones.
+	if (!function || (function->role == ROLE_LOOKUP && is_named(layout->file, "libucm")))
 		return;
 	void **slot = (void **)(layout->file->l_addr + relocation->r_offset);
 	const Elf64_Phdr *segment = segment_at(layout, PT_LOAD, slot);

@@ -1,10 +1,10 @@
 #include "lookup.h"
 
 #include <dlfcn.h>
+#include <stddef.h>
 
 #include "files.h"
 #include "imports.h"
-#include "state.h"
 #include "symbols.h"
 
 // The result of dlsym and dlvsym can depend on who calls them. Then the call is passed on, and keeps its caller.
@@ -15,10 +15,7 @@ struct outcome on_lookup(const struct hook *hook, const struct arguments *argume
 	// Patchers look glibc's functions up in every way, and must get the real ones.
 	if (!function || function->role >= ROLE_LOOKUP)
 		return pass_on(hook);
-	// RTLD_NEXT marks a patcher or a wrapper. UCX goes on with RTLD_DEFAULT if that fails.
-	bool is_second_try = thread.asked_for_next == function;
-	thread.asked_for_next = handle == RTLD_NEXT ? function : NULL;
-	if (handle == RTLD_NEXT || (handle == RTLD_DEFAULT && (is_second_try || !has_one_definition(function->name))))
+	if (handle == RTLD_NEXT || (handle == RTLD_DEFAULT && !has_one_definition(function->name)))
 		return pass_on(hook);
 
 	void *address = (void *)forward(hook, arguments);

@@ -48,7 +48,7 @@ __attribute__((noinline)) void release_slowly(void *block, uintptr_t second, uin
 	freeing *next = next_function(function);
 	int slot = is_sampled[function] ? detach_block(block) : NO_SLOT;
 	if (slot != NO_SLOT) {
-		record_block(SYS_munmap, pages_of_block(block), (uintptr_t)__builtin_dwarf_cfa());
+		record_block_unmapped(pages_of_block(block), (uintptr_t)__builtin_dwarf_cfa());
 		report_death(slot);
 	}
 	next(block, second, third);
@@ -115,7 +115,7 @@ INLINE void after_resizing(const void *block, struct resizing before, const void
 		return;
 	}
 	if (result != block)
-		record_block(SYS_munmap, before.pages, (uintptr_t)__builtin_dwarf_cfa());
+		record_block_unmapped(before.pages, (uintptr_t)__builtin_dwarf_cfa());
 	report_death(before.slot);
 }
 

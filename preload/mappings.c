@@ -15,6 +15,9 @@
 #define CHUNK_FLAGS 7UL
 #define CHUNK_IS_MAPPED 2
 
+// glibc keeps the break here.
+extern void *__curbrk;
+
 enum { ADDRESS, LENGTH, PROTECTION, FLAGS, DESCRIPTOR };
 
 // Only files in memory have seals. Asking for the type of the file system could wait for a server.
@@ -54,6 +57,7 @@ static bool wants_stack(const struct call *call)
 		if (call->backing == BACKING_OTHER || call->fields[FLAGS] & MAP_STACK)
 			return false;
 		return call->fields[PROTECTION] & PROT_WRITE || process.calls.has_made_any;
+	case SYS_brk:
 	case SYS_mprotect:
 	case SYS_mremap:
 	case SYS_shmat:
@@ -70,10 +74,8 @@ static bool returns_address(int number)
 	return number == SYS_mmap || number == SYS_mremap || number == SYS_shmat;
 }
 
-struct outcome on_mapping(const struct hook *hook, const struct arguments *arguments)
+struct outcome on_mapping(const struct hook *hook, const struct arguments *arguments, int number, const uint64_t *in)
 {
-	const uint64_t *in = arguments->registers;
-	int number = hook->function->number;
 	if (!may_matter(number, in))
 		return pass_on(hook);
 	struct call call = {
@@ -82,8 +84,14 @@ struct outcome on_mapping(const struct hook *hook, const struct arguments *argum
 		.callee = (uintptr_t)hook->target,
 		.fields = { in[0], in[1], in[2], in[3], in[4], in[5] },
 	};
+	uint32_t unmaps = thread.unmaps;
 	call.result = forward(hook, arguments);
 	struct outcome outcome = { .result = call.result };
+	// A patcher's munmap ends in syscall, which is wrapped too.
+	if (number == SYS_munmap && thread.unmaps++ != unmaps && thread.last_unmapped == in[ADDRESS])
+		return outcome;
+	if (number == SYS_munmap)
+		thread.last_unmapped = in[ADDRESS];
 	if (!returns_address(number))
 		call.result = (int)call.result;
 	call.has_failed = call.result == (uint64_t)-1;
@@ -112,9 +120,9 @@ struct pages pages_of_block(const void *block)
 	return is_mapped ? pages : (struct pages){ 0 };
 }
 
-void record_block(int system_call, struct pages pages, uintptr_t caller_sp)
+static __attribute__((noinline)) void record_for_block(int system_call, struct pages pages, uintptr_t caller_sp)
 {
-	struct shared *shared = pages.size && is_recording() ? own_memory() : NULL;
+	struct shared *shared = is_recording() ? own_memory() : NULL;
 	if (!shared)
 		return;
 	struct call call = {
@@ -125,4 +133,30 @@ void record_block(int system_call, struct pages pages, uintptr_t caller_sp)
 		.fields = { pages.start, pages.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS },
 	};
 	send_call(shared, &call, wants_stack(&call) ? caller_sp : 0);
+}
+
+// A fall of the break is left out. It would be seen late, and by then another thread can have registered those pages.
+static void record_break(uintptr_t caller_sp)
+{
+	uintptr_t now = (uintptr_t)__curbrk;
+	uintptr_t highest = process.calls.highest_break;
+	if (now > highest && atomic_compare_exchange_strong(&process.calls.highest_break, &highest, now))
+		record_for_block(SYS_brk, (struct pages){ .start = now }, caller_sp);
+}
+
+void record_block_mapped(const void *block, uintptr_t caller_sp)
+{
+	if (!wraps_calls())
+		return;
+	struct pages pages = pages_of_block(block);
+	if (pages.size)
+		record_for_block(SYS_mmap, pages, caller_sp);
+	else
+		record_break(caller_sp);
+}
+
+void record_block_unmapped(struct pages pages, uintptr_t caller_sp)
+{
+	if (pages.size)
+		record_for_block(SYS_munmap, pages, caller_sp);
 }

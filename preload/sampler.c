@@ -128,7 +128,7 @@ static __attribute__((noinline)) bool draw(struct shared *shared, struct sample 
 		__atomic_fetch_add(&shared->header.lost_births, 1, __ATOMIC_RELAXED);
 		return false;
 	}
-	record_block(SYS_mmap, pages_of_block((const void *)birth->address), caller_sp);
+	record_block_mapped((const void *)birth->address, caller_sp);
 	return was_holder;
 }
 

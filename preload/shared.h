@@ -148,7 +148,7 @@ struct sample {
 enum sort {
 	SORT_ROW, // a row of the table of probes. The fields and the blob are those that the row names
 	SORT_SYSCALL, // a system call, with its arguments as the fields
-	SORT_BLOCK, // mmap or munmap, which glibc makes for a block of its own pages
+	SORT_BLOCK, // an mmap, munmap or brk that the allocator is found to have made for a sampled block
 	SORT_CLOSE, // the descriptors from the first field to the second were closed
 	SORT_COPY, // the second became a copy of the first
 };

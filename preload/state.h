@@ -41,6 +41,7 @@ struct calls {
 	_Atomic bool has_made_any; // of the table's, after which an unmap can leave a registration behind
 	_Atomic bool has_descriptors;
 	_Atomic uint32_t awaited_version; // of the code, when a thread last waited for the tracer to see it
+	_Atomic uintptr_t highest_break; // that has been recorded
 	_Atomic uint64_t unheard; // lost for want of shared memory
 	_Atomic uint64_t descriptors[MARKED_DESCRIPTORS / 64];
 };
@@ -101,10 +102,11 @@ struct thread {
 
 	int id, pid; // the first was asked for when the process had the second
 	uintptr_t opaque_sp; // that of the caller of an opaque function that has not been seen to return
-	const void *asked_for_next; // the function that it last looked up with RTLD_NEXT
 	uintptr_t argument_pages[ARGUMENT_PAGE_COUNT]; // were readable a moment ago
 	uint64_t argument_pages_since;
 	uint32_t next_argument_page;
+	uint32_t unmaps;
+	uintptr_t last_unmapped;
 	struct {
 		uint64_t started, handle;
 		uint16_t family;

@@ -71,6 +71,15 @@ const char *after_prefix(const char *text, const char *prefix)
 	return *prefix ? NULL : text;
 }
 
+bool is_named(const struct link_map *file, const char *prefix)
+{
+	const char *name = file->l_name;
+	for (const char *letter = name; *letter; letter++)
+		if (*letter == '/')
+			name = letter + 1;
+	return after_prefix(name, prefix);
+}
+
 static const char *defined_version(const struct symbol_table *table, uint16_t number)
 {
 	const Elf64_Verdef *version = table->versions;

@@ -40,7 +40,10 @@ const struct link_map *own_file(void);
 // Returns what follows a prefix, or NULL. It does without strncmp, which a library that is not ready yet may replace.
 const char *after_prefix(const char *text, const char *prefix);
 
-// Is strcmp, for the same reason.
+// Tells whether a file's name, without its folder, starts with a prefix.
+bool is_named(const struct link_map *file, const char *prefix);
+
+// Does without strcmp, as after_prefix does.
 int compare_names(const char *first, const char *second);
 
 // Returns a file's function of a version, which may be NULL, or else that of its default version, or NULL.

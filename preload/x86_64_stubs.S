@@ -12,14 +12,16 @@ stubs:
 	.cfi_startproc
 	.set index, 0
 	.rept HOOK_COUNT
-	endbr64
-	mov $index, %r11d
+	// A patcher that is given a stub has to move 12 bytes of it, and UCX knows this instruction.
+	.rept 3
+	mov $index, %eax
+	.endr
 	jmp enter
 	.balign STUB_SIZE
 	.set index, index + 1
 	.endr
 
-// Makes a struct arguments. A variadic function needs rax too.
+// Makes a struct arguments.
 enter:
 	sub $SAVED, %rsp
 	.cfi_adjust_cfa_offset SAVED
@@ -29,9 +31,8 @@ enter:
 	mov %rcx, 24(%rsp)
 	mov %r8, 32(%rsp)
 	mov %r9, 40(%rsp)
-	mov %rax, 48(%rsp)
 	mov %rsp, %rdi
-	mov %r11d, %esi
+	mov %eax, %esi
 	call on_call
 	test %rdx, %rdx
 	jnz 1f
@@ -48,7 +49,7 @@ enter:
 	mov 24(%rsp), %rcx
 	mov 32(%rsp), %r8
 	mov 40(%rsp), %r9
-	mov 48(%rsp), %rax
+	xor %eax, %eax // no function here takes vector registers
 	add $SAVED, %rsp
 	.cfi_adjust_cfa_offset -SAVED
 	jmp *%r11

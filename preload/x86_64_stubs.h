@@ -2,7 +2,7 @@
 #pragma once
 
 #define HOOK_COUNT 1024
-#define STUB_SIZE 16
+#define STUB_SIZE 32
 
 #ifndef __ASSEMBLER__
 #include <elf.h>
@@ -15,7 +15,7 @@
 // A call, as the stubs lay it out below the caller's stack.
 struct arguments {
 	uint64_t registers[6];
-	uint64_t vector_count;
+	uint64_t padding;
 	uintptr_t return_address;
 	uint64_t stack[];
 };

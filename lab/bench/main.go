@@ -22,20 +22,22 @@ type benchmark func(*bench) error
 // allBenchmarks are by the names that -only matches. They run in the order of those.
 func allBenchmarks() map[string]benchmark {
 	all := map[string]benchmark{
-		"attach":          measureAttach,
-		"crowd":           measureCrowd,
-		"debug data":      measureDebugData,
-		"flat out":        measureFlatOut,
-		"heap: attach":    measureHeapAttach,
-		"heap: busy rank": measureBusyRank,
-		"heap: LAMMPS":    measureLAMMPS,
-		"heap: loops":     measureHeapLoops,
-		"memory":          measureMemory,
-		"not traced":      measureNotTraced,
-		"ping-pong":       measurePingPong,
-		"Python: imports": measureImports,
-		"Python: NumPy":   measureNumPy,
-		"report on sites": measureSites,
+		"attach":            measureAttach,
+		"crowd":             measureCrowd,
+		"debug data":        measureDebugData,
+		"flat out":          measureFlatOut,
+		"heap: attach":      measureHeapAttach,
+		"heap: busy rank":   measureBusyRank,
+		"heap: LAMMPS":      measureLAMMPS,
+		"heap: loops":       measureHeapLoops,
+		"library: flat out": measureLibraryFlatOut,
+		"library: pair":     measureLibraryPair,
+		"memory":            measureMemory,
+		"not traced":        measureNotTraced,
+		"ping-pong":         measurePingPong,
+		"Python: imports":   measureImports,
+		"Python: NumPy":     measureNumPy,
+		"report on sites":   measureSites,
 	}
 	for prologue, build := range buildsByPrologue {
 		all["pair of functions that start with "+prologue] = func(b *bench) error { return measurePair(b, build) }

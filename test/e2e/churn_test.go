@@ -140,7 +140,11 @@ func TestExecFromAThread(t *testing.T) {
 
 func TestThreadsThatDieInsideACall(t *testing.T) {
 	// What a thread allocates in a call that never returns has a cut stack.
-	job := traced(t, "--no-preload", fixture("churn")).start()
+	args := []string{"--no-preload", fixture("churn")}
+	if isOrdinaryUser(t) {
+		args = args[1:]
+	}
+	job := traced(t, args...).start()
 	tr := job.order("die", 2200) // more than the programs have room for at once
 	job.finish(0)
 	tr.check(t, job.report())
@@ -149,7 +153,7 @@ func TestThreadsThatDieInsideACall(t *testing.T) {
 var swapped = []string{"first", "second"}
 
 func copySwapped(t *testing.T, which int, path string) {
-	if err := os.WriteFile(path, must(os.ReadFile(fixture("lib"+swapped[which]+".so"))), 0o600); err != nil {
+	if err := os.WriteFile(path, must(os.ReadFile(fixture("lib"+swapped[which]+".so"))), 0o644); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -221,7 +225,7 @@ func TestAnotherLibraryAtTheSameAddress(t *testing.T) {
 	})
 	for name, isHeld := range map[string]bool{"rewritten in place": true, "rewritten before mrtrace can look": false} {
 		t.Run(name, func(t *testing.T) {
-			job, path := traced(t, fixture("churn")), filepath.Join(t.TempDir(), "plugin.so")
+			job, path := traced(t, fixture("churn")), filepath.Join(openFolder(t), "plugin.so")
 			tracer := job
 			if isHeld {
 				job.start()

@@ -255,7 +255,7 @@ cat <<END
 <processes><process_info><pid>$(cat "$0.pid")</pid><used_memory>$((200 + 50 * $(wc -l <"$0.calls"))) MiB</used_memory></process_info></processes>
 </gpu></nvidia_smi_log>
 END`
-	tool := filepath.Join(t.TempDir(), "nvidia-smi")
+	tool := filepath.Join(folderForAll(t), "nvidia-smi")
 	must(0, os.WriteFile(tool, []byte(script), 0o755))
 	job := traced(t, "sh", "-c", `echo $$ >"$1.pid"; exec "$0" ipc-pool healthy 100`, fixture("gpu-shapes"), tool).
 		onDriver("compare-first").with("PATH=" + filepath.Dir(tool) + ":" + os.Getenv("PATH"))

@@ -16,6 +16,9 @@ import (
 var keep = flag.String("keep", "", "a folder in which TestOnAGPU leaves its traces")
 
 func (c *child) keepAs(name string) {
+	if isOrdinaryUser(c.t) {
+		name = "no-probes-" + name
+	}
 	if *keep != "" {
 		must(0, os.WriteFile(filepath.Join(*keep, name), must(os.ReadFile(c.trace)), 0o644))
 	}
@@ -23,6 +26,11 @@ func (c *child) keepAs(name string) {
 
 // TestOnAGPU is `make test-gpu`. Without -gpu it runs on the simulation, so that it stays in order.
 func TestOnAGPU(t *testing.T) {
+	t.Run("with probes", testOnAGPU)
+	t.Run(ordinaryUser, testOnAGPU)
+}
+
+func testOnAGPU(t *testing.T) {
 	t.Run("every call", func(t *testing.T) {
 		job := traced(t, fixture("gpu-calls"), "gpu").onDriver("compare-first")
 		job.run(0)

@@ -36,7 +36,7 @@ var guestTestsOn = map[string][]func(*testing.T){
 	"6.12": {
 		TestLeaksAndTheirTwins, TestMisuseOfRegistrations, TestTheFoundingCase, TestWithoutPrivilege, TestPS,
 		testCgroupLimit, testOutOfMemory, testAllAndCgroup, testOpenMPILeak, testOpenMPITwin,
-		testEveryVerbsObjectHasItsLine, testABusyDomainListsAllThatBlocksIt,
+		testEveryVerbsObjectHasItsLine, testABusyDomainListsAllThatBlocksIt, testAsAnOrdinaryUserOnSoftRoCE,
 	},
 }
 

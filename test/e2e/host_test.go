@@ -39,7 +39,9 @@ func inHostShapes(t *testing.T, function, comment string) string {
 // withAndWithoutTheLibrary runs a test twice.
 func withAndWithoutTheLibrary(t *testing.T, test func(t *testing.T, hasLibrary bool)) {
 	t.Run("preload", func(t *testing.T) { test(t, true) })
-	t.Run("no preload", func(t *testing.T) { test(t, false) })
+	if !isOrdinaryUser(t) {
+		t.Run("no preload", func(t *testing.T) { test(t, false) })
+	}
 }
 
 // preloading is for a `run` that has not started.

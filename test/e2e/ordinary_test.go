@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/mrtrace/mrtrace/analyzer"
 )
 
 // These tests of counts and verdicts run again without privilege, where the preloaded library stands in for the probes.
@@ -27,8 +29,34 @@ func TestAsAnOrdinaryUser(t *testing.T) {
 		TestMisuseOfRegistrations, TestTheTwinsOfMisuse, TestFailuresAreExplained, TestStacksAgreeWithLibgcc,
 		TestTheFoundingCase, TestTheFoundingCaseMended, TestHostLeaks, TestHealthyHostMemory,
 		TestASharedSegmentCountsOnceForItsMaker, TestThreadsThatDieInsideACall, TestAnotherLibraryAtTheSameAddress,
-		TestExecFromAThread, TestOnAGPU, TestNvidiaSMIIsSetBesideTheLedger, TestJobInheritsEverythingAsItWas,
+		TestExecFromAThread, TestNvidiaSMIIsSetBesideTheLedger, TestJobInheritsEverythingAsItWas,
 	)
+}
+
+func testAsAnOrdinaryUserOnSoftRoCE(t *testing.T) {
+	runEach(t,
+		TestCountsEqualTheTruth, testEveryVerbsObjectHasItsLine, testABusyDomainListsAllThatBlocksIt,
+		testOpenMPILeak, testOpenMPITwin, testCallsThatPassTheLibraryBy,
+	)
+	if *thorough {
+		runEach(t, testStandardTools, TestLeaksAndTheirTwins, TestMisuseOfRegistrations, TestTheFoundingCase, testLimitsOfARealDevice)
+	}
+}
+
+func testCallsThatPassTheLibraryBy(t *testing.T) {
+	job := traced(t, fixture("interactive")).start()
+	job.send("aAA\n")
+	pid := readTruth(job).pid
+	eventually(t, "the hidden regions to be noticed", func() bool { return regions(t, job.report(), pid).Unexplained == 2 })
+	job.send("aaaaRRRR\n")
+	readTruth(job)
+	eventually(t, "the hidden releases to be noticed", func() bool {
+		return regions(t, job.report(), pid).Watched == analyzer.WatchedPartial
+	})
+	job.finish(0)
+	if r := job.report(); r.Verdict != analyzer.Undecided {
+		t.Errorf("the verdict is %s, with the warnings %q", r.Verdict, r.Warnings)
+	}
 }
 
 // openFolder is t.TempDir, for files that the job has to read whoever runs it.

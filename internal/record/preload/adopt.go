@@ -110,6 +110,10 @@ func (s *Source) adopt(p *record.Process, o offer) {
 		o.memory.close()
 		return
 	}
-	s.streams[p] = newStream(s.session, p, o, s.files)
+	stream := newStream(s.session, p, o, s.files)
+	if s.poller != nil && o.memory.header.wraps != 0 {
+		stream.calls = newCallWriter(stream, &s.segments)
+	}
+	s.streams[p] = stream
 	p.TracerMemory = o.memory.resident
 }

@@ -22,8 +22,9 @@ const (
 // callWriter turns the calls of one process into events. It allocates nothing for a known stack.
 type callWriter struct {
 	*stream
-	frames stackReader
-	host   calls.Host
+	frames   stackReader
+	host     calls.Host
+	segments *segments
 
 	// known has stacks by the library's hashes, and older those from before it was told to forget them.
 	known, older map[uint64]trace.ID
@@ -39,10 +40,10 @@ type callWriter struct {
 	values probes.Values
 }
 
-func newCallWriter(s *stream) *callWriter {
+func newCallWriter(s *stream, segments *segments) *callWriter {
 	s.recorder.Write(&trace.Wrapped{Process: s.process.ID})
 	return &callWriter{
-		stream: s, frames: stackReader{shared: s.memory.shared},
+		stream: s, segments: segments, frames: stackReader{shared: s.memory.shared},
 		known: map[uint64]trace.ID{}, libraries: map[*code.Module]bool{},
 	}
 }
@@ -126,7 +127,7 @@ func (w *callWriter) writeSyscall(c *call, e *trace.Event) {
 	made := calls.Syscall{Number: int(c.number), Values: &w.values, IsMemory: c.backing == backingMemory, Inode: c.inode}
 	if c.inode != 0 && c.hasFailed == 0 {
 		const offsetArgument = 5
-		made.WasMapped = w.code.files.noteMapped(c.inode) && c.fields[offsetArgument] == 0
+		made.WasMapped = w.segments.wasMapped(c, w.stream) && c.fields[offsetArgument] == 0
 	}
 	e.Kind = trace.KindHost
 	if isEvent := w.host.Decode(w.recorder, w.process, &made, e); !isEvent {
@@ -146,17 +147,6 @@ func (w *callWriter) writeEvent(c *call, e *trace.Event) {
 		}
 	}
 	w.recorder.Write(e)
-}
-
-// noteMapped reports whether a process of this trace has mapped a file in memory before.
-func (f *files) noteMapped(inode uint64) (wasMapped bool) {
-	const mostRemembered = 1 << 16
-	if len(f.mapped) >= mostRemembered {
-		clear(f.mapped)
-	}
-	wasMapped = f.mapped[inode]
-	f.mapped[inode] = true
-	return wasMapped
 }
 
 func (w *callWriter) defineStack(c *call) error {
@@ -197,10 +187,10 @@ func (w *callWriter) stackOf(c *call) trace.ID {
 
 func (w *callWriter) calleeOf(c *call) code.Location {
 	switch {
-	case c.sort == sortBlock && c.number == unix.SYS_MMAP:
-		return code.Location{Function: "malloc"}
-	case c.sort == sortBlock:
+	case c.sort == sortBlock && c.number == unix.SYS_MUNMAP:
 		return code.Location{Function: "free"}
+	case c.sort == sortBlock:
+		return code.Location{Function: "malloc"}
 	case c.sort != sortRow || int(c.number) >= len(probes.Table):
 		return code.Location{Function: calls.SyscallNames[int(c.number)]}
 	}

@@ -30,14 +30,12 @@ type files struct {
 	byFingerprint map[uint64]*code.Module
 	// kinds has those that each module has functions for, as far as that was asked.
 	kinds map[*code.Module][]trace.Kind
-	// mapped has the inodes of the files in memory that some process has mapped.
-	mapped map[uint64]bool
 }
 
 func newFiles(session *record.Session, owner *launch.User) *files {
 	return &files{
 		session: session, owner: owner, byFingerprint: map[uint64]*code.Module{},
-		kinds: map[*code.Module][]trace.Kind{}, mapped: map[uint64]bool{},
+		kinds: map[*code.Module][]trace.Kind{},
 	}
 }
 

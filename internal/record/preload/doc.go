@@ -16,7 +16,7 @@
 // A call goes from the stream this way:
 //
 //	readRing     copies it out of the memfd                       ring.go, chunks.go
-//	callWriter   makes an event of it, and notes what is unseen   calls.go, coverage.go
+//	callWriter   makes an event of it, and notes what is unseen   calls.go, segments.go, coverage.go
 //
 // The job can write anything to a memfd at any time, and the tracer may have more privilege. So nothing
 // there is trusted, and what a process can cost in time, memory and descriptors is bounded.

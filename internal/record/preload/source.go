@@ -28,8 +28,9 @@ type Source struct {
 	poller   record.Poller   // the tracker, or nil if that follows the processes' code itself
 	files    *files          // nil unless there is a poller
 
-	offers  []offer // whose processes the tracker may not know yet
-	streams map[*record.Process]*stream
+	offers   []offer // whose processes the tracker may not know yet
+	streams  map[*record.Process]*stream
+	segments segments
 
 	hasCaller atomic.Bool // a connection has come since the last pass
 	timer     *time.Timer // ends the loop's wait when a pass is due
@@ -47,7 +48,8 @@ func Listen(path string, owner *launch.User) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Source{listener: l, owner: owner, streams: map[*record.Process]*stream{}}, nil
+	streams := map[*record.Process]*stream{}
+	return &Source{listener: l, owner: owner, streams: streams, segments: segments{streams: streams}}, nil
 }
 
 // Describe says that the library was asked for.

@@ -59,9 +59,6 @@ func newStream(session *record.Session, p *record.Process, o offer, files *files
 		s.code.startPass()
 		s.code.enterAt(allocatorAddress)
 	}
-	if files != nil && o.memory.header.wraps != 0 {
-		s.calls = newCallWriter(s)
-	}
 	if allocatorAddress == 0 {
 		return s
 	}
