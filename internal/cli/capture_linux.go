@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"os"
@@ -137,9 +138,11 @@ func (c *captureFlags) check(targets []int) (err error) {
 	}
 	if c.wantsProbes() {
 		c.noProbes, err = whyNoProbes()
-		if err != nil {
+		libraryStandsIn := c.library.job != nil && !c.requireProbes
+		if err != nil && !libraryStandsIn {
 			return err
 		}
+		c.noProbes = cmp.Or(c.noProbes, err)
 	}
 	if err := c.fitUnderLimit(targets); err != nil {
 		return err
@@ -171,7 +174,8 @@ func (c *captureFlags) newSession(options record.Options) (*record.Session, erro
 	if err != nil {
 		return nil, err
 	}
-	session, err := record.NewSession(options, probes, c.library.sources(false)...)
+	others, _ := c.withFaults(c.library.sources(false))
+	session, err := record.NewSession(options, probes, others...)
 	if err == nil && c.heap > 0 && isFirstTracer() {
 		say(fmt.Sprintf("--heap: for %s, each call of malloc or free costs about %d µs more; "+
 			"a thread that makes 100,000 a second runs at half its speed",
@@ -184,16 +188,34 @@ func (c *captureFlags) newSamplingSession(options record.Options) (*record.Sessi
 	if err := privilege.KeepOnly(0); err != nil {
 		return nil, err
 	}
-	others := c.library.sources(true)
+	others, whyNoFaults := c.withFaults(c.library.sources(true))
 	if c.noProbes != nil && !c.library.isLoaded && isFirstTracer() {
-		outcome := "which names the growing kind and rank but no call site"
-		if c.heap > 0 && !options.Attached {
-			outcome += " (without --heap, the preloaded library would name the lines)"
+		outcome := "and page faults: they name the growing kind and rank, and a suspect line for host memory"
+		if whyNoFaults != nil {
+			outcome = fmt.Sprintf("which names the growing kind and rank but no line, "+
+				"as page faults can't be sampled either (%v)", whyNoFaults)
 		}
-		warn(fmt.Sprintf("%v. Sampling the kernel's totals instead, %s; `mrtrace doctor` says more",
-			c.noProbes, outcome))
+		hint := "`mrtrace doctor` says more"
+		if options.Attached {
+			hint = "`mrtrace run -- COMMAND` names the lines with no privilege"
+		} else if c.heap > 0 {
+			hint = "without --heap, the preloaded library would name the lines"
+		}
+		warn(fmt.Sprintf("%v. Sampling the kernel's totals instead, %s; %s", c.noProbes, outcome, hint))
 	}
 	return record.NewSession(options, totals.New(), others...)
+}
+
+// withFaults adds the source that samples page faults, unless it says why not.
+func (c *captureFlags) withFaults(sources []record.Source) (_ []record.Source, whyNot error) {
+	if c.sample {
+		return sources, nil
+	}
+	source, err := faultSource(cmp.Or(c.owner, c.library.user))
+	if err != nil {
+		return sources, err
+	}
+	return append(sources, source), nil
 }
 
 func (c *captureFlags) wantsProbes() bool { return !c.sample && !c.onlyLibrary }

@@ -23,7 +23,8 @@ func doctorCommand() *cobra.Command {
 
 func runDoctor([]string) error {
 	const layout = "%-4s  %-11s  %s\n"
-	checks := doctor.Examine(checkKernel)
+	_, whyNoFaults := faultSource(nil)
+	checks := doctor.Examine(checkKernel, whyNoFaults)
 	for _, c := range checks {
 		fmt.Printf(layout, c.Result, c.Topic, report.Printable(c.Finding))
 		if c.Fix != "" {

@@ -9,10 +9,12 @@ import (
 	"github.com/mrtrace/mrtrace/internal/host/privilege"
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/job/guardian"
+	"github.com/mrtrace/mrtrace/internal/job/launch"
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/lease"
+	"github.com/mrtrace/mrtrace/internal/record/faults"
 )
 
 // probeHelpers are the copies of mrtrace that only probing starts, by their program names.
@@ -66,3 +68,8 @@ func lacksPrivilege(err error) bool { return errors.Is(err, bpf.ErrNoPrivilege) 
 
 // checkKernel is the doctor's test of the kernel.
 func checkKernel() (hasSeccompFault bool, err error) { return bpf.Examine() }
+
+// faultSource returns the source that samples page faults, or why this user may not.
+func faultSource(owner *launch.User) (record.Source, error) {
+	return faults.New(owner), faults.Allowed()
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"runtime"
 
+	"github.com/mrtrace/mrtrace/internal/job/launch"
 	"github.com/mrtrace/mrtrace/internal/record"
 )
 
@@ -22,3 +23,7 @@ func (*captureFlags) loadProbes(bool) (record.Tracker, error) { return nil, errN
 func lacksPrivilege(error) bool { return false }
 
 func checkKernel() (hasSeccompFault bool, err error) { return false, errNoProbes }
+
+func faultSource(*launch.User) (record.Source, error) {
+	return nil, errors.New("mrtrace can't unwind stacks on " + runtime.GOARCH)
+}

@@ -116,6 +116,9 @@ func (p *Process) writeLifecycle(write func(trace.Record)) {
 	if p.HeapWindow != nil {
 		write(p.HeapWindow)
 	}
+	if p.PageFaults != nil {
+		write(p.PageFaults)
+	}
 	if p.Preloaded != nil {
 		write(p.Preloaded)
 	}

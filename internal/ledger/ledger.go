@@ -121,6 +121,8 @@ func (l *Ledger) Apply(record trace.Record) error {
 		return l.update(r.Process, r.Time, func(p *Process) { p.startSampling(r) })
 	case *trace.Wrapped:
 		return l.update(r.Process, 0, func(p *Process) { p.IsWrapped = true })
+	case *trace.PageFaults:
+		return l.addPageFaults(r)
 	case *trace.MallocSample:
 		return l.addMallocSample(r)
 

@@ -17,6 +17,7 @@ type Process struct {
 	Lost          trace.Loss
 	MallocSamples []*trace.MallocSample
 	HeapWindow    *trace.HeapWindow
+	PageFaults    *trace.PageFaults
 	Preloaded     *trace.Preloaded        // nil unless the preloaded library samples its heap
 	IsWrapped     bool                    // the library records its calls, in place of probes
 	Accounts      map[trace.Kind]*Account // of the kinds that some record has named

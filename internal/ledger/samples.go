@@ -116,6 +116,13 @@ func (l *Ledger) addMallocSample(r *trace.MallocSample) error {
 	return l.update(r.Process, max(r.To, r.Checked), func(p *Process) { p.MallocSamples = append(p.MallocSamples, r) })
 }
 
+func (l *Ledger) addPageFaults(r *trace.PageFaults) error {
+	if !l.hasStacksOf(r.Stayed) {
+		return errReference
+	}
+	return l.update(r.Process, r.To, func(p *Process) { p.PageFaults = r })
+}
+
 // write writes a record for each metric. Owner says whose they are.
 func (s Samples) write(owner trace.SampleHistory, write func(trace.Record)) {
 	for _, metric := range slices.Sorted(maps.Keys(s)) {

@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mrtrace/mrtrace/internal/host/proc"
+	"github.com/mrtrace/mrtrace/internal/job/launch"
 	"github.com/mrtrace/mrtrace/internal/record/code"
 	"github.com/mrtrace/mrtrace/internal/record/fault"
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -97,6 +99,15 @@ func (s *Session) scheduleCommonTasks(options Options) {
 func (s *Session) Poller() Poller {
 	poller, _ := s.tracker.(Poller)
 	return poller
+}
+
+// OpenModule returns nil for a mapping that is no module, or that a user can't read. The user may be nil.
+func (s *Session) OpenModule(user *launch.User, task proc.Task, mapping proc.Mapping) (m *code.Module) {
+	_ = user.Act(func() (err error) {
+		m, err = s.Modules.Open(task, mapping)
+		return err
+	})
+	return m
 }
 
 // Wake has the loop turn soon. Any goroutine may call it, until the sources are closed.

@@ -42,6 +42,7 @@ var recordTypes = map[protowire.Number]reflect.Type{
 	24: reflect.TypeFor[Preloaded](),
 	25: reflect.TypeFor[Unwatched](),
 	26: reflect.TypeFor[Wrapped](),
+	27: reflect.TypeFor[PageFaults](),
 }
 
 // recordNumbers is the reverse of recordTypes.
@@ -255,6 +256,16 @@ type Preloaded struct {
 // It stands in for probes, and misses the mappings that the C library makes for itself.
 type Wrapped struct {
 	Process ID `field:"1"`
+}
+
+// PageFaults says which stacks touched the pages that a process gained in a time, and that stayed.
+// The amounts are estimates from a sample, and count pages. It replaces the process's last one.
+type PageFaults struct {
+	Process ID            `field:"1"`
+	From    time.Duration `field:"2"`
+	To      time.Duration `field:"3"`
+	Stayed  []StackAmount `field:"4"` // of the stacks with the most
+	Samples int64         `field:"5"` // that stayed, of all stacks
 }
 
 // Clock says that the trace is complete up to a time. One closes every flush.

@@ -31,7 +31,7 @@ var guestTestsOn = map[string][]func(*testing.T){
 	"5.10": {TestHoldsGoUnnoticed, TestAttachPicksUpALateLibrary, TestHeapIsExact, testCgroupLimit, testOutOfMemory, TestWithoutPrivilege, testPythonFramesFromTheProbes},
 	"6.1": {
 		TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestUCXHooksOnTheRealDriver, testHiddenCalls, testLimitsOfARealDevice,
-		TestASharedSegmentCountsOnceForItsMaker,
+		TestASharedSegmentCountsOnceForItsMaker, TestAttachWithoutPrivilegeNamesASuspect,
 	},
 	"6.12": {
 		TestLeaksAndTheirTwins, TestMisuseOfRegistrations, TestTheFoundingCase, TestWithoutPrivilege, TestPS,

@@ -71,9 +71,13 @@ func TestHostLeaks(t *testing.T) {
 		}
 		record := inHostShapes(t, "keep_records", "allocates a record")
 		log := inHostShapes(t, "extend_log", "extends the log")
+		copies, touches := inHostShapes(t, "write_after_fork", "writes to a shared page"), marked(t, "touch", "workload.h", "touches a page")
+		if isOrdinaryUser(t) && !usersMaySampleFaults() {
+			copies, touches = "none", "none"
+		}
 		wantFindings(t, job.findings(),
-			"copy-on-write: undecided growth of 0 host, * MiB, at none and none",
-			"first-touch: undecided growth of 0 host, * MiB, at none and "+inHostShapes(t, "fill_table", "maps the table"),
+			"copy-on-write: undecided growth of 0 host, * MiB, at "+copies+" and none",
+			"first-touch: undecided growth of 0 host, * MiB, at "+touches+" and "+inHostShapes(t, "fill_table", "maps the table"),
 			"heap+arena: leak growth of * host, "+heapSize+" MiB, at "+record,
 			"mmap: leak growth of 61 host, 15 MiB, at "+inHostShapes(t, "map_buffer", "maps a buffer"),
 			"mremap: leak growth of 1 host, "+logSize+" MiB, at "+log,

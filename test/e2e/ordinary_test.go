@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
 // These tests of counts and verdicts run again without privilege, where the preloaded library stands in for the probes.
@@ -47,6 +48,7 @@ func testCallsThatPassTheLibraryBy(t *testing.T) {
 	job := traced(t, fixture("interactive")).start()
 	job.send("aAA\n")
 	pid := readTruth(job).pid
+	eventually(t, "the first flush", func() bool { return len(records[trace.Event](job.trace)) > 0 })
 	eventually(t, "the hidden regions to be noticed", func() bool { return regions(t, job.report(), pid).Unexplained == 2 })
 	job.send("aaaaRRRR\n")
 	readTruth(job)

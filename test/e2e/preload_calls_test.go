@@ -94,8 +94,8 @@ func TestTheLibraryLivesWithUCXsHooksOnTheRealDriver(t *testing.T) {
 	t.Parallel()
 	disguised := copyForAll(t, filepath.Join(testenv.Conda(t, "openmpi5"), "lib", "ucx", "libucm_cuda.so.0"))
 	must(0, os.Rename(disguised, filepath.Join(filepath.Dir(disguised), "other.so")))
-	for _, variable := range []string{"UNUSED=", "PATCHER=" + filepath.Join(filepath.Dir(disguised), "other.so")} {
-		job := withUCX(nobodyWithConda(t, fixture("gpu-hooked")).with(variable), realDriver(t))
+	for _, variables := range [][]string{nil, {"UCX_MODULES=^cuda", "PATCHER=" + filepath.Join(filepath.Dir(disguised), "other.so")}} {
+		job := withUCX(nobodyWithConda(t, fixture("gpu-hooked")).with(variables...), realDriver(t))
 		job.do("cpcc")
 		job.finish(0)
 		wantFailedCalls(t, job.report(), 30)

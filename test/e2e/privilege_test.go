@@ -42,7 +42,7 @@ func TestWithoutPrivilege(t *testing.T) {
 	if inGuest {
 		script += ` PMI_RANK=2 "$1" duplicate faulty 120 &`
 	}
-	job := tracerOf(t, fixture("mrtrace"), "run", "sh", "-c", script+" wait", fixture("host-shapes"), fixture("misuse"))
+	job := tracerOf(t, fixture("mrtrace"), "run", "--no-preload", "sh", "-c", script+" wait", fixture("host-shapes"), fixture("misuse"))
 	job.run(0)
 	r := job.report()
 	for kind, rank := range map[string]int{"host": 1, "mr": 2} {
@@ -62,7 +62,7 @@ func TestWithoutPrivilege(t *testing.T) {
 
 func TestAFewSamplesAreNoAllClear(t *testing.T) {
 	for _, seconds := range []string{"0", "1"} {
-		job := tracerOf(t, fixture("mrtrace"), "run", "sleep", seconds)
+		job := tracerOf(t, fixture("mrtrace"), "run", "--no-preload", "sleep", seconds)
 		if job.run(0); job.report().Verdict != analyzer.Undecided {
 			t.Errorf("after %s s, the verdict is %s", seconds, job.report().Verdict)
 		}

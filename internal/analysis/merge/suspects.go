@@ -63,7 +63,7 @@ func heapWindowFlags(o *rules.Observation) string {
 // adviceOnSuspect takes the place of any advice that would blame the stack.
 func adviceOnSuspect(o *rules.Observation, c confirmation) string {
 	advice := "This stack may be innocent, so change nothing there yet. " + c.reason
-	if o.Verdict == verdict.Leak {
+	if o.Verdict == verdict.Leak || len(o.Sites) == 0 {
 		return advice
 	}
 	return strings.TrimSpace(o.Advice + " " + advice)

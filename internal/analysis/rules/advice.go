@@ -236,7 +236,7 @@ func adviseOnDoubts(a *Account, p *sites.Process) {
 		settling := o.Advice
 		adviseOnLeak(o, a.Kind, p)
 		if o.Stack() == stacks.None {
-			o.Advice = adviceWithoutProbes
+			o.Advice = adviceWithoutCalls(p)
 		}
 		o.Advice = settling + " If it is a leak: " + o.Advice
 	}

@@ -13,11 +13,17 @@ import (
 	"github.com/mrtrace/mrtrace/internal/units"
 )
 
-// Without probes there are only totals and RDMA netlink's list, so a finding has a kind and a rank and no stack.
-const (
-	adviceWithoutProbes = "Without probes there is no call site. " + adviceOnPrivilege
-	adviceOnPrivilege   = "Trace again as root or with file capabilities; `mrtrace doctor` says how."
-)
+// With neither probes nor the preloaded library there are only totals and RDMA netlink's list, so a finding has a
+// kind and a rank and no call.
+
+const adviceOnPrivilege = "Trace again as root or with file capabilities; `mrtrace doctor` says how."
+
+func adviceWithoutCalls(p *sites.Process) string {
+	if p.Recording.Preload {
+		return "Without probes there is no call site. " + adviceOnPrivilege
+	}
+	return "To get the call and its line, start the job with `mrtrace run -- ...`, which needs no privilege."
+}
 
 // CommonSizes returns the commonest sizes of the regions that only netlink knows of.
 func CommonSizes(a *sites.Account) []trace.SizeCount {
@@ -30,7 +36,7 @@ func CommonSizes(a *sites.Account) []trace.SizeCount {
 }
 
 // describeWithoutProbes gives the observations of regions their sizes, in place of a stack.
-func describeWithoutProbes(a *sites.Account, found []Observation) {
+func describeWithoutProbes(a *sites.Account, p *sites.Process, found []Observation) {
 	if a.Kind != trace.KindMR {
 		return
 	}
@@ -45,7 +51,7 @@ func describeWithoutProbes(a *sites.Account, found []Observation) {
 		}
 		o.Evidence += " The regions' sizes, at most at once: " + strings.Join(parts, ", ") + "."
 		if o.Verdict == verdict.Leak {
-			o.Advice = adviceWithoutProbes
+			o.Advice = adviceWithoutCalls(p)
 		}
 	}
 }
@@ -60,10 +66,7 @@ func judgeWithoutProbes(o *Observation, p *sites.Process, rise residentRise) {
 	}
 	o.Unexplained = nil
 	o.Evidence = rise.words + ", and the process mapped more all the while."
-	o.Advice = adviceWithoutProbes
-	if !p.Recording.Attached && !p.Recording.Preload {
-		o.Advice += " With its preloaded library, `mrtrace run` names the heap's lines without privilege."
-	}
+	o.Advice = adviceWithoutCalls(p)
 	if rise.couldBeLeak(p, leastSteps) {
 		o.Verdict = verdict.Leak
 	} else {

@@ -130,7 +130,7 @@ func (h *preloadedHeap) noteUnjudged(p *sites.Process, rise residentRise) {
 // calls that found it full are suspects.
 func (h *preloadedHeap) amend(o Observation, p *sites.Process, rise residentRise) Observation {
 	if p.Recording.Sampled {
-		return h.amendWithoutProbes(o)
+		return h.amendWithoutProbes(o, p)
 	}
 	for _, step := range h.steps {
 		if bytes := step.Amount().Bytes; bytes >= rise.beyond/2 && (len(o.Sites) == 0 || bytes > o.Amount().Bytes) {
@@ -151,15 +151,18 @@ func (h *preloadedHeap) amend(o Observation, p *sites.Process, rise residentRise
 	return o
 }
 
-func (h *preloadedHeap) amendWithoutProbes(o Observation) Observation {
-	if o.Unexplained != nil {
+func (h *preloadedHeap) amendWithoutProbes(o Observation, p *sites.Process) Observation {
+	if o.Unexplained != nil || len(o.Sites) > 0 {
 		return o
 	}
-	o.Evidence += " No sampled block of the heap accounts for that, which leaves an interpreter's own arenas, " +
-		"the program's own mappings, and fragmentation."
-	const advice = "Python's arenas get their lines with PYTHONMALLOC=malloc. Without probes the others have no " +
-		"call site. " + adviceOnPrivilege
-	o.Advice = strings.Replace(o.Advice, adviceWithoutProbes, advice, 1)
+	unseen := "an interpreter's own arenas, the program's own mappings, and fragmentation"
+	advice := "Python's arenas get their lines with PYTHONMALLOC=malloc. Without probes the others have no call site. "
+	if p.IsWrapped {
+		unseen = "fragmentation, and memory that is mapped by raw system calls"
+		advice = "Only probes see those. "
+	}
+	o.Evidence += " No sampled block of the heap accounts for that, which leaves " + unseen + "."
+	o.Advice = strings.Replace(o.Advice, adviceWithoutCalls(p), advice+adviceOnPrivilege, 1)
 	if h.leaks() {
 		o.Verdict = verdict.Undecided
 		o.Advice = "Mend the heap's leak first, as it may be the cause of this too."

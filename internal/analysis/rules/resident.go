@@ -111,6 +111,9 @@ func observeRise(p *sites.Process, host *Account, heap *preloadedHeap, rise resi
 	if heap != nil {
 		o = heap.amend(o, p, rise)
 	}
+	if heap == nil || o.Unexplained != nil {
+		nameToucher(&o, p)
+	}
 	return o, true
 }
 
@@ -273,5 +276,7 @@ func findCopyOnWrite(p *sites.Process, found []Observation) []Observation {
 	evidence := fmt.Sprintf("Its private memory rose steadily by %s in %s while its resident size did not: pages that "+
 		"it has shared with its parent since the fork are being copied, as one of the two writes to them.",
 		units.Bytes(t.Rise), units.Duration(t.Span()))
-	return append(found, unexplainedNamed(copyOnWrite).observe(t, trace.Amount{Bytes: t.Rise}, evidence))
+	o := unexplainedNamed(copyOnWrite).observe(t, trace.Amount{Bytes: t.Rise}, evidence)
+	nameToucher(&o, p)
+	return append(found, o)
 }

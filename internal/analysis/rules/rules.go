@@ -123,7 +123,7 @@ func judgeAccount(in input) (found []Observation) {
 		}
 	}
 	if in.process.HasOnlyTotals() {
-		describeWithoutProbes(in.account, found)
+		describeWithoutProbes(in.account, in.process, found)
 	}
 	return found
 }

@@ -41,6 +41,8 @@ type Process struct {
 	Cgroup *Cgroup
 	// Heap is nil if its allocator was never sampled.
 	Heap *SampledHeap
+	// Faults is nil if its page faults were never sampled.
+	Faults *Faults
 	// Accounts are in the order of their kinds. Every kind of trace.Kinds has one, if only an empty one.
 	Accounts []*Account
 }
@@ -144,6 +146,20 @@ func kindsOf(p *ledger.Process) []trace.Kind {
 	kinds := slices.AppendSeq(trace.Kinds(), maps.Keys(p.Accounts))
 	slices.Sort(kinds)
 	return slices.Compact(kinds)
+}
+
+// Faults is a trace.PageFaults, with its stacks resolved.
+type Faults struct {
+	Period
+	Stayed  []StackAmount
+	Samples int64
+}
+
+func faultsOf(r *trace.PageFaults, table *stacks.Table) *Faults {
+	if r == nil {
+		return nil
+	}
+	return &Faults{Period{r.From, r.To}, resolveAmounts(r.Stayed, trace.KindHost, table), r.Samples}
 }
 
 // StackAmount is one stack's part of something.

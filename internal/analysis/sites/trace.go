@@ -106,6 +106,7 @@ func Collect(t *replay.Trace) *Trace {
 		process.Recording = recording
 		process.Cgroup = result.Cgroups[t.CgroupOf(p)]
 		process.Heap = heap
+		process.Faults = faultsOf(p.PageFaults, t.StackTable)
 		for _, kind := range kindsOf(p) {
 			process.Accounts = append(process.Accounts, accountOf(t, p, kind, unplaced))
 		}

@@ -39,10 +39,12 @@ func fail(topic, finding, fix string) Check {
 
 // Examine makes all checks, and needs no privilege. The last two run this
 // program's own `run` command, with whatever capabilities the binary gives.
-func Examine(kernel KernelCheck) []Check {
+// WhyNoFaults is nil if this user may sample page faults.
+func Examine(kernel KernelCheck, whyNoFaults error) []Check {
 	return slices.Concat(
 		checkKernel(kernel),
 		checkPrivilege(),
+		[]Check{judgeFaults(whyNoFaults)},
 		checkRDMA(),
 		checkGPUs(),
 		checkLibraries(libraryFolders()),

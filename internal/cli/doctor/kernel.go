@@ -19,7 +19,7 @@ func judgeKernel(kernel KernelCheck, release, lockdown string) []Check {
 	hasSeccompFault, err := kernel()
 	if err != nil {
 		finding := fmt.Sprintf("%s: %v", release, err)
-		return []Check{fail("kernel", finding, "until then, --sample works without probes")}
+		return []Check{fail("kernel", finding, "until then, `run --no-probes` and `attach --sample` work")}
 	}
 	checks := []Check{pass("kernel", release+" has BTF and uprobes")}
 	if hasSeccompFault {

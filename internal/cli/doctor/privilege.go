@@ -33,8 +33,16 @@ func leastCapabilities(release, ptraceScope string) privilege.Set {
 	return least
 }
 
-const withoutProbes = "`run` still names the lines that leak heap memory; " +
-	"for other memory, and under `attach`, it names only the growing kind and rank"
+const withoutProbes = "`run` still names every line, through its preloaded library; `attach` names at most a suspect"
+
+func judgeFaults(whyNot error) Check {
+	if whyNot != nil {
+		return note("page faults",
+			fmt.Sprintf("they can't be sampled (%v), so `attach` without probes names no line", whyNot),
+			"start the job with `mrtrace run -- COMMAND`")
+	}
+	return pass("page faults", "they can be sampled, so growth that no call explains gets a line")
+}
 
 func checkPrivilege() []Check {
 	least := LeastCapabilities()

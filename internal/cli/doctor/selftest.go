@@ -20,10 +20,10 @@ const (
 )
 
 // selfTestScript fills a variable. The shell's allocator stands in for the libraries that a job would have.
-func selfTestScript() string {
+func selfTestScript(isPolled bool) string {
 	script := fmt.Sprintf(`text=$(printf %%%ds .); [ ${#text} = %d ]`, selfTestBytes, selfTestBytes)
-	if !privilege.MayProbe() {
-		script += " && sleep 1 && true" // for a sample to see it, before any exec
+	if isPolled {
+		script += " && sleep 1 && true" // for the tracer to see it, before any exec
 	}
 	return script
 }
@@ -44,28 +44,29 @@ func selfTest() Check {
 
 // testLibrary traces a shell that has the preloaded library.
 func testLibrary() Check {
-	report, stderr, err := traceShell("--heap=0")
+	report, stderr, err := traceShell("--no-probes")
 	if err != nil {
-		return note("heap", err.Error(), "")
+		return note("library", err.Error(), "")
 	}
 	return judgeLibrary(report, stderr)
 }
 
 func judgeLibrary(r *analyzer.Report, stderr string) Check {
-	const withoutLibrary = "the job runs without the library"
+	const withoutLibrary = "the job runs without the preloaded library"
 	for line := range strings.Lines(stderr) {
 		if _, reason, found := strings.Cut(line, withoutLibrary); found {
-			return note("heap", "a job would run without the library"+strings.TrimSuffix(reason, "\n"), "")
+			return note("library", "a job would run without the library"+strings.TrimSuffix(reason, "\n"), "")
 		}
 	}
 	isPreloaded := slices.ContainsFunc(r.Processes, func(p analyzer.Process) bool {
-		return p.Kinds[analyzer.KindHost].HeapMethod == analyzer.HeapMethodPreload
+		samplesHeap := p.Kinds[analyzer.KindHost].HeapMethod == analyzer.HeapMethodPreload
+		return samplesHeap && p.Kinds[analyzer.KindQP].Watched == analyzer.WatchedProbes
 	})
 	if !isPreloaded || !hasWholeStack(r) {
-		return note("heap", "the preloaded library did not sample a shell's heap",
+		return note("library", "the preloaded library did not sample a shell's heap",
 			"look for a security module or seccomp filter that refuses memfd_create or unix sockets")
 	}
-	return pass("heap", "the preloaded library sampled a shell's heap, with whole stacks")
+	return pass("library", "it sampled a shell's heap with whole stacks, and watched for calls of RDMA and CUDA")
 }
 
 // traceShell has another mrtrace write its trace into a pipe, so that no file is left.
@@ -80,7 +81,8 @@ func traceShell(flags ...string) (*analyzer.Report, string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), selfTestTimeout)
 	defer cancel()
 	var stderr strings.Builder
-	args := slices.Concat([]string{"run", "-o", "/dev/fd/3"}, flags, []string{"--", "/bin/sh", "-c", selfTestScript()})
+	script := selfTestScript(!slices.Contains(flags, "--require-probes"))
+	args := slices.Concat([]string{"run", "-o", "/dev/fd/3"}, flags, []string{"--", "/bin/sh", "-c", script})
 	tracer := exec.CommandContext(ctx, "/proc/self/exe", args...)
 	tracer.Args[0] = "mrtrace"
 	tracer.Env = []string{"PATH=/usr/bin:/bin", "TMPDIR=" + os.TempDir()}

@@ -55,6 +55,18 @@ func LiveTasks(pid int) []Task {
 	return tasks
 }
 
+// FaultsByThread returns how many page faults each of a process's threads has taken without reading a disk.
+func FaultsByThread(pid int) map[Task]uint64 {
+	threads, _ := procfs.AllThreads(pid)
+	faults := map[Task]uint64{}
+	for _, thread := range threads {
+		if stat, err := thread.Stat(); err == nil {
+			faults[Task(thread.PID)] = uint64(stat.MinFlt)
+		}
+	}
+	return faults
+}
+
 // PID returns the task's process, or 0 if the task has gone.
 func (t Task) PID() int { return int(numberField(t.read("status"), "Tgid")) }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
+	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
 	"github.com/mrtrace/mrtrace/internal/symbolize/python"
 	"github.com/mrtrace/mrtrace/internal/symbolize/symbols"
@@ -43,6 +44,9 @@ type Module struct {
 
 // IsOwn reports whether the module, which may be nil, is the library that mrtrace preloads.
 func (m *Module) IsOwn() bool { return m != nil && strings.HasPrefix(m.Name, middleware.OwnLibrary) }
+
+// IsAt reports whether a mapping is of the module's file.
+func (m *Module) IsAt(mapping proc.Mapping) bool { return m.mappedInode == mapping.Inode }
 
 // Python returns the interpreter in the module, which may be nil, or nil.
 func (m *Module) Python() *python.Interpreter {

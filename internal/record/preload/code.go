@@ -39,13 +39,8 @@ func newFiles(session *record.Session, owner *launch.User) *files {
 	}
 }
 
-// open returns nil for a mapping that is no module, or that the job's user can't read.
-func (f *files) open(task proc.Task, mapping proc.Mapping) (m *code.Module) {
-	_ = f.owner.Act(func() (err error) {
-		m, err = f.session.Modules.Open(task, mapping)
-		return err
-	})
-	return m
+func (f *files) open(task proc.Task, mapping proc.Mapping) *code.Module {
+	return f.session.OpenModule(f.owner, task, mapping)
 }
 
 // find returns the file of a note, or nil.
