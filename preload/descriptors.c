@@ -53,7 +53,7 @@ struct outcome on_descriptor(const struct hook *hook, const struct arguments *ar
 	struct outcome outcome = { .result = forward(hook, arguments) };
 	int result = (int)outcome.result;
 	struct call call = { .sort = SORT_CLOSE, .fields = { (uint32_t)in[0], (uint32_t)in[0] } };
-	bool has_worked = result >= 0;
+	bool has_worked = result >= 0 || hook->function->role == ROLE_CLOSE_FROM; // which has no result
 	if (number == SYS_close) {
 		has_worked = has_worked || errno != EBADF; // it closes even when it fails
 	} else if (number == SYS_close_range) {

@@ -28,8 +28,11 @@ enum role {
 
 	// These are glibc's.
 	ROLE_LOOKUP,
+	ROLE_ADDRESS,
+	ROLE_NAMESPACE,
 	ROLE_MAPPING,
 	ROLE_DESCRIPTOR,
+	ROLE_CLOSE_FROM,
 	ROLE_SYSCALL,
 };
 

@@ -27,9 +27,14 @@ uint32_t blind_spots(void)
 void note_blind_spot(enum blind_spot spot)
 {
 	noted_blind_spots |= spot;
-	struct shared *shared = own_memory();
-	if (shared)
-		__atomic_fetch_or(&shared->header.blind_spots, spot, __ATOMIC_RELAXED);
+	struct shared *shared = greet_at_once();
+	if (!shared)
+		return;
+	__atomic_fetch_or(&shared->header.blind_spots, spot, __ATOMIC_RELAXED);
+	// The tracer would never hear of a process that ends before it has been read once.
+	uint64_t deadline = 0;
+	while (!__atomic_load_n(&shared->header.passes, __ATOMIC_RELAXED) && wait_for_tracer(shared, &deadline))
+		;
 }
 
 static void *stub_for(const struct function *function, void *target)
@@ -52,6 +57,12 @@ void *hook_if_defined(const struct function *function, void *address)
 	const struct link_map *file = address ? file_with_code(address) : NULL;
 	bool is_defined = file && find_version(file, function->name, function->version) == address;
 	return is_defined ? stub_for(function, address) : address;
+}
+
+void *behind_stub(void *address)
+{
+	size_t index = ((uintptr_t)address - (uintptr_t)stubs) / STUB_SIZE;
+	return index < HOOK_COUNT && hooks[index].target ? hooks[index].target : address;
 }
 
 uint64_t forward(const struct hook *hook, const struct arguments *arguments)
@@ -89,6 +100,8 @@ static struct outcome on_syscall(const struct hook *hook, const struct arguments
 struct outcome on_call(const struct arguments *arguments, uint32_t index)
 {
 	const struct hook *hook = &hooks[index];
+	if (hook->function->role == ROLE_ADDRESS) // stubs outlive the tracer
+		return on_address(hook, arguments);
 	if (!is_recording())
 		return pass_on(hook);
 	switch (hook->function->role) {
@@ -98,6 +111,10 @@ struct outcome on_call(const struct arguments *arguments, uint32_t index)
 		return on_mapping(hook, arguments, hook->function->number, arguments->registers);
 	case ROLE_DESCRIPTOR:
 		return on_descriptor(hook, arguments, hook->function->number, arguments->registers);
+	case ROLE_CLOSE_FROM:
+		return on_descriptor(hook, arguments, SYS_close_range, (uint64_t[]){ arguments->registers[0], UINT32_MAX, 0 });
+	case ROLE_NAMESPACE:
+		return on_namespace(hook, arguments);
 	case ROLE_SYSCALL:
 		return on_syscall(hook, arguments);
 	case ROLE_LOOKUP:

@@ -22,6 +22,9 @@ struct outcome {
 // Returns a stub if an address is that of some file's definition of the function, and otherwise the address.
 void *hook_if_defined(const struct function *function, void *address);
 
+// Returns the function that a stub stands for, and any other address as it is.
+void *behind_stub(void *address);
+
 // Calls the hook's function.
 uint64_t forward(const struct hook *hook, const struct arguments *arguments);
 

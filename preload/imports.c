@@ -12,11 +12,13 @@
 #include "system.h"
 
 #define LOAD_HOOK "__gmon_start__"
+#define MAX_AWAITED 32
 
 // Only a thread that loads files uses these.
 static int start_count; // of the files that the program started with, which come first and stay
 static uint64_t seen_loads, seen_unloads;
-static bool has_unbound_slot; // whose function may come with a later file
+static const struct function *awaited[MAX_AWAITED]; // for which a slot is unbound, as no file has them yet
+static int awaited_count;
 
 struct layout {
 	const struct link_map *file;
@@ -50,29 +52,54 @@ static bool store(const struct layout *layout, void **slot, void *stub)
 	return true;
 }
 
+static void await_definition(const struct function *function)
+{
+	for (int i = 0; i < awaited_count; i++)
+		if (awaited[i] == function)
+			return;
+	if (awaited_count < MAX_AWAITED)
+		awaited[awaited_count++] = function;
+}
+
+// Finds the first definition among the loaded files, and counts them all.
+static int find_definitions(const char *name, const char *version, struct definition *found)
+{
+	int count = 0;
+	for (const struct link_map *file = first_file(); file; file = file->l_next) {
+		void *address = find_binding(file, name, version);
+		if (address && !count++)
+			*found = (struct definition){ address, file };
+	}
+	return count;
+}
+
+bool is_of_start(const struct link_map *wanted)
+{
+	const struct link_map *file = first_file();
+	for (int i = 0; file && i < start_count; i++, file = file->l_next)
+		if (file == wanted)
+			return true;
+	return false;
+}
+
 // Returns what the loader would bind a slot to at its first call, or NULL if that is not certain.
 static void *bind(const struct layout *layout, const struct function *function, const char *version)
 {
+	struct definition first = { 0 };
+	int count = find_definitions(function->name, version, &first);
+	if (!count) {
+		await_definition(function);
+		return NULL;
+	}
 	// The first definition among the files of the start wins, but not in a file that was loaded with RTLD_DEEPBIND.
 	// Whoever replaces a function of glibc only passes it on, so there that makes no difference.
-	bool first_wins = layout->is_from_start || function->role >= ROLE_LOOKUP;
-	void *found = NULL;
-	int position = 0;
-	for (const struct link_map *file = first_file(); file; file = file->l_next, position++) {
-		void *definition = find_binding(file, function->name, version);
-		if (!definition)
-			continue;
-		if (found) {
-			note_blind_spot(BLIND_TO_SLOT);
-			return NULL;
-		}
-		if (first_wins && position < start_count)
-			return definition;
-		found = definition;
-	}
-	if (!found)
-		has_unbound_slot = true;
-	return found;
+	if (is_of_start(first.file) && (count == 1 || layout->is_from_start || function->role >= ROLE_LOOKUP))
+		return first.address;
+	// Any other file may be out of this one's scope, or be unloaded before it.
+	if (count == 1 && depends_on(layout->file, first.file))
+		return first.address;
+	note_blind_spot(BLIND_TO_SLOT);
+	return NULL;
 }
 
 // A slot that holds anything but a definition is left as it is: another library has redirected it.
@@ -109,6 +136,9 @@ static void redirect_file(const struct link_map *file, bool is_from_start)
 	struct layout layout = { .file = file, .is_from_start = is_from_start };
 	layout.segment_count = find_segments(file, &layout.segments);
 	struct symbol_table table = symbol_table_of(file);
+	for (int i = 0; i < awaited_count; i++)
+		if (find_version(file, awaited[i]->name, NULL))
+			note_blind_spot(BLIND_TO_SLOT);
 
 	const Elf64_Rela *relocations = dynamic_address(file, DT_RELA);
 	size_t count = dynamic_value(file, DT_RELASZ) / sizeof *relocations;
@@ -149,8 +179,7 @@ static void redirect_new_files(void)
 	int count = position_of(NULL);
 	if (!start_count)
 		start_count = count;
-	int64_t first = has_unbound_slot ? 0 : count - (int64_t)(counts.dlpi_adds - seen_loads);
-	has_unbound_slot = false;
+	int64_t first = count - (int64_t)(counts.dlpi_adds - seen_loads);
 	seen_loads = counts.dlpi_adds;
 	seen_unloads = counts.dlpi_subs;
 
@@ -161,19 +190,9 @@ static void redirect_new_files(void)
 }
 
 // The files of the start are initialised without the lock, perhaps while another thread is loading one.
-static bool is_of_start(const void *code)
-{
-	const struct link_map *caller = file_with_code(code);
-	const struct link_map *file = first_file();
-	for (int i = 0; file && i < start_count; i++, file = file->l_next)
-		if (file == caller)
-			return true;
-	return false;
-}
-
 __attribute__((visibility("default"))) void __gmon_start__(void)
 {
-	if (wraps_calls() && is_recording() && !is_of_start(__builtin_return_address(0)))
+	if (wraps_calls() && is_recording() && !is_of_start(file_with_code(__builtin_return_address(0))))
 		redirect_new_files();
 }
 
@@ -187,18 +206,18 @@ void redirect_at_start(void)
 		redirect_new_files();
 }
 
-// The loader keeps its list as it is during this call.
-static int count_definitions(struct dl_phdr_info *info, size_t size, void *name)
+// The loader keeps its list as it is during this call. It stops at the first result that is not 0.
+static int count_under_lock(struct dl_phdr_info *info, size_t size, void *name)
 {
 	(void)info;
 	(void)size;
-	int count = 0;
-	for (const struct link_map *file = first_file(); file; file = file->l_next)
-		count += find_version(file, name, NULL) != NULL;
-	return count ? count : -1;
+	struct definition first;
+	return find_definitions(name, NULL, &first) + 1;
 }
 
-bool has_one_definition(const char *name)
+int count_definitions(const char *name)
 {
-	return dl_iterate_phdr(count_definitions, (void *)name) == 1;
+	// In a forked child, the lock may belong to a thread that is not there.
+	int result = is_forked_child() ? count_under_lock(NULL, 0, (void *)name) : dl_iterate_phdr(count_under_lock, (void *)name);
+	return result - 1;
 }

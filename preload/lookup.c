@@ -7,22 +7,74 @@
 #include "imports.h"
 #include "symbols.h"
 
-// The result of dlsym and dlvsym can depend on who calls them. Then the call is passed on, and keeps its caller.
+// Tells whether a file between two of the start defines a function, the later of the two included.
+static bool is_defined_between(const struct link_map *one, const struct link_map *other, const char *name)
+{
+	bool is_between = false;
+	for (const struct link_map *file = first_file(); file; file = file->l_next) {
+		if (is_between && find_version(file, name, NULL))
+			return true;
+		if (file != one && file != other)
+			continue;
+		if (is_between)
+			break;
+		is_between = true;
+	}
+	return false;
+}
+
+// The result of dlsym and dlvsym can depend on who calls them.
+static bool may_ask_for(const struct link_map *caller, void *handle, const char *name)
+{
+	if (handle == RTLD_NEXT)
+		return is_of_start(caller) && !is_defined_between(caller, own_file(), name);
+	return handle != RTLD_DEFAULT || is_of_start(caller) || count_definitions(name) == 1;
+}
+
+// Patchers look glibc's functions up in every way, and must get the real ones. Python's bridges to C only call them.
+static bool may_wrap_for(const struct link_map *caller, const struct function *function)
+{
+	if (function->role < ROLE_LOOKUP)
+		return true;
+	return function->role != ROLE_LOOKUP && caller && (is_named(caller, "_ctypes.") || is_named(caller, "_cffi_backend."));
+}
+
 struct outcome on_lookup(const struct hook *hook, const struct arguments *arguments)
 {
 	void *handle = (void *)arguments->registers[0];
 	const struct function *function = function_named((const char *)arguments->registers[1]);
-	// Patchers look glibc's functions up in every way, and must get the real ones.
-	if (!function || function->role >= ROLE_LOOKUP)
+	if (!function)
 		return pass_on(hook);
-	if (handle == RTLD_NEXT || (handle == RTLD_DEFAULT && !has_one_definition(function->name)))
+	const struct link_map *caller = file_with_code((void *)arguments->return_address);
+	if (!may_wrap_for(caller, function))
 		return pass_on(hook);
 
-	void *address = (void *)forward(hook, arguments);
-	// The caller's own scope may have it. An error has to name the caller, too.
-	if (!address)
-		return pass_on(hook);
-	return (struct outcome){ .result = (uintptr_t)hook_if_defined(function, address) };
+	void *address = may_ask_for(caller, handle, function->name) ? (void *)forward(hook, arguments) : NULL;
+	if (address)
+		return (struct outcome){ .result = (uintptr_t)hook_if_defined(function, address) };
+
+	// The caller asks by itself: its own scope may have the function, and an error has to name it. If it stands in for
+	// that function, it has a hook of its own.
+	bool is_by_scope = handle == RTLD_NEXT || (handle == RTLD_DEFAULT && !is_of_start(caller));
+	bool is_stand_in = handle == RTLD_NEXT && caller && find_version(caller, function->name, NULL);
+	if (is_by_scope && !is_stand_in && count_definitions(function->name))
+		note_blind_spot(BLIND_TO_LOOKUP);
+	return pass_on(hook);
+}
+
+// A stub answers as its function would.
+struct outcome on_address(const struct hook *hook, const struct arguments *arguments)
+{
+	const uint64_t *in = arguments->registers;
+	int (*describe)(void *, uint64_t, uint64_t, uint64_t) = hook->target;
+	return (struct outcome){ .result = describe(behind_stub((void *)in[0]), in[1], in[2], in[3]) };
+}
+
+struct outcome on_namespace(const struct hook *hook, const struct arguments *arguments)
+{
+	if ((Lmid_t)arguments->registers[0] != LM_ID_BASE)
+		note_blind_spot(BLIND_TO_NAMESPACE);
+	return pass_on(hook);
 }
 
 // The driver takes a name without its suffixes, and gives out one of its exports, such as cuMemAlloc_v2.

@@ -1,6 +1,7 @@
 #include "ring.h"
 
 #include <limits.h>
+#include <stddef.h>
 
 #include "files.h"
 #include "python.h"
@@ -12,7 +13,7 @@
 
 // Returns NULL if there is no room. Waiting for that slows a job only to the pace of the tracer, and a release that is
 // lost would leave the whole trace in doubt.
-static struct call *claim_call(struct shared *shared)
+static struct call *claim_next(struct shared *shared)
 {
 	uint64_t deadline = 0;
 	uint64_t ring = __atomic_load_n(&shared->header.ring, __ATOMIC_ACQUIRE);
@@ -27,6 +28,29 @@ static struct call *claim_call(struct shared *shared)
 			return &shared->calls[((ring >> INDEX_SHIFT) + count) % CALL_COUNT];
 		}
 	}
+}
+
+static struct call *claim_call(struct shared *shared)
+{
+	for (int attempt = 0; attempt < CALL_COUNT; attempt++) {
+		struct call *slot = claim_next(shared);
+		if (!slot || !__atomic_load_n(&slot->ended, __ATOMIC_ACQUIRE))
+			return slot;
+	}
+	return NULL;
+}
+
+// Returns the slot that has the call in the end, or NULL.
+static struct call *fill(struct shared *shared, struct call *slot, const struct call *call, uint64_t ended)
+{
+	for (; slot; slot = claim_call(shared)) {
+		__builtin_memcpy(&slot->started, &call->started, sizeof *call - offsetof(struct call, started));
+		uint64_t unfinished = 0;
+		if (__atomic_compare_exchange_n(&slot->ended, &unfinished, ended, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED))
+			break;
+		__atomic_store_n(&slot->ended, 0, __ATOMIC_RELEASE);
+	}
+	return slot;
 }
 
 static uint32_t thread_id(void)
@@ -99,17 +123,16 @@ __attribute__((noinline)) void send_call(struct shared *shared, struct call *cal
 	call->thread = thread_id();
 
 	struct call *sent = claim_call(shared);
+	if (sent && call->stack && !is_known(shared, call->stack))
+		write_frames(shared, call, &walk);
+	call->is_awaited = is_worth_a_wait(call);
+	sent = fill(shared, sent, call, ended);
 	if (!sent) {
 		bool is_of_host = call->sort == SORT_SYSCALL || call->sort == SORT_BLOCK;
 		__atomic_fetch_add(is_of_host ? &shared->header.lost_syscalls : &shared->header.lost_calls, 1, __ATOMIC_RELAXED);
 		check_tracer();
 		return;
 	}
-	if (call->stack && !is_known(shared, call->stack))
-		write_frames(shared, call, &walk);
-	call->is_awaited = is_worth_a_wait(call);
-	*sent = *call;
-	__atomic_store_n(&sent->ended, ended, __ATOMIC_RELEASE);
 	if (call->frame_count && call->stack_end != STACK_NO_ROOM)
 		make_known(shared, call->stack);
 

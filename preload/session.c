@@ -87,6 +87,11 @@ bool wraps_calls(void)
 	return answer == YES;
 }
 
+bool is_forked_child(void)
+{
+	return SYSTEM_CALL(SYS_getpid) != first_pid;
+}
+
 bool is_confined(void)
 {
 	return has_filter;

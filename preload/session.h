@@ -12,6 +12,9 @@ bool is_sampling(void);
 // Tells whether the tracer wants the calls of functions.h, as it has no probes.
 bool wraps_calls(void);
 
+// Tells whether the process has forked since it last ran exec.
+bool is_forked_child(void);
+
 // Tells whether the job has prepared a seccomp filter, after which any system call might kill it.
 bool is_confined(void);
 

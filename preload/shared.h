@@ -101,6 +101,8 @@ enum blind_spot {
 	BLIND_TO_LOADS = 1, // the library is not told when a file is loaded
 	BLIND_TO_SLOT = 2, // a file's slot for a function could not be redirected
 	BLIND_TO_ENTRY = 4, // cuGetProcAddress has given out a function that the driver does not export
+	BLIND_TO_LOOKUP = 8, // dlsym may have given out a function without its hook
+	BLIND_TO_NAMESPACE = 16, // dlmopen has loaded files where the library is not
 };
 
 // 256 bytes.
@@ -160,6 +162,10 @@ enum backing {
 };
 
 // A finished call: 256 bytes.
+//
+// A signal's handler can jump out of a thread that is filling one. So the tracer sets `ended` to UINT64_MAX in a slot
+// that stays unfinished, and both sides pass over such a slot. If its thread does come back, it clears the mark, and
+// takes another.
 struct call {
 	uint64_t ended;
 	uint64_t started;

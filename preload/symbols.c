@@ -80,6 +80,31 @@ bool is_named(const struct link_map *file, const char *prefix)
 	return after_prefix(name, prefix);
 }
 
+static bool is_needed_by(const struct link_map *file, const struct link_map *other)
+{
+	const char *names = dynamic_address(file, DT_STRTAB);
+	uintptr_t own_name = dynamic_value(other, DT_SONAME);
+	for (const Elf64_Dyn *entry = file->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
+		if (entry->d_tag != DT_NEEDED)
+			continue;
+		const char *name = names + entry->d_un.d_val;
+		if (own_name ? !compare_names(name, (const char *)dynamic_address(other, DT_STRTAB) + own_name) :
+			       is_named(other, name) || !compare_names(name, other->l_name))
+			return true;
+	}
+	return false;
+}
+
+bool depends_on(const struct link_map *file, const struct link_map *other)
+{
+	if (file == other || is_needed_by(file, other))
+		return true;
+	for (const struct link_map *between = first_file(); between; between = between->l_next)
+		if (is_needed_by(file, between) && is_needed_by(between, other))
+			return true;
+	return false;
+}
+
 static const char *defined_version(const struct symbol_table *table, uint16_t number)
 {
 	const Elf64_Verdef *version = table->versions;

@@ -43,6 +43,9 @@ const char *after_prefix(const char *text, const char *prefix);
 // Tells whether a file's name, without its folder, starts with a prefix.
 bool is_named(const struct link_map *file, const char *prefix);
 
+// Tells whether a file names another as needed, or needs one that does.
+bool depends_on(const struct link_map *file, const struct link_map *other);
+
 // Does without strcmp, as after_prefix does.
 int compare_names(const char *first, const char *second);
 

@@ -18,6 +18,8 @@ const (
 type exit struct {
 	code int
 	err  error // nil if there is nothing to say
+	// instead, unless nil, is another way to end, which a shell reports by the same code.
+	instead func()
 }
 
 func (e *exit) Error() string { return fmt.Sprint(e.err) }

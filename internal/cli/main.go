@@ -40,6 +40,10 @@ func execute(args []string) (exitCode int) {
 	if failure.err != nil {
 		say(failure.err.Error())
 	}
+	if failure.instead != nil {
+		drainStderr()
+		failure.instead()
+	}
 	return failure.code
 }
 

@@ -86,6 +86,9 @@ func run(args []string, flags *captureFlags, failOn *failOn) error {
 			suggestForAllRanks(report, args, launcher)
 		}
 	})
+	if job.WasInterrupted() {
+		return &exit{code: code, instead: launch.DieOfInterrupt}
+	}
 	if code != 0 {
 		return &exit{code: code}
 	}

@@ -33,6 +33,7 @@ type pastRelease struct {
 var limitMetrics = []trace.Metric{
 	trace.MetricPinned, trace.MetricMemlockLimit, trace.MetricMappings, trace.MetricAddressSpace,
 	trace.MetricAddressSpaceLimit, trace.MetricGPUHeadroom, trace.MetricGPULimit,
+	trace.MetricBAR1Limit, trace.MetricBAR1Headroom,
 }
 
 func isRelease(op trace.Op) bool {

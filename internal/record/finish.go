@@ -41,6 +41,7 @@ func (s *Session) finish(orderly bool) Summary {
 	for _, source := range s.sources {
 		s.finishStep(source.Close)
 	}
+	s.finishStep(s.gpus.close)
 	s.finishStep(s.Modules.Close)
 	s.finishStep(func() { s.Recorder.close(isWhole) })
 	return s.Recorder.summary(isWhole)

@@ -13,13 +13,17 @@ import (
 type gpuSampler struct {
 	recorder  *Recorder
 	processes *Processes
+	hasAsked  bool
 	hasFailed bool
 }
 
-func gpuTask(recorder *Recorder, processes *Processes) *Task {
-	g := &gpuSampler{recorder: recorder, processes: processes}
-	// Its time is its cost, as nvidia-smi takes the driver's locks.
-	return &Task{Interval: time.Second, RestFactor: 20, CountsWaiting: true, Prepare: g.prepare}
+// task does not rest, as the query itself waits for its turn.
+func (g *gpuSampler) task() *Task { return &Task{Interval: time.Second, Prepare: g.prepare} }
+
+func (g *gpuSampler) close() {
+	if g.hasAsked {
+		nvsmi.Leave()
+	}
 }
 
 func (g *gpuSampler) prepare() Work {
@@ -36,6 +40,7 @@ func (g *gpuSampler) prepare() Work {
 	if len(before) == 0 || !nvsmi.Installed() {
 		return nil
 	}
+	g.hasAsked = true
 	return func() Apply {
 		totals, err := nvsmi.Query()
 		if err != nil {
@@ -65,8 +70,10 @@ func (g *gpuSampler) write(totals *nvsmi.Totals, before map[*ledger.Process]int6
 			g.recorder.WriteSample(&trace.Sample{Time: now, Process: p.ID, Readings: []trace.Reading{
 				{Metric: trace.MetricGPUMemory, Value: own.Used},
 				{Metric: trace.MetricUnexplainedGPUMemory, Value: own.Used - explained},
-				{Metric: trace.MetricGPULimit, Value: own.Limit},
-				{Metric: trace.MetricGPUHeadroom, Value: own.Headroom},
+				{Metric: trace.MetricGPULimit, Value: own.Memory.Limit},
+				{Metric: trace.MetricGPUHeadroom, Value: own.Memory.Headroom},
+				{Metric: trace.MetricBAR1Limit, Value: own.BAR1.Limit},
+				{Metric: trace.MetricBAR1Headroom, Value: own.BAR1.Headroom},
 			}})
 		}
 	}

@@ -19,8 +19,6 @@ type Task struct {
 	// RestFactor is how many times its cost passes between the starts of two runs. With 50, the
 	// task takes about 2% of a CPU. With 0, its cost does not count.
 	RestFactor int
-	// CountsWaiting is for work that is done in another process. Otherwise the cost is the time on a CPU.
-	CountsWaiting bool
 	// IsPunctual is for a task that someone is watching. It keeps its Interval in a quiet job, if it is cheap.
 	IsPunctual bool
 	// Prepare starts a run, on the loop's goroutine. It returns nil if there is nothing more to do.
@@ -97,21 +95,17 @@ func (s *scheduler) start(t *Task) {
 	t.isRunning = true
 	prepareCost := s.now() - t.began
 	s.spawn(func() {
-		apply, workCost := s.measure(work, t.CountsWaiting)
+		apply, workCost := s.measure(work)
 		s.post(func() { s.complete(t, apply, prepareCost+workCost) })
 	})
 }
 
-func (s *scheduler) measure(work Work, countsWaiting bool) (apply Apply, cost time.Duration) {
-	clock := s.cpuTime
-	if countsWaiting {
-		clock = s.now
-	}
+func (s *scheduler) measure(work Work) (apply Apply, cost time.Duration) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	start := clock()
+	start := s.cpuTime()
 	apply = work()
-	return apply, clock() - start
+	return apply, s.cpuTime() - start
 }
 
 func (s *scheduler) complete(t *Task, apply Apply, costSoFar time.Duration) {

@@ -49,16 +49,13 @@ func TestTheTimeBetweenTwoRuns(t *testing.T) {
 		cpu, waiting  time.Duration // of the work
 		inLoop, apart time.Duration
 	}{
-		"a cheap task keeps its interval":   {task: Task{RestFactor: 10}, cpu: 1 * ms, apart: 100 * ms},
-		"a costly one rests":                {task: Task{RestFactor: 10}, cpu: 15 * ms, apart: 150 * ms},
-		"its time in the loop counts":       {task: Task{RestFactor: 10}, cpu: 5 * ms, inLoop: 6 * ms, apart: 170 * ms},
-		"it rests for two intervals":        {task: Task{RestFactor: 10}, cpu: 50 * ms, apart: 200 * ms},
-		"or for a quarter of what it would": {task: Task{RestFactor: 10}, cpu: 120 * ms, apart: 300 * ms},
-		"with no factor, cost is nothing":   {cpu: 50 * ms, apart: 100 * ms},
-		"waiting is free":                   {task: Task{RestFactor: 10}, waiting: 15 * ms, apart: 100 * ms},
-		"unless it counts": {
-			task: Task{RestFactor: 10, CountsWaiting: true}, waiting: 15 * ms, apart: 150 * ms,
-		},
+		"a cheap task keeps its interval":    {task: Task{RestFactor: 10}, cpu: 1 * ms, apart: 100 * ms},
+		"a costly one rests":                 {task: Task{RestFactor: 10}, cpu: 15 * ms, apart: 150 * ms},
+		"its time in the loop counts":        {task: Task{RestFactor: 10}, cpu: 5 * ms, inLoop: 6 * ms, apart: 170 * ms},
+		"it rests for two intervals":         {task: Task{RestFactor: 10}, cpu: 50 * ms, apart: 200 * ms},
+		"or for a quarter of what it would":  {task: Task{RestFactor: 10}, cpu: 120 * ms, apart: 300 * ms},
+		"with no factor, cost is nothing":    {cpu: 50 * ms, apart: 100 * ms},
+		"waiting is free":                    {task: Task{RestFactor: 10}, waiting: 15 * ms, apart: 100 * ms},
 		"a quiet job stretches the interval": {stretch: 5, apart: 500 * ms},
 		"but not a punctual one":             {task: Task{IsPunctual: true}, stretch: 5, apart: 100 * ms},
 		"whose rest it does stretch": {

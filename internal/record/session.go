@@ -36,6 +36,7 @@ type Session struct {
 	tracker    Tracker
 	sources    []Source // the tracker first
 	scheduler  scheduler
+	gpus       gpuSampler
 	turnHooks  []func()
 	flushHooks []func()
 
@@ -87,7 +88,8 @@ func (s *Session) scheduleCommonTasks(options Options) {
 	s.Schedule(countsTask(s.Recorder, s.Processes))
 	s.Schedule(residencyTask(s.Recorder, s.Processes))
 	s.OnFlush(s.Processes.noteUntraced)
-	s.Schedule(gpuTask(s.Recorder, s.Processes))
+	s.gpus = gpuSampler{recorder: s.Recorder, processes: s.Processes}
+	s.Schedule(s.gpus.task())
 	s.Schedule(adapterLimitsTask(s.Recorder))
 	s.WatchLibraries(s.Recorder.lookForHardware)
 	if options.Progress != nil {

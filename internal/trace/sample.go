@@ -84,6 +84,9 @@ const (
 	MetricDomainLimit          // likewise
 	MetricAddressHandleLimit   // likewise
 	MetricWindowLimit          // likewise
+
+	MetricBAR1Limit    // that of the process's GPU that has least of it free
+	MetricBAR1Headroom // what that has free
 )
 
 // Cgroup is a group of processes whose memory the kernel adds up.

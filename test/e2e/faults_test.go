@@ -41,3 +41,11 @@ func TestAttachWithoutPrivilegeNamesASuspect(t *testing.T) {
 	}
 	wantAllClear(t, attachWithoutPrivilege(t, "heap", "healthy").report())
 }
+
+func TestASampledThreadIsNotBlamedForAnothersPages(t *testing.T) {
+	t.Parallel()
+	r := attachWithoutPrivilege(t, "tasks", "faulty").report()
+	if f := findingOf(t, r, func(f analyzer.Finding) bool { return f.Verdict == analyzer.Leak }); len(f.Stack) > 0 {
+		t.Errorf("got %+v", f)
+	}
+}

@@ -28,14 +28,14 @@ var guestTests = []func(*testing.T){
 
 // These run on one or two kernels, to save time.
 var guestTestsOn = map[string][]func(*testing.T){
-	"5.10": {TestHoldsGoUnnoticed, TestAttachPicksUpALateLibrary, TestHeapIsExact, testCgroupLimit, testOutOfMemory, TestWithoutPrivilege, testPythonFramesFromTheProbes},
+	"5.10": {TestHoldsGoUnnoticed, TestAttachPicksUpALateLibrary, TestHeapIsExact, testCgroupLimit, testOutOfMemory, TestWithoutPrivilege, testPythonFramesFromTheProbes, testThePrologsTracerLeavesTheJobsCgroup},
 	"6.1": {
 		TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestUCXHooksOnTheRealDriver, testHiddenCalls, testLimitsOfARealDevice,
 		TestASharedSegmentCountsOnceForItsMaker, TestAttachWithoutPrivilegeNamesASuspect,
 	},
 	"6.12": {
 		TestLeaksAndTheirTwins, TestMisuseOfRegistrations, TestTheFoundingCase, TestWithoutPrivilege, TestPS,
-		testCgroupLimit, testOutOfMemory, testAllAndCgroup, testOpenMPILeak, testOpenMPITwin,
+		testCgroupLimit, testOutOfMemory, testAllAndCgroup, testThePrologsTracerLeavesTheJobsCgroup, testOpenMPILeak, testOpenMPITwin,
 		testEveryVerbsObjectHasItsLine, testABusyDomainListsAllThatBlocksIt, testAsAnOrdinaryUserOnSoftRoCE,
 	},
 }

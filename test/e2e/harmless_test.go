@@ -87,6 +87,20 @@ func TestASignalArrivesOnce(t *testing.T) {
 	}
 }
 
+func TestCtrlCEndsALoopAroundRun(t *testing.T) {
+	const loop = `for i in 1 2; do "$@" sh -c 'echo $0; exec sleep 5' $i; done`
+	for _, flag := range []string{"--no-probes", "--require-probes"} {
+		shell := command(t, "bash", "-c", loop, "bash", fixture("mrtrace"), "run", flag, "-o", t.TempDir(), "--").start()
+		shell.line()
+		_ = syscall.Kill(-shell.Process.Pid, syscall.SIGINT)
+		const bySignal = -1
+		if rest := shell.finish(bySignal); rest != "" {
+			t.Errorf("with %s the loop went on: %q", flag, rest)
+		}
+		wantText(t, shell.errors(), "Next: mrtrace report")
+	}
+}
+
 func TestJobControl(t *testing.T) {
 	job := traced(t, fixture("interactive")).start()
 	job.send("a\n")

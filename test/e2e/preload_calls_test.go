@@ -78,6 +78,52 @@ func TestTheLibrarySeesEachWayToAFunction(t *testing.T) {
 	}
 }
 
+func TestADetourIsSeenOrOwnedUpTo(t *testing.T) {
+	t.Parallel()
+	folder := openFolder(t)
+	compile := func(name string, flags ...string) string {
+		path := filepath.Join(folder, name)
+		testenv.Output(t, "gcc", append([]string{"-g", "-o", path, filepath.Join(testenv.Root(), "fixtures", "workloads", "detours.c")}, flags...)...)
+		return path
+	}
+	program := compile("detours")
+	loose := compile("loose.so", "-DPLUGIN", "-shared", "-fPIC", "-Wl,-z,lazy")
+	linked := compile("linked.so", "-DPLUGIN", "-shared", "-fPIC", fixture("sim/libibverbs.so.1"))
+	for way, c := range map[string]struct {
+		plugin, warning string
+		regions         int
+	}{
+		"unload":    {plugin: loose, warning: "can't redirect"},
+		"probe":     {plugin: loose, warning: "can't redirect"},
+		"private":   {plugin: linked, warning: "in its own scope"},
+		"namespace": {plugin: linked, warning: "dlmopen"},
+		"fork":      {plugin: linked},
+		"next":      {regions: 1},
+		"jump":      {regions: 1},
+	} {
+		t.Run(way, func(t *testing.T) {
+			job := traced(t, "--no-probes", "--")
+			runBesideUntraced(job, []string{program, way, c.plugin})
+			r := job.report()
+			wantText(t, fmt.Sprint(r.Warnings), c.warning)
+			if got := registeredSizes(job)[1]; got != c.regions || r.LostEvents > 0 {
+				t.Errorf("%d regions are seen, and %d events lost", got, r.LostEvents)
+			}
+		})
+	}
+}
+
+func TestAProgramThatEndsAtOnceIsHeard(t *testing.T) {
+	t.Parallel()
+	for range 20 {
+		job := traced(t, "--no-probes", "true")
+		job.run(0)
+		if warnings := fmt.Sprint(job.report().Warnings); strings.Contains(warnings, "did not reach") {
+			t.Fatal(warnings)
+		}
+	}
+}
+
 func TestAProgramThatHidesItsLoadsIsNoAllClear(t *testing.T) {
 	t.Parallel()
 	job := traced(t, append([]string{"--no-probes", "--"}, buildWays(t, "", "-pg", "-rdynamic")...)...).withRealVerbs()

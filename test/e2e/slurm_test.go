@@ -29,7 +29,7 @@ func startCluster(t *testing.T) *cluster {
 	if err := os.Chmod(c.folder, 0o755); err != nil {
 		t.Fatal(err)
 	}
-	writeFile(t, c.path("settings"), fmt.Sprintf("MRTRACE=%s\nMRTRACE_STATE=%s\nlogger() { cat >>%s; }\n", fixture("mrtrace"), c.path("tracers"), c.path("system.log")))
+	writeFile(t, c.path("settings"), fmt.Sprintf("MRTRACE_ASK_CONTROLLER=yes\nMRTRACE=%s\nMRTRACE_STATE=%s\nlogger() { cat >>%s; }\n", fixture("mrtrace"), c.path("tracers"), c.path("system.log")))
 	for _, script := range []string{"prolog", "epilog"} {
 		writeFile(t, c.path(script), fmt.Sprintf("#!/bin/sh\nMRTRACE_SETTINGS=%s exec '%s' 2>>%s\n",
 			c.path("settings"), filepath.Join(testenv.Root(), "packaging", "slurm", script), c.path(script+".log")))
@@ -174,6 +174,34 @@ func TestSlurm(t *testing.T) {
 		}
 	})
 
+	t.Run("the components of a heterogeneous job", func(t *testing.T) {
+		started := t.TempDir()
+		rank := fmt.Sprintf(`sh -c ': >%s/$SLURMD_NODENAME; exec %s pool 2000'`, started, shapes)
+		job := strings.TrimSpace(c.command(t, "sbatch --parsable -o /dev/null -n1 -w node1 --wrap",
+			"srun "+rank+" : "+rank, ":", "-n1", "-w", "node2").run(0))
+		defer c.command(t, "scancel", job).run(0)
+		eventually(t, "two ranks", func() bool { return len(must(os.ReadDir(started))) == 2 })
+		for name, want := range map[string]int{job: 2, job + "+0": 1, job + "+1": 1} {
+			if listed := c.command(t, "", mrtrace, "ps", "--job", name).run(0); strings.Count(listed, "shapes") != want {
+				t.Errorf("--job %s lists:\n%s", name, listed)
+			}
+		}
+	})
+
+	t.Run("Open MPI across the nodes", func(t *testing.T) {
+		folder := t.TempDir()
+		program, _ := buildWith(t, "openmpi5", folder)
+		mpirun := filepath.Join(testenv.Conda(t, "openmpi5"), "bin", "mpirun") +
+			" --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo --mca mpi_yield_when_idle 1"
+		script := fmt.Sprintf("%s %s run --no-probes -o traces/ -- %s 70", mpirun, mrtrace, program)
+		c.await(t, c.command(t, "sbatch --parsable -N2 --ntasks-per-node=2 -o /tmp/ompi.out -D "+folder+" --wrap", script).withRealVerbs().run(0))
+		r := reportOn(t, filepath.Join(folder, "traces"))
+		wantFourRanksOnTwoNodes(t, r, "one-leaks")
+		if leaks := findings(r, analyzer.Leak); len(leaks) != 1 || !slices.Equal(leaks[0].Ranks, []int{1}) {
+			t.Errorf("the leaks are %+v", leaks)
+		}
+	})
+
 	t.Run("a tracer for each rank", func(t *testing.T) {
 		traces := t.TempDir() + "/"
 		job := c.command(t, "srun -N2 --ntasks-per-node=2", mrtrace, "run", "-o", traces, "--", shapes, "leak", "10", "1000")
@@ -253,4 +281,33 @@ func TestSlurm(t *testing.T) {
 			t.Errorf("the epilog left %v", left)
 		}
 	})
+}
+
+// prologWith runs the prolog as a node's daemon would. Its tracer and squeue only note that they ran, and where.
+func prologWith(t *testing.T, before string, variables ...string) (noted string) {
+	folder := t.TempDir()
+	for name, script := range map[string]string{"tracer": "cat /proc/self/cgroup", "squeue": "echo asked"} {
+		writeFile(t, filepath.Join(folder, name), fmt.Sprintf("#!/bin/sh\n%s >>%s/noted\n", script, folder))
+	}
+	command(t, "sh", "-c", before+`exec "$0"`, filepath.Join(testenv.Root(), "packaging", "slurm", "prolog")).with(variables...).with(
+		"PATH="+folder+":"+os.Getenv("PATH"), "MRTRACE=tracer", "MRTRACE_SETTINGS=/dev/null", "MRTRACE_STATE="+folder,
+		"SLURM_JOB_ID=5", "SLURM_JOB_UID=0", "SLURM_JOB_WORK_DIR="+folder).run(0)
+	text, _ := os.ReadFile(filepath.Join(folder, "noted"))
+	return string(text)
+}
+
+func TestThePrologAsksTheControllerNothingByDefault(t *testing.T) {
+	if noted := prologWith(t, ""); noted != "" {
+		t.Errorf("got %q", noted)
+	}
+	wantText(t, prologWith(t, "", "MRTRACE_ASK_CONTROLLER=yes"), "asked")
+}
+
+// It makes the cgroup that PrologFlags=RunInJob would put the prolog in.
+func testThePrologsTracerLeavesTheJobsCgroup(t *testing.T) {
+	const enter = `top=/sys/fs/cgroup; [ -e $top/cgroup.procs ] || top=$top/memory
+		mkdir -p $top/job_5/step_extern && echo 0 >$top/job_5/step_extern/cgroup.procs || exit 9;`
+	if noted := prologWith(t, enter, "SLURM_JOB_COMMENT=mrtrace"); noted == "" || strings.Contains(noted, "job_5") {
+		t.Errorf("the tracer is in %q", noted)
+	}
 }

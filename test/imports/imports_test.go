@@ -45,6 +45,8 @@ var mayImport = map[string][]string{
 		"analyzer", "profiles", "internal/report", "internal/trace", "internal/units",
 	},
 	"cmd": {"internal/cli"},
+	// This writes the table of probes as C.
+	"preload": {"internal/record"},
 }
 
 // stages are those of the analysis, in their order. Each may import only those before it.

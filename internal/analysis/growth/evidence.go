@@ -58,15 +58,14 @@ func (p *pile) evidence(kind trace.Kind) string {
 		made = "about " + made
 	}
 	isTroubled := p.Sites[0].Condition != trace.Sound
-	switch {
-	case isTroubled:
-		made += " in that state"
-	case p.Sites[0].Stack.ID != 0:
+	if p.Sites[0].Stack.ID != 0 {
 		made += " made here"
 	}
 	age := units.Duration(f.oldest)
 	text := fmt.Sprintf("Of %s, none was released in the course of the work. They are up to %s old", made, age)
-	if f.released > 0 {
+	if isTroubled { // an object that has left one such state may be in another
+		text = fmt.Sprintf("%s stayed in that state. They are up to %s old", units.Count(f.kept, kind.Noun()), age)
+	} else if f.released > 0 {
 		text = fmt.Sprintf("Of %s, %s released%s. The other %s are up to %s old",
 			made, were(f.released), f.howSoon(), units.Number(f.kept), age)
 	}

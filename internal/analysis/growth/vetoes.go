@@ -85,7 +85,7 @@ func (j *Judge) doubtTheTrace(p *pile) {
 		}
 	case lost > 0 && (!isBeyondAllLoss || steadyOverdue < likelyLost*limits.Unevenness):
 		p.doubt.reason = j.lossWords() + ", and a lost release looks like a leak."
-		p.doubt.advice = "Trace again with a larger --ring-size."
+		p.doubt.advice = "Trace again. With probes, take a larger --ring-size."
 	case a.Kind.IsHost() && p.isMostlyStartUp():
 		p.doubt = doubt{
 			"They are made while code is imported or set up, which may yet come to an end.",

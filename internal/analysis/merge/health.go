@@ -93,7 +93,7 @@ func (m *Merger) addCutStacks(at location, site *sites.Site) {
 func lossWarnings(r *Report) (texts []string) {
 	if inRing := r.LostEvents - r.LostSamples; inRing > 0 {
 		texts = append(texts, fmt.Sprintf("lost %s, so the counts are not exact; "+
-			"a larger --ring-size absorbs longer bursts", units.Count(inRing, "event")))
+			"with probes, a larger --ring-size absorbs longer bursts", units.Count(inRing, "event")))
 	}
 	if r.LostSamples > 0 {
 		texts = append(texts, fmt.Sprintf("lost %s of the heap, for which the preloaded library had no room, "+

@@ -111,7 +111,9 @@ func demandsOn(limit trace.Limit, rate float64, at location, o *rules.Observatio
 		d.scope = own
 		isKnown = sampled(at.process.Samples, trace.MetricGPULimit, trace.MetricGPUHeadroom)
 	case trace.LimitBAR1:
-		if gpu := at.node.GPU; gpu != nil {
+		if sampled(at.process.Samples, trace.MetricBAR1Limit, trace.MetricBAR1Headroom) {
+			d.scope = own
+		} else if gpu := at.node.GPU; gpu != nil { // an older trace has only the sum of all GPUs
 			d.value = gpu.BAR1Total
 			d.headroom = gpu.BAR1Total - gpu.BAR1Used
 		}

@@ -93,7 +93,7 @@ func explainAcquire(kind trace.Kind, f *trace.Failure, node *sites.Node) explana
 	case kind == trace.KindMR:
 		return explainRegistration(f, asked, then, node)
 	case noMemory && slices.Contains(kind.Info().Limits, trace.LimitBAR1):
-		return shortage(asked+". Pins take BAR1 space."+describeBAR1(node.GPU),
+		return shortage(asked+". Pins take BAR1 space."+describeBAR1(then, node.GPU),
 			"Unpin what is not in use, or enlarge BAR1 in the firmware.")
 	case usesCUDAStatus(kind) && f.Error == cudaOutOfMemory:
 		if limit := then[trace.MetricGPULimit]; limit > 0 && kind != trace.KindCUDAPinned {
@@ -167,7 +167,7 @@ func explainRegistration(f *trace.Failure, asked string, then readings, node *si
 		return shortage(asked+". The address is GPU memory, and no peer-memory module was loaded.",
 			"Load nvidia-peermem, or register by dma-buf.")
 	case (noMemory || f.Error == errFault) && has(trace.FlagOnGPU|trace.FlagDMABuf):
-		return shortage(asked+". Registered GPU memory takes BAR1 space."+describeBAR1(node.GPU),
+		return shortage(asked+". Registered GPU memory takes BAR1 space."+describeBAR1(then, node.GPU),
 			"Register less GPU memory at once, or enlarge BAR1 in the firmware.")
 	case noMemory && mostRegions > 0 && regions >= mostRegions*9/10:
 		return shortage(
@@ -192,7 +192,11 @@ func explainRegistration(f *trace.Failure, asked string, then readings, node *si
 	return noExplanation(asked)
 }
 
-func describeBAR1(gpu *trace.GPU) string {
+func describeBAR1(then readings, gpu *trace.GPU) string {
+	if limit := then[trace.MetricBAR1Limit]; limit > 0 {
+		return fmt.Sprintf(" nvidia-smi had %s of its GPU's %s in use.",
+			units.Bytes(limit-then[trace.MetricBAR1Headroom]), units.Bytes(limit))
+	}
 	if gpu == nil || gpu.BAR1Total <= 0 {
 		return ""
 	}

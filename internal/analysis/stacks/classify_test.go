@@ -46,6 +46,13 @@ func TestWhoseFrameIsWhich(t *testing.T) {
 	}
 }
 
+func TestTheMemoryOfUCXsQueuesIsNotInItsCache(t *testing.T) {
+	frames := framesFrom("mlx5dv_devx_umem_reg@libmlx5.so.1 uct_ib_mlx5_devx_create_qp@libuct_ib.so.0 ucp_ep_create@libucp.so.0 main")
+	if store := Classify(trace.KindMR, frames).Store; store == nil || !strings.Contains(store.Advice, "endpoints") {
+		t.Errorf("got %+v", store)
+	}
+}
+
 func TestWhichStacksBelongTogether(t *testing.T) {
 	classify := func(stack string) *Info {
 		return Classify(trace.KindMR, framesFrom("ibv_reg_mr@libibverbs.so.1 "+stack))

@@ -45,6 +45,9 @@ func IsIn(environment []string, job string) bool {
 	if slices.Contains(slurmNames(environment), job) {
 		return true
 	}
+	if job == lsfElement(environment) && job != "" || isSameFluxJob(Lookup(environment, fluxJob), job) {
+		return true
+	}
 	// PBS has 123.server.domain, of which qstat shows a part.
 	if strings.HasPrefix(Lookup(environment, pbsJob), job+".") {
 		return true
@@ -57,18 +60,48 @@ func isSlurmPrologOrEpilog(environment []string) bool {
 	return strings.Contains(Lookup(environment, "SLURM_SCRIPT_CONTEXT"), "log_slurm") && Rank(environment) == nil
 }
 
-// slurmNames returns the ways to name a process's job or step under Slurm, such as 88, 88.batch, 80_8 and 80_8.2.
-func slurmNames(environment []string) []string {
-	step := "." + cmp.Or(Lookup(environment, slurmStep), "batch")
-	var names []string
+// slurmNames returns the ways to name a process's job or step under Slurm, such as 88, 88.batch, 80_8.2 and 87+1.
+func slurmNames(environment []string) (names []string) {
+	var jobs []string
 	if job := Lookup(environment, slurmJob); job != "" {
-		names = append(names, job, job+step)
+		jobs = append(jobs, job)
 	}
 	array := Lookup(environment, "SLURM_ARRAY_JOB_ID")
 	task := Lookup(environment, "SLURM_ARRAY_TASK_ID")
 	if array != "" || task != "" {
-		job := array + "_" + task
-		names = append(names, job, job+step)
+		jobs = append(jobs, array+"_"+task)
+	}
+	jobs = append(jobs, heterogeneousNames(environment)...)
+
+	step := cmp.Or(Lookup(environment, slurmStep), "batch")
+	for _, job := range jobs {
+		names = append(names, job, job+"."+step, job+"."+cmp.Or(slurmScriptSteps[step], step))
 	}
 	return names
+}
+
+// heterogeneousNames returns the number of a whole heterogeneous job, and the name of the process's component.
+func heterogeneousNames(environment []string) []string {
+	const component = "SLURM_JOB_ID_HET_GROUP_"
+	leader := Lookup(environment, component+"0")
+	if leader == "" {
+		return nil
+	}
+	names := []string{leader}
+	for _, entry := range environment {
+		name, job, _ := strings.Cut(entry, "=")
+		if group, isComponent := strings.CutPrefix(name, component); isComponent && job == Lookup(environment, slurmJob) {
+			names = append(names, leader+"+"+group)
+		}
+	}
+	return names
+}
+
+// lsfElement returns the name of an element of an array, such as 5[3], or "".
+func lsfElement(environment []string) string {
+	index := Lookup(environment, "LSB_JOBINDEX")
+	if index == "" || index == "0" {
+		return ""
+	}
+	return Lookup(environment, lsfJob) + "[" + index + "]"
 }

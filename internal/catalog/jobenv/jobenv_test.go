@@ -25,6 +25,8 @@ func TestRankAndJob(t *testing.T) {
 		"SLURM_PROCID=0 SLURM_JOB_ID=88 SLURM_STEP_ID=4294967290":               {none, "88.4294967290"},
 		"SLURM_PROCID=0 SLURM_JOB_ID=88 SLURM_STEP_ID=-5":                       {none, "88.-5"},
 		"SLURM_PROCID=0 SLURM_JOB_ID=88 ENVIRONMENT=BATCH SLURM_STEP_ID=0":      {0, "88.0"},
+		"RANK=5 MASTER_PORT=29500 LOCAL_RANK=1 SLURM_PROCID=0":                  {5, ""},
+		"JOB_COMPLETION_INDEX=2":                                                {2, ""},
 		"PMI_RANK=x PMIX_RANK=-1 SLURM_PROCID=2":                                {2, ""},
 	} {
 		environment := Keep(strings.Fields(variables))
@@ -67,6 +69,12 @@ func TestIsIn(t *testing.T) {
 		{arrayTask, "88 88.2 80_8 80_8.2", "80 80_9 88.batch 88.3"},
 		{"SLURM_JOB_ID=88 SLURM_SCRIPT_CONTEXT=epilog_slurmd", "", "88"},
 		{"SLURM_JOB_ID=88 SLURM_SCRIPT_CONTEXT=prolog_slurmd PMI_RANK=0", "88", ""},
+		{"SLURM_JOB_ID=88 SLURM_STEP_ID=-5", "88 88.batch", "88.interactive 88.5"},
+		{"SLURM_JOB_ID=88 SLURM_STEP_ID=4294967290", "88 88.interactive", "88.batch"},
+		{"SLURM_JOB_ID=88 SLURM_STEP_ID=0 SLURM_JOB_ID_HET_GROUP_0=87 SLURM_JOB_ID_HET_GROUP_1=88", "87 88 87+1 87+1.0", "87+0 88+1"},
+		{"LSB_JOBID=5 LSB_JOBINDEX=3", "5 5[3]", "5[4] 3"},
+		{"LSB_JOBID=5 LSB_JOBINDEX=0", "5", "5[0]"},
+		{"FLUX_JOB_ID=ƒuZZybuNNy", "fuZZybuNNy 6731191091817518 0x17e9fb8df16c2e 0017.e9fb.8df1.6c2e", "fuZZybuNNz f 0"},
 		{"PBS_JOBID=123.head.example", "123 123.head 123.head.example", "12 123.h"},
 	} {
 		for _, job := range strings.Fields(c.in + " " + c.notIn) {

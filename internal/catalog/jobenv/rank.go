@@ -56,7 +56,7 @@ func (l *launcher) rankIn(environment []string) (rank int, found bool) {
 // isSlurmScript reports whether a process is in a batch script or in the shell of salloc, and not in a step of srun.
 func isSlurmScript(environment []string) bool {
 	step := Lookup(environment, slurmStep)
-	return slices.Contains(slurmScriptSteps, step) || step == "" && slices.Contains(environment, slurmBatchEntry)
+	return slurmScriptSteps[step] != "" || step == "" && slices.Contains(environment, slurmBatchEntry)
 }
 
 // OfProgram returns a program's environment, less Slurm's task number if it only starts ranks:

@@ -13,6 +13,8 @@ type launcher struct {
 var launchers = []launcher{
 	// torchrun
 	{rank: "RANK", sizes: []string{"WORLD_SIZE"}, localRank: "LOCAL_RANK", onlyIf: torchRunID},
+	// DeepSpeed, and whatever else starts PyTorch's ranks itself, such as Kubernetes' training operators
+	{rank: "RANK", sizes: []string{"WORLD_SIZE"}, localRank: "LOCAL_RANK", onlyIf: "MASTER_PORT"},
 	// Open MPI
 	{rank: openMPIRank, sizes: []string{"OMPI_COMM_WORLD_SIZE"}, localRank: "OMPI_COMM_WORLD_LOCAL_RANK"},
 	// MVAPICH, under its old name and its new one
@@ -27,6 +29,8 @@ var launchers = []launcher{
 	{rank: "PALS_RANKID", localRank: "PALS_LOCAL_RANKID"},
 	// Flux
 	{rank: "FLUX_TASK_RANK", sizes: []string{"FLUX_JOB_SIZE"}, localRank: "FLUX_TASK_LOCAL_ID"},
+	// An indexed Job of Kubernetes
+	{rank: "JOB_COMPLETION_INDEX"},
 	// srun
 	{rank: slurmRank, sizes: slurmSizes, localRank: "SLURM_LOCALID"},
 }
@@ -34,18 +38,23 @@ var launchers = []launcher{
 var slurmSizes = []string{"SLURM_STEP_NUM_TASKS", slurmTasks}
 
 // slurmScriptSteps are the steps of salloc's shell and of a batch script. Slurm writes them unsigned or signed.
-var slurmScriptSteps = []string{"4294967290", "4294967291", "-6", "-5"}
+var slurmScriptSteps = map[string]string{
+	"4294967290": "interactive", "-6": "interactive",
+	"4294967291": "batch", "-5": "batch",
+}
 
 // jobVariables name a job, and the first that is set is taken.
 var jobVariables = []string{
 	// The schedulers come first, since theirs is the number that a user has.
-	slurmJob, "FLUX_JOB_ID", pbsJob, "LSB_JOBID",
+	slurmJob, fluxJob, pbsJob, lsfJob,
 	// The launchers.
 	torchRunID, "OMPI_MCA_ess_base_jobid", pmixNamespace, "PALS_APID",
 }
 
 // The variables that the code knows by name.
 const (
+	fluxJob       = "FLUX_JOB_ID"
+	lsfJob        = "LSB_JOBID"
 	openMPIRank   = "OMPI_COMM_WORLD_RANK"
 	pbsJob        = "PBS_JOBID"
 	pmixNamespace = "PMIX_NAMESPACE"

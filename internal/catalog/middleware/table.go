@@ -41,6 +41,12 @@ var libraries = []Library{
 			},
 			{
 				kinds:     regions,
+				functions: []string{"mlx5dv_devx_umem_reg"},
+				Advice: "UCX registers this memory for its own queues, outside its cache. " +
+					"Look for endpoints, workers or communicators that are made and never destroyed.",
+			},
+			{
+				kinds:     regions,
 				functions: []string{"ucp_mem_map"},
 				Lazy:      true,
 				Advice: "UCX was asked to map this memory, as for an MPI window. " +

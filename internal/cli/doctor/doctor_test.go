@@ -101,9 +101,10 @@ func TestTheLibraryIsANoteUnlessItSampled(t *testing.T) {
 		Processes: []analyzer.Process{{Kinds: map[string]analyzer.Usage{}}},
 		Sites:     []analyzer.Site{{Stack: make([]analyzer.Frame, 5), Acquired: analyzer.Amount{Bytes: 1 << 20}}},
 	}
-	const warning = "mrtrace: warning: the job runs without the library that samples its heap: no folder\n"
+	const warning = "mrtrace: warning: the job runs without the preloaded library: no folder\n"
 	wantChecks(t, []Check{judgeLibrary(r, ""), judgeLibrary(r, warning)},
-		"note heap: the preloaded library did not", "note heap: a job would run without the library that samples")
+		"note library: the preloaded library did not", "note library: a job would run without the library: no folder")
 	r.Processes[0].Kinds[analyzer.KindHost] = analyzer.Usage{HeapMethod: analyzer.HeapMethodPreload}
-	wantChecks(t, []Check{judgeLibrary(r, "")}, "ok heap")
+	r.Processes[0].Kinds[analyzer.KindQP] = analyzer.Usage{Watched: analyzer.WatchedProbes}
+	wantChecks(t, []Check{judgeLibrary(r, "")}, "ok library")
 }

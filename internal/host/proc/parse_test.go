@@ -31,7 +31,7 @@ func TestParseStatus(t *testing.T) {
 	got, err := parseStatus(status)
 	want := Status{
 		Anonymous: 3078 << 10, Shared: 4000 << 10, Cached: 2000 << 10, Pinned: 64 << 20,
-		Data: 300000 << 10, Code: 1900 << 10,
+		Data: 300000 << 10, Code: 1900 << 10, Mapped: 800000 << 10,
 	}
 	if err != nil || got != want {
 		t.Errorf("got %+v and %v, want %+v", got, err, want)

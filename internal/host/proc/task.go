@@ -56,15 +56,20 @@ func LiveTasks(pid int) []Task {
 }
 
 // FaultsByThread returns how many page faults each of a process's threads has taken without reading a disk.
-func FaultsByThread(pid int) map[Task]uint64 {
+// The total includes the threads that have ended.
+func FaultsByThread(pid int) (faults map[Task]uint64, total uint64) {
+	if process, err := procfs.NewProc(pid); err == nil {
+		stat, _ := process.Stat()
+		total = uint64(stat.MinFlt)
+	}
 	threads, _ := procfs.AllThreads(pid)
-	faults := map[Task]uint64{}
+	faults = map[Task]uint64{}
 	for _, thread := range threads {
 		if stat, err := thread.Stat(); err == nil {
 			faults[Task(thread.PID)] = uint64(stat.MinFlt)
 		}
 	}
-	return faults
+	return faults, total
 }
 
 // PID returns the task's process, or 0 if the task has gone.

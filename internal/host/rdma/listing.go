@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"time"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -64,9 +65,18 @@ func newListing() *Listing {
 	return &Listing{Devices: map[string]int64{}, ByProcess: map[int]Resources{}}
 }
 
-// List asks the kernel for a listing, which is empty on a machine with no RDMA device.
-// It needs no privilege. It makes several requests, so the listing is not of one instant.
-func List() (*Listing, error) {
+// Lister makes listings, and keeps the queues of one for the next. The zero value is ready.
+// It is not safe for concurrent use.
+type Lister struct {
+	queues map[summaryKey]*queueList
+}
+
+// List is for a single listing.
+func List() (*Listing, error) { return new(Lister).List() }
+
+// List asks the kernel for a listing, which is empty on a machine with no RDMA device. It needs no privilege.
+// It makes several requests, so the listing is not of one instant, and its queues can be those of an earlier one.
+func (l *Lister) List() (*Listing, error) {
 	// Opening the socket would load the RDMA modules on a machine that has no use for them.
 	if devices, _ := os.ReadDir("/sys/class/infiniband"); len(devices) == 0 {
 		return newListing(), nil
@@ -76,38 +86,51 @@ func List() (*Listing, error) {
 		return nil, fmt.Errorf("opening RDMA netlink: %w", err)
 	}
 	defer conn.Close()
-	return list(conn, func(thread int) int { return proc.Task(thread).PID() })
+	return l.list(conn, func(thread int) int { return proc.Task(thread).PID() }, time.Now())
 }
 
-// lister builds one Listing.
-type lister struct {
+// builder builds one Listing.
+type builder struct {
+	*Lister
 	conn    executor
+	now     time.Time
+	summary map[summaryKey]uint64
 	findPID func(thread int) int
 	pids    map[int]int // findPID's answers
 	listing *Listing
 }
 
 // list builds a listing. findPID returns a thread's process, or 0.
-func list(conn executor, findPID func(thread int) int) (*Listing, error) {
+func (l *Lister) list(conn executor, findPID func(thread int) int, now time.Time) (*Listing, error) {
 	devices, err := dumpDevices(conn)
 	if err != nil {
 		return nil, fmt.Errorf("listing RDMA devices: %w", err)
 	}
-	l := lister{conn: conn, findPID: findPID, pids: map[int]int{}, listing: newListing()}
+	if l.queues == nil {
+		l.queues = map[summaryKey]*queueList{}
+	}
+	b := builder{Lister: l, conn: conn, now: now, findPID: findPID, pids: map[int]int{}, listing: newListing()}
+	b.summary, _ = dumpSummary(conn) // without it the queues are listed seldom
 	for _, device := range devices {
-		if err := l.addDevice(device); err != nil {
+		if err := b.addDevice(device); err != nil {
 			return nil, fmt.Errorf("listing the regions of %s: %w", device.name, err)
 		}
 	}
-	return l.listing, nil
+	return b.listing, nil
 }
 
-func (l *lister) addDevice(d device) error {
-	regions, regionsErr := dumpResources(l.conn, d, cmdResMRGet, attrResMR)
-	domains, domainsErr := dumpResources(l.conn, d, cmdResPDGet, attrResPD)
-	queuePairs, queuePairsErr := dumpResources(l.conn, d, cmdResQPGet, attrResQP)
-	completionQueues, completionQueuesErr := dumpResources(l.conn, d, cmdResCQGet, attrResCQ)
-	if err := errors.Join(regionsErr, domainsErr, queuePairsErr, completionQueuesErr); err != nil {
+func (b *builder) queuesOf(d device, of queueType) []resource {
+	key := summaryKey{d.index, of.name}
+	if b.queues[key] == nil {
+		b.queues[key] = &queueList{}
+	}
+	return b.queues[key].current(b.conn, d, of, b.summary[key], b.now)
+}
+
+func (b *builder) addDevice(d device) error {
+	regions, regionsErr := dumpResources(b.conn, d, cmdResMRGet, attrResMR)
+	domains, domainsErr := dumpResources(b.conn, d, cmdResPDGet, attrResPD)
+	if err := errors.Join(regionsErr, domainsErr); err != nil {
 		return err
 	}
 
@@ -123,30 +146,30 @@ func (l *lister) addDevice(d device) error {
 			if r.isKernels {
 				continue
 			}
-			pid := l.pidOf(cmp.Or(r.thread, domainMakers[r.domain]))
-			held := l.listing.ByProcess[pid]
+			pid := b.pidOf(cmp.Or(r.thread, domainMakers[r.domain]))
+			held := b.listing.ByProcess[pid]
 			add(&held, r)
-			l.listing.ByProcess[pid] = held
+			b.listing.ByProcess[pid] = held
 		}
 	}
 	addToOwners(domains, func(held *Resources, _ resource) { held.Domains++ })
-	addToOwners(queuePairs, func(held *Resources, _ resource) { held.QueuePairs++ })
-	addToOwners(completionQueues, func(held *Resources, _ resource) { held.CompletionQueues++ })
+	addToOwners(b.queuesOf(d, queuePairs), func(held *Resources, _ resource) { held.QueuePairs++ })
+	addToOwners(b.queuesOf(d, completionQueues), func(held *Resources, _ resource) { held.CompletionQueues++ })
 	addToOwners(regions, func(held *Resources, r resource) {
 		held.Regions = append(held.Regions, newRegion(d, r))
 		if !r.hasKeys {
-			l.listing.LacksKeys = true
+			b.listing.LacksKeys = true
 		}
 	})
-	l.listing.Devices[d.name] = int64(len(regions))
+	b.listing.Devices[d.name] = int64(len(regions))
 	return nil
 }
 
-func (l *lister) pidOf(thread int) int {
-	pid, known := l.pids[thread]
+func (b *builder) pidOf(thread int) int {
+	pid, known := b.pids[thread]
 	if !known {
-		pid = l.findPID(thread)
-		l.pids[thread] = pid
+		pid = b.findPID(thread)
+		b.pids[thread] = pid
 	}
 	return pid
 }

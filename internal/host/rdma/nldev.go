@@ -7,6 +7,7 @@ const (
 	nldev netlink.HeaderType = 5 << 10
 
 	cmdGet      = nldev + 1
+	cmdResGet   = nldev + 9
 	cmdResQPGet = nldev + 10
 	cmdResCQGet = nldev + 12
 	cmdResMRGet = nldev + 13
@@ -15,21 +16,24 @@ const (
 
 // The attributes: RDMA_NLDEV_ATTR_* of the same header.
 const (
-	attrDevIndex     = 1
-	attrDevName      = 2
-	attrResQP        = 19 // a table of queue pairs
-	attrResPID       = 28 // in truth a thread's id
-	attrResKernName  = 29
-	attrResCQ        = 35 // a table of completion queues
-	attrResMR        = 40 // a table of memory regions
-	attrResRKey      = 42
-	attrResLKey      = 43
-	attrResMRLen     = 45
-	attrResPD        = 46 // a table of protection domains
-	attrDriver       = 52 // a table of the driver's own attributes
-	attrDriverString = 54
-	attrResPDN       = 60
-	attrResMRN       = 62
+	attrDevIndex        = 1
+	attrDevName         = 2
+	attrResSummary      = 15 // a table of the number of each type of resource
+	attrResSummaryName  = 17
+	attrResSummaryCount = 18
+	attrResQP           = 19 // a table of queue pairs
+	attrResPID          = 28 // in truth a thread's id
+	attrResKernName     = 29
+	attrResCQ           = 35 // a table of completion queues
+	attrResMR           = 40 // a table of memory regions
+	attrResRKey         = 42
+	attrResLKey         = 43
+	attrResMRLen        = 45
+	attrResPD           = 46 // a table of protection domains
+	attrDriver          = 52 // a table of the driver's own attributes
+	attrDriverString    = 54
+	attrResPDN          = 60
+	attrResMRN          = 62
 )
 
 // executor is a netlink connection, or a recording of one.
@@ -77,6 +81,45 @@ func (d *device) decode(reply []byte) error {
 	return attributes.Err()
 }
 
+// summaryKey names one type of one device's resources, such as "qp".
+type summaryKey struct {
+	device   uint32
+	resource string
+}
+
+// dumpSummary returns how many resources there are. The kernel counts them without asking any driver.
+func dumpSummary(conn executor) (map[summaryKey]uint64, error) {
+	replies, err := dump(conn, cmdResGet, nil)
+	if err != nil {
+		return nil, err
+	}
+	counts := map[summaryKey]uint64{}
+	for _, reply := range replies {
+		var d device
+		if err := d.decode(reply.Data); err != nil {
+			return nil, err
+		}
+		err := eachEntry(reply.Data, attrResSummary, func(attributes *netlink.AttributeDecoder) error {
+			key := summaryKey{device: d.index}
+			var count uint64
+			for attributes.Next() {
+				switch attributes.Type() {
+				case attrResSummaryName:
+					key.resource = attributes.String()
+				case attrResSummaryCount:
+					count = attributes.Uint64()
+				}
+			}
+			counts[key] = count
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return counts, nil
+}
+
 // domainID is a protection domain's number plus one, as the numbers start at 0.
 type domainID uint32
 
@@ -110,7 +153,10 @@ func dumpResources(conn executor, d device, command netlink.HeaderType, table ui
 	}
 	var resources []resource
 	for _, reply := range replies {
-		resources, err = appendResources(resources, reply.Data, table)
+		err := eachEntry(reply.Data, table, func(attributes *netlink.AttributeDecoder) error {
+			resources = append(resources, resource{})
+			return resources[len(resources)-1].decode(attributes)
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -118,10 +164,11 @@ func dumpResources(conn executor, d device, command netlink.HeaderType, table ui
 	return resources, nil
 }
 
-func appendResources(resources []resource, reply []byte, table uint16) ([]resource, error) {
+// eachEntry decodes the entries of one of a reply's tables.
+func eachEntry(reply []byte, table uint16, decode func(*netlink.AttributeDecoder) error) error {
 	attributes, err := netlink.NewAttributeDecoder(reply)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for attributes.Next() {
 		if attributes.Type() != table {
@@ -129,13 +176,12 @@ func appendResources(resources []resource, reply []byte, table uint16) ([]resour
 		}
 		attributes.Nested(func(entries *netlink.AttributeDecoder) error {
 			for entries.Next() {
-				resources = append(resources, resource{})
-				entries.Nested(resources[len(resources)-1].decode)
+				entries.Nested(decode)
 			}
 			return nil
 		})
 	}
-	return resources, attributes.Err()
+	return attributes.Err()
 }
 
 func (r *resource) decode(attributes *netlink.AttributeDecoder) error {

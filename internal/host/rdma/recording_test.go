@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -67,4 +68,8 @@ func (r recording) Execute(request netlink.Message) ([]netlink.Message, error) {
 		return replies, nil
 	}
 	return nil, unix.EINVAL
+}
+
+func list(conn executor, findPID func(thread int) int) (*Listing, error) {
+	return new(Lister).list(conn, findPID, time.Now())
 }

@@ -14,7 +14,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"runtime"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -51,6 +54,8 @@ type Job struct {
 	replies   *json.Decoder // of Failures, from the socket
 	inherited []int         // mrtrace's copies of the job's descriptors
 	status    syscall.WaitStatus
+
+	sawInterrupt atomic.Bool // mrtrace itself has had a SIGINT
 }
 
 // Prepare forks the launcher, and checks that it can find the command. If it can't, the error is a
@@ -153,3 +158,15 @@ func (j *Job) Wait() (int, error) {
 
 // WaitStatus is how the job ended, as wait(2) gives it. It is valid once Wait has returned.
 func (j *Job) WaitStatus() uint32 { return uint32(j.status) }
+
+// WasInterrupted reports whether a SIGINT that mrtrace had too has ended the job, as Ctrl-C does.
+func (j *Job) WasInterrupted() bool {
+	return j.sawInterrupt.Load() && j.status.Signaled() && j.status.Signal() == unix.SIGINT
+}
+
+// DieOfInterrupt ends this process by SIGINT. A shell leaves its loop only if its child has ended in that way.
+func DieOfInterrupt() {
+	signal.Reset(unix.SIGINT)
+	runtime.LockOSThread()
+	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGINT)
+}

@@ -58,6 +58,9 @@ func (j *Job) Relay() *Relay {
 	go func() {
 		defer r.catchPanic()
 		for s := range received {
+			if s == unix.SIGINT {
+				j.sawInterrupt.Store(true)
+			}
 			time.AfterFunc(witnessDelay, func() { r.pass(s) })
 		}
 	}()

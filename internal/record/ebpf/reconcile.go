@@ -17,6 +17,7 @@ type reconciler struct {
 	recorder  *record.Recorder
 	processes *processTable
 	task      *record.Task
+	lister    rdma.Lister
 
 	touched   keySet // by calls since the listing began; nil if none is under way
 	onSettled func() // called once, when no process waits for a listing; may be nil
@@ -83,7 +84,7 @@ func (r *reconciler) prepare() record.Work {
 				l.pinned[pid] = status.Pinned
 			}
 		}
-		l.Listing, l.err = rdma.List()
+		l.Listing, l.err = r.lister.List()
 		if l.err != nil {
 			l.Listing = &rdma.Listing{}
 		}

@@ -31,12 +31,14 @@ type subject struct {
 	last              look
 	stacks            map[string]*stack
 	touches           touches
+	unsampled         touches // one for each look, with the faults of the other threads
 }
 
 // look is what /proc said of a subject.
 type look struct {
 	time   time.Duration
 	faults map[proc.Task]uint64 // so far
+	total  uint64               // of those and of the threads that have ended
 	code   []proc.Mapping       // only if the tracker does not follow that
 	gone   map[uint64]bool      // the addresses of touches whose pages are
 }
@@ -48,7 +50,7 @@ func (s *subject) prepareLook() func() look {
 	pid, thread := s.PID, s.Thread
 	wantsCode := s.source.session.Poller() != nil
 	return func() look {
-		l.faults = proc.FaultsByThread(pid)
+		l.faults, l.total = proc.FaultsByThread(pid)
 		if wantsCode {
 			l.code, _ = thread.Code()
 		}
@@ -75,6 +77,14 @@ func (s *subject) takeLook(l look, rate float64) error {
 		return nil
 	}
 	gain := func(thread proc.Task) uint64 { return l.faults[thread] - min(before.faults[thread], l.faults[thread]) }
+	unsampled := l.total - min(before.total, l.total)
+	for thread := range s.events {
+		unsampled -= min(gain(thread), unsampled)
+	}
+	if len(s.touches) > 0 {
+		s.unsampled = slices.DeleteFunc(s.unsampled, func(t touch) bool { return t.time < s.touches[0].time })
+		s.unsampled = append(s.unsampled, touch{time: l.time, bytes: unsampled * uint64(os.Getpagesize())})
+	}
 	threads := slices.SortedFunc(maps.Keys(l.faults), func(a, b proc.Task) int { return cmp.Compare(gain(b), gain(a)) })
 	threads = slices.DeleteFunc(threads[:min(len(threads), maxThreads)], func(t proc.Task) bool { return gain(t) == 0 })
 	if len(threads) == 0 {
@@ -157,6 +167,10 @@ func (s *subject) write() {
 	r.From = max(s.began+(r.To-s.began)/3, s.touches[0].time)
 	var sums []stackBytes
 	sums, r.Samples = s.touches.stayed(r.From, r.To)
+	// A page that seems to have stayed may have gone, and its address to a thread that is not sampled.
+	if others, _ := s.unsampled.stayed(r.From, r.To); len(others) > 0 && len(sums) > 0 && 2*others[0].bytes > sums[0].bytes {
+		sums = nil
+	}
 	for _, sum := range sums[:min(len(sums), maxReportedStacks)] {
 		if sum.stack.id == 0 {
 			taken := code.Stack{Callee: code.Location{Function: "page fault"}, Callers: sum.stack.addresses, End: sum.stack.end}

@@ -13,7 +13,7 @@ import (
 
 // A pid does not say whose a memfd is: by the time that it is read, the sender may have run another
 // program or ended. A tracker that records each exec and exit tells by the time at which sampling
-// began. With one that polls, the sender must still have the memfd mapped.
+// began. With one that polls, the sender must still have the memfd mapped, or none at all.
 
 // maxMemories is how many memfds are mapped at once, in offers and streams. Each takes one of the tracer's mappings.
 const maxMemories = 8192
@@ -78,7 +78,7 @@ func (s *Source) adoptOffers() {
 
 // adoptOfferOf is for a tracker that has got ahead of this source, to a time at which a process changes.
 func (s *Source) adoptOfferOf(p *record.Process, at time.Duration) {
-	if s.poller != nil || s.streams[p] != nil {
+	if s.streams[p] != nil || (s.poller != nil && len(sharedMappings(p.PID)) > 0) {
 		return
 	}
 	s.hear()
@@ -90,11 +90,21 @@ func (s *Source) adoptOfferOf(p *record.Process, at time.Duration) {
 	}
 }
 
-// meet has a tracker that polls enter an offer's sender. It returns nil if that is gone.
+// sharedMappings has none for a process that has ended, and at least one for any other that has greeted.
+func sharedMappings(pid int) []proc.Mapping {
+	mapped, _ := mappingsOf(pid, func(permissions string) bool { return strings.HasSuffix(permissions, "s") })
+	return mapped
+}
+
+// meet has a tracker that polls enter an offer's sender. It returns nil if that has run another program, or came
+// and went unseen.
 func (s *Source) meet(o offer) *record.Process {
-	mapped, _ := mappingsOf(o.pid, func(permissions string) bool { return strings.HasSuffix(permissions, "s") })
+	mapped := sharedMappings(o.pid)
 	hasMapped := func(m *memory) bool {
 		return slices.ContainsFunc(mapped, func(in proc.Mapping) bool { return in.Inode == m.inode })
+	}
+	if len(mapped) == 0 { // no later program has greeted either
+		return s.session.Processes.Find(o.pid)
 	}
 	if !hasMapped(o.memory) {
 		return nil

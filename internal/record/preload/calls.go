@@ -32,6 +32,7 @@ type callWriter struct {
 
 	now        time.Duration // when the pass began
 	lastRead   int           // the number of calls in that pass
+	lastMoved  time.Duration // when the ring was last seen to move, or to be empty
 	limitsDue  time.Duration
 	blindSpots uint32 // that have been noted
 
@@ -39,6 +40,9 @@ type callWriter struct {
 	event  trace.Event
 	values probes.Values
 }
+
+// longestWrite is how long an unfinished call may hold up those after it.
+const longestWrite = 200 * time.Millisecond
 
 func newCallWriter(s *stream, segments *segments) *callWriter {
 	s.recorder.Write(&trace.Wrapped{Process: s.process.ID})
@@ -57,6 +61,11 @@ func (w *callWriter) read(hasEnded bool) (err error) {
 	w.frames.chunksRead = 0
 	w.noteBlindSpots()
 	w.lastRead, err = readRing(w.memory.shared, hasEnded, w.write)
+	if oldest := oldestCall(w.memory.shared); w.lastRead > 0 || oldest == nil {
+		w.lastMoved = w.now
+	} else if w.now-w.lastMoved > longestWrite {
+		oldest.abandon()
+	}
 	if w.frames.lacksCodes || len(w.known) >= maxCallStacks {
 		w.forgetStacks()
 	}

@@ -24,6 +24,13 @@ var blindSpots = map[uint32]trace.Gap{
 		Reason:        "one of its files calls a watched function in a way that the preloaded library can't redirect",
 		HidesReleases: true,
 	},
+	blindToLookup: {
+		Reason:        "one of its files looked a watched function up in its own scope, where the preloaded library can't follow",
+		HidesReleases: true,
+	},
+	blindToNamespace: {
+		Reason: "it loaded files with dlmopen, and the preloaded library can't see their calls",
+	},
 	blindToEntry: {
 		Kind:          trace.KindCUDADevice,
 		Reason:        "cuGetProcAddress gave it a form of a watched function that mrtrace does not know",

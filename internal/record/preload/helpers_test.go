@@ -58,6 +58,7 @@ func newWriter(t testing.TB) writer {
 	t.Cleanup(m.close)
 	m.header.started = uint64(record.Uptime())
 	m.header.latest = m.header.started
+	m.header.allocator = 1
 	return writer{shared: m.shared, fd: fd}
 }
 

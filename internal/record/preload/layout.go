@@ -50,6 +50,8 @@ const (
 	blindToLoads = 1 << iota
 	blindToSlot
 	blindToEntry
+	blindToLookup
+	blindToNamespace
 )
 
 type header struct {

@@ -47,6 +47,7 @@ func TestTheLayoutIsThatOfTheLibrary(t *testing.T) {
 		"SORT_ROW": sortRow, "SORT_SYSCALL": sortSyscall, "SORT_BLOCK": sortBlock, "SORT_CLOSE": sortClose,
 		"SORT_COPY": sortCopy, "BACKING_MEMORY": backingMemory,
 		"BLIND_TO_LOADS": blindToLoads, "BLIND_TO_SLOT": blindToSlot, "BLIND_TO_ENTRY": blindToEntry,
+		"BLIND_TO_LOOKUP": blindToLookup, "BLIND_TO_NAMESPACE": blindToNamespace,
 	} {
 		claim(name, value)
 	}

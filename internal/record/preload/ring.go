@@ -2,6 +2,7 @@ package preload
 
 import (
 	"errors"
+	"math"
 	"sync/atomic"
 )
 
@@ -9,6 +10,9 @@ var errCall = errors.New("a call is malformed")
 
 // callsPerTurn is how many calls are given back at once, so that a writer need not wait for the whole pass.
 const callsPerTurn = 512
+
+// abandoned is the time in a slot whose writer may never come back.
+const abandoned = math.MaxUint64
 
 // readRing passes on the calls that are in the ring, as preload/shared.h prescribes, and returns their number.
 // If the process has ended, it passes over those that will never be finished.
@@ -26,7 +30,7 @@ func readRing(memory *shared, hasEnded bool, handle func(*call) error) (read int
 		if ended == 0 && !hasEnded {
 			break
 		}
-		if ended != 0 {
+		if ended != 0 && ended != abandoned {
 			c = *slot
 			if err := handle(&c); err != nil {
 				return read, err
@@ -41,6 +45,18 @@ func readRing(memory *shared, hasEnded bool, handle func(*call) error) (read int
 	giveBack(memory, uint32(read-givenBack))
 	return read, nil
 }
+
+// oldestCall returns nil if the ring is empty.
+func oldestCall(memory *shared) *call {
+	first, count := splitRing(atomic.LoadUint64(&memory.header.ring))
+	if count == 0 {
+		return nil
+	}
+	return &memory.calls[first%callCount]
+}
+
+// abandon lets the ring move on past a call, unless that is finished.
+func (c *call) abandon() { atomic.CompareAndSwapUint64(&c.ended, 0, abandoned) }
 
 func splitRing(ring uint64) (first, count uint32) { return uint32(ring >> 32), uint32(ring) }
 

@@ -18,6 +18,7 @@ type regionLister struct {
 	processes      *record.Processes
 	last           map[*record.Process]regionSet // a process is missing until its first listing
 	checker        checker
+	lister         rdma.Lister
 	onFirstListing func() // may be nil
 }
 
@@ -37,7 +38,7 @@ func (l *regionLister) prepare() record.Work {
 	wrapped := l.checker.prepare(subjects)
 	return func() record.Apply {
 		wrapped.readPinned()
-		listing, err := rdma.List()
+		listing, err := l.lister.List()
 		return func() {
 			l.apply(began, subjects, listing, err)
 			if err == nil {
