@@ -9,6 +9,9 @@
 #define CLONE_UNTRACED 0x00800000
 #define PROGRAM_IS_UNREADABLE 1
 #define EPERM 1
+#define PTRACE_TRACEME 0
+#define PTRACE_ATTACH 16
+#define PTRACE_SEIZE 0x4206
 #define PR_SET_SECCOMP 22
 #define SECCOMP_SET_MODE_FILTER 1
 
@@ -143,6 +146,16 @@ static __always_inline void after_seccomp(__u32 pid)
 	hold_thread(HOLD_FOR_PROBES);
 }
 
+// A debugger is seldom one of the job's processes.
+static __always_inline void after_ptrace(__u64 request, __u32 pid)
+{
+	if ((request != PTRACE_TRACEME && request != PTRACE_ATTACH && request != PTRACE_SEIZE) || !ring_has_room(CALLS_SHARE))
+		return;
+	struct process_record record = {};
+	describe(&record, RECORD_PTRACE, pid);
+	bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_FORCE_WAKEUP);
+}
+
 static __always_inline bool is_of_interest(__u64 syscall)
 {
 	return changes_memory(syscall) || syscall == SYS_CLONE || syscall == SYS_PTRACE || syscall == SYS_PRCTL ||
@@ -158,6 +171,8 @@ int on_syscall_exit(struct bpf_raw_tracepoint_args *context)
 	if (!is_of_interest(syscall))
 		return 0;
 	__u32 pid = current_pid();
+	if (syscall == SYS_PTRACE && !result)
+		after_ptrace(kernel_word(&regs->di), pid);
 	struct process *process = bpf_map_lookup_elem(&processes, &pid);
 	if (!process || (__u16)kernel_word(&regs->cs) != CODE_SEGMENT_64BIT)
 		return 0;

@@ -25,6 +25,7 @@ enum record_type {
 	RECORD_SYSCALL,
 	RECORD_STRANGER_EXEC,
 	RECORD_PYTHON,
+	RECORD_PTRACE,
 };
 
 struct header {

@@ -1,5 +1,6 @@
 // The exec family. Each function hands the library on where that is safe, and is otherwise passed through.
 #include "file.h"
+#include "gate.h"
 #include "handover.h"
 #include "starters.h"
 
@@ -38,9 +39,13 @@ static int exec_with_library(struct exec_call call, char *const environment[])
 static int exec_giving(enum lookup lookup, const char *program, char *const argv[], char *const environment[])
 {
 	struct starter next = starter(lookup == IN_PATH ? EXECVPE : EXECVE);
-	if (!next.is_glibc || !may_hand_on(program, lookup, environment))
-		return ((exec_function *)next.function)(program, argv, environment);
 	struct exec_call call = { .function = next.function, .program = program, .argv = argv };
+	if (!next.is_glibc || !may_hand_on(program, lookup, environment)) {
+		bool is_guarded = guard_start(program, lookup);
+		int result = ((exec_function *)next.function)(program, argv, environment);
+		dismiss_guardian(is_guarded);
+		return result;
+	}
 	return exec_with_library(call, environment);
 }
 
@@ -49,8 +54,12 @@ static int exec_inheriting(enum lookup lookup, const char *program, char *const 
 {
 	struct starter next = starter(lookup == IN_PATH ? EXECVP : EXECV);
 	struct starter giving = starter(lookup == IN_PATH ? EXECVPE : EXECVE);
-	if (!next.is_glibc || !giving.is_glibc || !may_hand_on(program, lookup, __environ))
-		return ((inheriting_exec_function *)next.function)(program, argv);
+	if (!next.is_glibc || !giving.is_glibc || !may_hand_on(program, lookup, __environ)) {
+		bool is_guarded = guard_start(program, lookup);
+		int result = ((inheriting_exec_function *)next.function)(program, argv);
+		dismiss_guardian(is_guarded);
+		return result;
+	}
 	struct exec_call call = { .function = giving.function, .program = program, .argv = argv };
 	return exec_with_library(call, __environ);
 }
@@ -80,8 +89,12 @@ WRAPPER int fexecve(int fd, char *const argv[], char *const envp[])
 	struct starter next = starter(FEXECVE);
 	char path[sizeof "/proc/self/fd/4294967295"];
 	numbered_path(path, "/proc/self/fd/", fd, "");
-	if (!next.is_glibc || !may_hand_on(path, AS_PATH, envp))
-		return ((fexecve_function *)next.function)(fd, argv, envp);
+	if (!next.is_glibc || !may_hand_on(path, AS_PATH, envp)) {
+		bool is_guarded = call_guardian();
+		int result = ((fexecve_function *)next.function)(fd, argv, envp);
+		dismiss_guardian(is_guarded);
+		return result;
+	}
 	struct exec_call call = { .function = next.function, .fd = fd, .argv = argv };
 	return exec_with_library(call, envp);
 }

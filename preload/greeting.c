@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #include "system.h"
@@ -55,19 +56,29 @@ bool folder_has(const char *folder, const char *name)
 	return folder && join(&path, folder, name) && !SYSTEM_CALL(SYS_faccessat, AT_FDCWD, path.sun_path, F_OK);
 }
 
-// The functions below return minus an error's number on failure.
-
-static long open_socket(void)
+time_t modification_time(const char *folder, const char *name)
 {
-	return SYSTEM_CALL(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	struct sockaddr_un path = { 0 };
+	struct stat status = { 0 };
+	if (join(&path, folder, name))
+		SYSTEM_CALL(SYS_newfstatat, AT_FDCWD, path.sun_path, &status, 0);
+	return status.st_mtime;
 }
 
-static long connect_to(long connection, const char *folder)
+// The functions below return minus an error's number on failure.
+
+long connect_in(const char *folder, const char *name)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	if (!join(&address, folder, SOCKET_NAME))
+	if (!join(&address, folder, name))
 		return -ENAMETOOLONG;
-	return SYSTEM_CALL(SYS_connect, connection, &address, sizeof address);
+	long connection = SYSTEM_CALL(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (connection < 0)
+		return connection;
+	long error = SYSTEM_CALL(SYS_connect, connection, &address, sizeof address);
+	if (error)
+		SYSTEM_CALL(SYS_close, connection);
+	return error ?: connection;
 }
 
 // Since Linux 6.3, a host can forbid a memfd that might be executed. Older kernels don't know the flag.
@@ -132,11 +143,8 @@ static long share_memory(long connection, long memory, const struct header *fact
 }
 
 // Returns the memory's address.
-static long greet_through(long connection, const char *folder, const struct header *facts)
+static long greet_through(long connection, const struct header *facts)
 {
-	long error = connect_to(connection, folder);
-	if (error)
-		return error;
 	long memory = create_memory();
 	if (memory < 0)
 		return memory;
@@ -145,7 +153,7 @@ static long greet_through(long connection, const char *folder, const struct head
 	return address;
 }
 
-static int peer_of(long connection)
+int peer_of(long connection)
 {
 	struct ucred peer = { 0 };
 	socklen_t size = sizeof peer;
@@ -163,10 +171,10 @@ struct greeting_result greet_tracer(const char *folder, const struct header *fac
 {
 	if (!folder || !is_within_limits())
 		return (struct greeting_result){ 0 };
-	long connection = open_socket();
+	long connection = connect_in(folder, SOCKET_NAME);
 	if (connection < 0)
 		return failure(connection);
-	long address = greet_through(connection, folder, facts);
+	long address = greet_through(connection, facts);
 	int tracer_pid = peer_of(connection);
 	SYSTEM_CALL(SYS_close, connection);
 	if (address < 0)
@@ -176,10 +184,8 @@ struct greeting_result greet_tracer(const char *folder, const struct header *fac
 
 bool knock(const char *folder)
 {
-	long connection = open_socket();
-	if (connection < 0)
-		return true;
-	long error = connect_to(connection, folder);
-	SYSTEM_CALL(SYS_close, connection);
-	return error != -ECONNREFUSED;
+	long connection = connect_in(folder, SOCKET_NAME);
+	if (connection >= 0)
+		SYSTEM_CALL(SYS_close, connection);
+	return connection != -ECONNREFUSED;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <time.h>
 
 #include "shared.h"
 
@@ -19,3 +20,12 @@ struct greeting_result greet_tracer(const char *folder, const struct header *fac
 bool knock(const char *folder);
 
 bool folder_has(const char *folder, const char *name);
+
+// Returns 0 if there is no such file.
+time_t modification_time(const char *folder, const char *name);
+
+// Returns the descriptor of a connection that does not block, or minus an error's number.
+long connect_in(const char *folder, const char *name);
+
+// Returns the pid at a connection's other end, or 0.
+int peer_of(long connection);

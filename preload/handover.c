@@ -2,6 +2,7 @@
 
 #include "carry.h"
 #include "environment.h"
+#include "gate.h"
 #include "program.h"
 #include "session.h"
 
@@ -137,4 +138,15 @@ int start_with_library(start_function *start, void *call, char *const environmen
 		return start_with_mapped_copy(start, call, environment, size);
 	char *memory[size / sizeof(char *) + 1];
 	return start_with_copy(start, call, environment, size, memory);
+}
+
+bool guard_start(const char *program, enum lookup lookup)
+{
+	if (!has_gate())
+		return false;
+	// Some programs search PATH by trying each folder.
+	int saved_errno = errno;
+	bool is_missing = lookup == AS_PATH && !may_access(program, F_OK);
+	errno = saved_errno;
+	return !is_missing && call_guardian();
 }

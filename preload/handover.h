@@ -25,3 +25,6 @@ typedef int start_function(void *call, char *const environment[]);
 
 // Calls start with the library added to the environment, or without it if there is no room. Returns start's result.
 int start_with_library(start_function *start, void *call, char *const environment[]);
+
+// Is for before a program is started without the library. Pass the result to dismiss_guardian afterwards.
+bool guard_start(const char *program, enum lookup lookup);

@@ -1,22 +1,17 @@
-// A new file's slots have to be redirected after the loader has filled them, and before the file's constructors run.
-// Wrapping dlopen would be too late, and would change whose RUNPATH counts. But the start-up code that the compiler
-// links into each file calls __gmon_start__, if there is one, at just that time and under the loader's lock.
 #include "imports.h"
 
 #include <sys/mman.h>
 
 #include "files.h"
 #include "hooks.h"
+#include "loads.h"
 #include "session.h"
 #include "symbols.h"
 #include "system.h"
 
-#define LOAD_HOOK "__gmon_start__"
 #define MAX_AWAITED 32
 
 // Only a thread that loads files uses these.
-static int start_count; // of the files that the program started with, which come first and stay
-static uint64_t seen_loads, seen_unloads;
 static const struct function *awaited[MAX_AWAITED]; // for which a slot is unbound, as no file has them yet
 static int awaited_count;
 
@@ -73,15 +68,6 @@ static int find_definitions(const char *name, const char *version, struct defini
 	return count;
 }
 
-bool is_of_start(const struct link_map *wanted)
-{
-	const struct link_map *file = first_file();
-	for (int i = 0; file && i < start_count; i++, file = file->l_next)
-		if (file == wanted)
-			return true;
-	return false;
-}
-
 // Returns what the loader would bind a slot to at its first call, or NULL if that is not certain.
 static void *bind(const struct layout *layout, const struct function *function, const char *version)
 {
@@ -131,7 +117,7 @@ static void redirect(const struct layout *layout, const struct symbol_table *tab
 		note_blind_spot(BLIND_TO_SLOT);
 }
 
-static void redirect_file(const struct link_map *file, bool is_from_start)
+void redirect_file(const struct link_map *file, bool is_from_start)
 {
 	struct layout layout = { .file = file, .is_from_start = is_from_start };
 	layout.segment_count = find_segments(file, &layout.segments);
@@ -149,61 +135,6 @@ static void redirect_file(const struct link_map *file, bool is_from_start)
 	count = dynamic_value(file, DT_PLTRELSZ) / sizeof *relocations;
 	for (size_t i = 0; i < count; i++)
 		redirect(&layout, &table, &relocations[i]);
-}
-
-static int copy_first(struct dl_phdr_info *info, size_t size, void *copy)
-{
-	(void)size;
-	*(struct dl_phdr_info *)copy = *info;
-	return 1;
-}
-
-// Returns how many files come before one in the loader's list, or in all if it is not there.
-static int position_of(const struct link_map *wanted)
-{
-	int position = 0;
-	for (const struct link_map *file = first_file(); file && file != wanted; file = file->l_next)
-		position++;
-	return position;
-}
-
-// The loader appends new files to its list.
-static void redirect_new_files(void)
-{
-	struct dl_phdr_info counts = { 0 };
-	dl_iterate_phdr(copy_first, &counts);
-	if (counts.dlpi_adds == seen_loads)
-		return;
-	if (counts.dlpi_subs != seen_unloads)
-		process.code.unloads++;
-	int count = position_of(NULL);
-	if (!start_count)
-		start_count = count;
-	int64_t first = count - (int64_t)(counts.dlpi_adds - seen_loads);
-	seen_loads = counts.dlpi_adds;
-	seen_unloads = counts.dlpi_subs;
-
-	int position = 0;
-	for (const struct link_map *file = first_file(); file; file = file->l_next, position++)
-		if (position >= first && file->l_ld != _DYNAMIC)
-			redirect_file(file, position < start_count);
-}
-
-// The files of the start are initialised without the lock, perhaps while another thread is loading one.
-__attribute__((visibility("default"))) void __gmon_start__(void)
-{
-	if (wraps_calls() && is_recording() && !is_of_start(file_with_code(__builtin_return_address(0))))
-		redirect_new_files();
-}
-
-void redirect_at_start(void)
-{
-	if (!wraps_calls() || !is_recording())
-		return;
-	if (find_definition(first_file(), LOAD_HOOK).file != own_file())
-		note_blind_spot(BLIND_TO_LOADS);
-	if (!start_count)
-		redirect_new_files();
 }
 
 // The loader keeps its list as it is during this call. It stops at the first result that is not 0.

@@ -4,11 +4,8 @@
 #include <link.h>
 #include <stdbool.h>
 
-// The library's constructor calls this.
-void redirect_at_start(void);
-
-// Tells whether the program started with a file, which then has the global scope, and is never unloaded.
-bool is_of_start(const struct link_map *wanted);
+// Only a thread that loads files may call this.
+void redirect_file(const struct link_map *file, bool is_from_start);
 
 // Returns how many of the loaded files define a function.
 int count_definitions(const char *name);

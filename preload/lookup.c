@@ -5,6 +5,7 @@
 
 #include "files.h"
 #include "imports.h"
+#include "loads.h"
 #include "symbols.h"
 
 // Tells whether a file between two of the start defines a function, the later of the two included.

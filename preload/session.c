@@ -1,7 +1,6 @@
 #include "session.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -9,9 +8,10 @@
 #include "allocator.h"
 #include "carry.h"
 #include "files.h"
+#include "gate.h"
 #include "greeting.h"
 #include "hooks.h"
-#include "imports.h"
+#include "loads.h"
 #include "symbols.h"
 #include "system.h"
 
@@ -29,23 +29,6 @@
 // A thread waits for the tracer for so long at most, and looks this often.
 #define PATIENCE (1000 * MILLISECOND)
 #define NAP (MILLISECOND / 10)
-
-// What is behind pthread_atfork, which would need libpthread.
-int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *owner);
-
-// A handler that forks or jumps away would leave the socket's descriptor open.
-static uint64_t block_signals(void)
-{
-	uint64_t all = UINT64_MAX;
-	uint64_t before = 0;
-	SYSTEM_CALL(SYS_rt_sigprocmask, SIG_BLOCK, &all, &before, KERNEL_SIGSET_SIZE);
-	return before;
-}
-
-static void restore_signals(uint64_t blocked)
-{
-	SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, NULL, KERNEL_SIGSET_SIZE);
-}
 
 // A forked child inherits these.
 static _Atomic bool has_started;
@@ -217,6 +200,7 @@ void check_tracer(void)
 // A child of vfork shares this state, so its parent counts as confined too.
 static void confine(void)
 {
+	hand_over_to_guardian();
 	struct shared *shared = own_memory();
 	if (shared)
 		__atomic_store_n(&shared->header.confined, 1, __ATOMIC_RELEASE);
@@ -256,7 +240,7 @@ static __attribute__((constructor)) void construct(int count, char **arguments, 
 	bool has_work = is_sampling() || wraps_calls();
 	if (has_work && !kernel_wipes)
 		__register_atfork(NULL, NULL, wipe_state, NULL);
-	redirect_at_start();
+	follow_loads();
 	if (has_work && !process.session.shared)
 		greet_if_due(read_clock(CLOCK_MONOTONIC_COARSE), 0);
 	carry_start(environment);

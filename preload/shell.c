@@ -1,5 +1,6 @@
 // system and popen. glibc's start the shell by calls of their own, which no wrapper sees.
 #include "file.h"
+#include "gate.h"
 #include "handover.h"
 #include "spawn.h"
 
@@ -108,8 +109,12 @@ WRAPPER int system(const char *command)
 	struct starter next = starter(SYSTEM);
 	// Versions of glibc differ in whether the shell takes such a command for an option.
 	bool is_plain = command && command[0] != '-' && command[0] != '+';
-	if (!is_plain || !next.is_glibc || !starter(SPAWN).is_glibc)
-		return ((int (*)(const char *))next.function)(command);
+	if (!is_plain || !next.is_glibc || !starter(SPAWN).is_glibc) {
+		bool is_guarded = call_guardian();
+		int status = ((int (*)(const char *))next.function)(command);
+		dismiss_guardian(is_guarded);
+		return status;
+	}
 
 	sigset_t heeded = ignore_terminal_signals();
 	sigset_t child_signal;
@@ -161,8 +166,12 @@ static bool has_one_thread(void)
 WRAPPER FILE *popen(const char *command, const char *modes)
 {
 	struct starter next = starter(POPEN);
-	if (!next.is_glibc || !may_hand_on(_PATH_BSHELL, AS_PATH, __environ) || !has_one_thread())
-		return ((popen_function *)next.function)(command, modes);
+	if (!next.is_glibc || !may_hand_on(_PATH_BSHELL, AS_PATH, __environ) || !has_one_thread()) {
+		bool is_guarded = call_guardian();
+		FILE *stream = ((popen_function *)next.function)(command, modes);
+		dismiss_guardian(is_guarded);
+		return stream;
+	}
 	struct popen_call call = { .command = command, .mode = modes };
 	start_with_library(call_popen, &call, __environ);
 	return call.stream;

@@ -1,5 +1,6 @@
 #include "spawn.h"
 
+#include "gate.h"
 #include "handover.h"
 #include "x86_64_abi.h"
 
@@ -31,14 +32,15 @@ static int call_spawn(void *data, char *const environment[])
 
 int spawn(struct spawn_call call, char *const environment[])
 {
-	if (!starter(call.starter).is_glibc)
-		return call_spawn(&call, environment);
 	enum lookup lookup = call.starter == SPAWNP || call.starter == OLD_SPAWNP ? IN_PATH : AS_PATH;
 	if (may_change_directory(call.actions))
 		lookup |= AFTER_CHDIR;
-	if (!may_hand_on(call.program, lookup, environment))
-		return call_spawn(&call, environment);
-	return start_with_library(call_spawn, &call, environment);
+	if (starter(call.starter).is_glibc && may_hand_on(call.program, lookup, environment))
+		return start_with_library(call_spawn, &call, environment);
+	bool is_guarded = guard_start(call.program, lookup);
+	int error = call_spawn(&call, environment);
+	dismiss_guardian(is_guarded);
+	return error;
 }
 
 // The older versions give a script without #! to the shell, where the newer ones fail. Each caller keeps its own.

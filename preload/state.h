@@ -16,6 +16,7 @@
 #define ROW_BITS 12
 #define ROW_LENGTH 16
 #define RULE_BITS 14
+#define RECENT_FILE_COUNT 16
 #define FILE_COUNT 256
 #define PYTHON_PAGE_COUNT 1024
 #define MARKED_DESCRIPTORS 65536
@@ -90,6 +91,8 @@ struct process {
 	_Alignas(64) _Atomic uint32_t rows[1 << ROW_BITS][ROW_LENGTH];
 	struct session session;
 	struct calls calls;
+	uint64_t recent_files[RECENT_FILE_COUNT]; // see gate.c
+	uint32_t next_recent_file;
 	_Alignas(64) struct code code;
 	struct rates rates;
 } __attribute__((aligned(PAGE_BYTES)));

@@ -1,6 +1,7 @@
 #include "system.h"
 
 #include <errno.h>
+#include <signal.h>
 
 #include "symbols.h"
 
@@ -40,4 +41,17 @@ bool is_readable(uintptr_t address, size_t size, uintptr_t *known)
 		*known = page;
 	}
 	return true;
+}
+
+uint64_t block_signals(void)
+{
+	uint64_t all = UINT64_MAX;
+	uint64_t before = 0;
+	SYSTEM_CALL(SYS_rt_sigprocmask, SIG_BLOCK, &all, &before, KERNEL_SIGSET_SIZE);
+	return before;
+}
+
+void restore_signals(uint64_t blocked)
+{
+	SYSTEM_CALL(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, NULL, KERNEL_SIGSET_SIZE);
 }

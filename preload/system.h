@@ -15,6 +15,13 @@
 #define KERNEL_SIGSET_SIZE 8
 #define MILLISECOND 1000000ULL
 
+// What is behind pthread_atfork, which would need libpthread.
+int __register_atfork(void (*prepare)(void), void (*parent)(void), void (*child)(void), void *owner);
+
+// Is for while a socket is open: a handler that forks or jumps away would leave it so. Returns the mask to restore.
+uint64_t block_signals(void);
+void restore_signals(uint64_t blocked);
+
 // Finds the kernel's own clock function, since the job may have replaced libc's.
 void find_clock(void);
 

@@ -167,7 +167,7 @@ func (c *captureFlags) newSession(options record.Options) (*record.Session, erro
 		return c.newSamplingSession(options)
 	}
 	probes, err := c.loadProbes(options.Attached)
-	if lacksPrivilege(err) && !c.requireProbes {
+	if isAnsweredBySampling(err) && !c.requireProbes {
 		c.noProbes = err
 		return c.newSamplingSession(options)
 	}
@@ -175,6 +175,7 @@ func (c *captureFlags) newSession(options record.Options) (*record.Session, erro
 		return nil, err
 	}
 	others, _ := c.withFaults(c.library.sources(false))
+	c.connectGate(probes)
 	session, err := record.NewSession(options, probes, others...)
 	if err == nil && c.heap > 0 && isFirstTracer() {
 		say(fmt.Sprintf("--heap: for %s, each call of malloc or free costs about %d µs more; "+

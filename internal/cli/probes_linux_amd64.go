@@ -57,14 +57,33 @@ func (c *captureFlags) loadProbes(attached bool) (record.Tracker, error) {
 	if err != nil {
 		return nil, err
 	}
+	libraryStandsIn := c.library.job != nil && c.library.obstacle == nil && !c.requireProbes
+	if libraryStandsIn && isOneOfMany() && source.RemovesProbesSlowly() {
+		source.Close()
+		return nil, errSlowRemoval
+	}
 	return source, nil
+}
+
+var errSlowRemoval = errors.New("this kernel would take minutes to remove the probes of a tracer for each rank")
+
+// connectGate has the preloaded library wait for the probes. Without that, the guardian holds the job.
+func (c *captureFlags) connectGate(probes record.Tracker) {
+	if !c.library.isLoaded || c.noHold {
+		return
+	}
+	if g, err := c.library.folder.OpenGate(c.library.user); err == nil {
+		probes.(*ebpf.Source).UseGate(g)
+	}
 }
 
 // nextPowerOfTwo returns the least that is not below n.
 func nextPowerOfTwo(n int64) uint32 { return 1 << bits.Len64(uint64(n-1)) }
 
-// lacksPrivilege reports whether an error of loadProbes is one that sampling is an answer to.
-func lacksPrivilege(err error) bool { return errors.Is(err, bpf.ErrNoPrivilege) }
+// isAnsweredBySampling reports whether the capture can go on without probes after an error of loadProbes.
+func isAnsweredBySampling(err error) bool {
+	return errors.Is(err, bpf.ErrNoPrivilege) || errors.Is(err, errSlowRemoval)
+}
 
 // checkKernel is the doctor's test of the kernel.
 func checkKernel() (hasSeccompFault bool, err error) { return bpf.Examine() }

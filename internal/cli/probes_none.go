@@ -20,10 +20,12 @@ func whyNoProbes() (reason, err error) { return errNoProbes, nil }
 
 func (*captureFlags) loadProbes(bool) (record.Tracker, error) { return nil, errNoProbes }
 
-func lacksPrivilege(error) bool { return false }
+func isAnsweredBySampling(error) bool { return false }
 
 func checkKernel() (hasSeccompFault bool, err error) { return false, errNoProbes }
 
 func faultSource(*launch.User) (record.Source, error) {
 	return nil, errors.New("mrtrace can't unwind stacks on " + runtime.GOARCH)
 }
+
+func (*captureFlags) connectGate(record.Tracker) {}

@@ -31,7 +31,7 @@ With privilege, probes record those calls instead.`,
 	flags := addCaptureFlags(command, "./")
 	failOn := addFailOn(command)
 	command.Flags().BoolVar(&flags.noHold, "no-hold", false,
-		"keep the job free of ptrace, so that a debugger can attach; its first calls may go unseen")
+		"never have the job wait for probes, and use no ptrace; its first calls may go unseen")
 	command.Flags().BoolVar(&flags.noPreload, "no-preload", false,
 		"don't load mrtrace's library into the job")
 	command.Flags().BoolVar(&flags.onlyLibrary, "no-probes", false,

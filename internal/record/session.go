@@ -1,7 +1,9 @@
 package record
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -105,10 +107,13 @@ func (s *Session) Poller() Poller {
 
 // OpenModule returns nil for a mapping that is no module, or that a user can't read. The user may be nil.
 func (s *Session) OpenModule(user *launch.User, task proc.Task, mapping proc.Mapping) (m *code.Module) {
-	_ = user.Act(func() (err error) {
+	err := user.Act(func() (err error) {
 		m, err = s.Modules.Open(task, mapping)
 		return err
 	})
+	if errors.Is(err, os.ErrPermission) {
+		m, _ = s.Modules.OpenAsOwner(task, mapping)
+	}
 	return m
 }
 

@@ -4,7 +4,7 @@ package main
 
 import "fmt"
 
-// measureCrowd shows what the other ranks' probes add: the kernel looks at all that are on a library.
+// measureCrowd shows what the other ranks add: the kernel looks at all the probes that are on a library.
 func measureCrowd(b *bench) error {
 	const rounds = 51
 	alone := b.startCostsWith(b.copyLibrary("sim-push"))
@@ -24,6 +24,8 @@ func measureCrowd(b *bench) error {
 		what:     fmt.Sprintf("An acquire and release pair in one of %d traced ranks", ranksOnNode),
 		measured: fmt.Sprintf("%.1f µs", median(inCrowd)),
 		baseline: fmt.Sprintf("%.1f µs with a library of its own", median(onItsOwn)),
+		target:   "1.5 times that",
+		isMet:    median(inCrowd) <= 1.5*median(onItsOwn),
 	})
 	return nil
 }

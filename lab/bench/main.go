@@ -32,6 +32,7 @@ func allBenchmarks() map[string]benchmark {
 		"heap: loops":       measureHeapLoops,
 		"library: flat out": measureLibraryFlatOut,
 		"library: pair":     measureLibraryPair,
+		"loops":             measureLoops,
 		"memory":            measureMemory,
 		"not traced":        measureNotTraced,
 		"ping-pong":         measurePingPong,

@@ -150,7 +150,7 @@ func (j *job) run(ctx context.Context, mrtrace string, c fieldCase, how way) err
 		if err := copyFile(mrtrace, capable, 0o755); err != nil {
 			return err
 		}
-		grant := j.process(ctx, []string{"setcap", doctor.LeastCapabilities().String() + "=ep", capable})
+		grant := j.process(ctx, []string{"setcap", doctor.LikelyCapabilities().String() + "=ep", capable})
 		if err := grant.Run(); err != nil {
 			return fmt.Errorf("setcap: %w", err)
 		}

@@ -75,10 +75,11 @@ func pidNamespace(t *testing.T) (enter []string) {
 	return []string{"nsenter", "--pid", "--mount", "--target", fmt.Sprint(childrenOf(first.Process.Pid)[0])}
 }
 
+// Only a raw clone can choose its pid, and only the guardian can hold the child of that.
 func TestReusedPids(t *testing.T) {
 	const children = 40
 	enter, path := pidNamespace(t), filepath.Join(t.TempDir(), "job.mrt")
-	job := command(t, append(enter, fixture("mrtrace"), "run", "-o", path, fixture("churn"))...).start()
+	job := command(t, append(enter, fixture("mrtrace"), "run", "--no-preload", "-o", path, fixture("churn"))...).start()
 	job.trace = path
 	job.order("reuse", children)
 	job.finish(0)
@@ -91,6 +92,15 @@ func TestReusedPids(t *testing.T) {
 	if len(r.Processes) != 1+children {
 		t.Errorf("got %d processes", len(r.Processes))
 	}
+}
+
+func TestTheChildOfARawCloneHasAGap(t *testing.T) {
+	enter, path := pidNamespace(t), filepath.Join(t.TempDir(), "job.mrt")
+	job := command(t, append(enter, fixture("mrtrace"), "run", "-o", path, fixture("churn"))...).start()
+	job.trace = path
+	job.order("reuse", 1)
+	job.finish(0)
+	wantText(t, fmt.Sprint(job.report().Warnings), "went unseen just after it was forked")
 }
 
 func TestAStrangerWithAReusedPidIsLeftAlone(t *testing.T) {

@@ -141,8 +141,9 @@ func TestEveryCallIsRecordedOnce(t *testing.T) {
 	}
 }
 
+// Only the guardian can hold one.
 func TestAVforkChildIsSeen(t *testing.T) {
-	job := traced(t, fixture("interactive")).start()
+	job := traced(t, "--no-preload", fixture("interactive")).start()
 	job.send("av\n")
 	job.line()
 	job.finish(0)

@@ -28,9 +28,9 @@ var guestTests = []func(*testing.T){
 
 // These run on one or two kernels, to save time.
 var guestTestsOn = map[string][]func(*testing.T){
-	"5.10": {TestHoldsGoUnnoticed, TestAttachPicksUpALateLibrary, TestHeapIsExact, testCgroupLimit, testOutOfMemory, TestWithoutPrivilege, testPythonFramesFromTheProbes, testThePrologsTracerLeavesTheJobsCgroup},
+	"5.10": {testProbesDoNotGrowWithTheRanks, TestHoldsGoUnnoticed, TestAttachPicksUpALateLibrary, TestHeapIsExact, testCgroupLimit, testOutOfMemory, TestWithoutPrivilege, testPythonFramesFromTheProbes, testThePrologsTracerLeavesTheJobsCgroup},
 	"6.1": {
-		TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestUCXHooksOnTheRealDriver, testHiddenCalls, testLimitsOfARealDevice,
+		TestManyRanksShareProbes, TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestUCXHooksOnTheRealDriver, testHiddenCalls, testLimitsOfARealDevice,
 		TestASharedSegmentCountsOnceForItsMaker, TestAttachWithoutPrivilegeNamesASuspect,
 	},
 	"6.12": {

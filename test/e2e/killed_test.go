@@ -194,7 +194,7 @@ func TestJobOutlivesAKilledTracer(t *testing.T) {
 		if killGuardian {
 			mode = "load-and-fork"
 		}
-		job := traced(t, "sh", "-c", `echo $$; read _; exec "$0" "$@"`, fixture("bystander"), mode, forks).withRealVerbs().start()
+		job := traced(t, fmt.Sprint("--no-preload=", killGuardian), "sh", "-c", `echo $$; read _; exec "$0" "$@"`, fixture("bystander"), mode, forks).withRealVerbs().start()
 		victim := job.Process.Pid
 		if round == 1 {
 			eventually(t, "the launcher", func() bool { return len(childrenOf(victim)) > 0 })
@@ -224,7 +224,7 @@ func TestJobOutlastsAStoppedTracer(t *testing.T) {
 	tr := readTruth(job)
 	job.resume()
 	job.finish(0)
-	// The guardian had given up before this program began, so its records are fresh and yet it was not held.
+	// The library had given up before this program began, so its records are fresh and yet it was not held.
 	r := job.report()
 	if u := regions(t, r, tr.pid); u.Watched != "partial" {
 		t.Errorf("the job made %d regions while mrtrace was stopped; the report has %+v", tr.acquired, u)

@@ -72,13 +72,14 @@ func TestAFewSamplesAreNoAllClear(t *testing.T) {
 func TestFileCapabilities(t *testing.T) {
 	testenv.Need(t, "setcap")
 	command(t, "true") // which needs root, as the rest does
-	binary, least := filepath.Join(folderForAll(t), "mrtrace"), strings.Split(doctor.LeastCapabilities().String(), ",")
+	binary, least := filepath.Join(folderForAll(t), "mrtrace"), strings.Split(doctor.LikelyCapabilities().String(), ",")
 	must(0, os.WriteFile(binary, must(os.ReadFile(fixture("mrtrace"))), 0o755))
 	grant := func(capabilities []string) {
 		testenv.Output(t, "setcap", strings.Join(capabilities, ",")+"=ep", binary)
 	}
 	grant(least)
 	t.Log("granted", least)
+	wantText(t, command(t, binary, "doctor").run(0), "other users need "+strings.Join(least, ",")+", which was tried")
 
 	job := tracerOf(t, binary, "run", "--require-probes", "sh", "-c", `grep -E '^Cap(Inh|Prm|Eff|Amb)' /proc/$$/status; exec "$0" buffers faulty 10 0`, fixture("misuse"))
 	if out := job.run(0); strings.Count(out, "0000000000000000") != 4 {

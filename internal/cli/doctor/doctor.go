@@ -37,19 +37,20 @@ func fail(topic, finding, fix string) Check {
 	return Check{Result: Fail, Topic: topic, Finding: finding, Fix: fix}
 }
 
-// Examine makes all checks, and needs no privilege. The last two run this
+// Examine makes all checks, and needs no privilege. Some run this
 // program's own `run` command, with whatever capabilities the binary gives.
 // WhyNoFaults is nil if this user may sample page faults.
 func Examine(kernel KernelCheck, whyNoFaults error) []Check {
+	self := selfTest()
 	return slices.Concat(
 		checkKernel(kernel),
-		checkPrivilege(),
+		checkPrivilege(self.Result == OK),
 		[]Check{judgeFaults(whyNoFaults)},
 		checkRDMA(),
 		checkGPUs(),
 		checkLibraries(libraryFolders()),
 		checkLimits(),
-		[]Check{testLibrary(), selfTest()},
+		[]Check{testLibrary(), self},
 	)
 }
 

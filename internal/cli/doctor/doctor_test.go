@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/host/privilege"
 	"github.com/mrtrace/mrtrace/internal/host/rdma"
@@ -29,7 +31,7 @@ func wantChecks(t *testing.T, checks []Check, starts ...string) {
 	}
 }
 
-func TestLeastCapabilities(t *testing.T) {
+func TestLikelyCapabilities(t *testing.T) {
 	const modern = privilege.BPF | privilege.Perfmon
 	for _, c := range []struct {
 		release, ptraceScope string
@@ -41,7 +43,7 @@ func TestLeastCapabilities(t *testing.T) {
 		{"6.10.0", "0", modern},
 		{"7.0.1", "1", modern | privilege.Ptrace},
 	} {
-		if got := leastCapabilities(c.release, c.ptraceScope); got != c.want {
+		if got := likelyCapabilities(c.release, c.ptraceScope); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.release, got, c.want)
 		}
 	}
@@ -49,9 +51,16 @@ func TestLeastCapabilities(t *testing.T) {
 
 func TestCapabilities(t *testing.T) {
 	const least = privilege.BPF | privilege.Perfmon
-	wantChecks(t, judgeCapabilities(privilege.SysAdmin|privilege.NetAdmin, least), "ok privilege")
-	wantChecks(t, judgeCapabilities(privilege.BPF, least),
+	wantChecks(t, judgeCapabilities(privilege.SysAdmin|privilege.NetAdmin, least, false), "ok privilege")
+	wantChecks(t, judgeCapabilities(least|privilege.NetAdmin, privilege.SysAdmin, true), "ok privilege")
+	wantChecks(t, judgeCapabilities(privilege.BPF, least, false),
 		"ok privilege", "note privilege: this machine seems to need cap_perfmon too", "note privilege: regions older")
+}
+
+func TestMounts(t *testing.T) {
+	wantChecks(t, judgeMount("m", unix.Statfs_t{Type: unix.EXT4_SUPER_MAGIC}))
+	wantChecks(t, judgeMount("m", unix.Statfs_t{Type: unix.NFS_SUPER_MAGIC}), "note privilege: m is on NFS")
+	wantChecks(t, judgeMount("m", unix.Statfs_t{Flags: unix.ST_NOSUID}), "note privilege: m is on a nosuid mount")
 }
 
 func TestKernel(t *testing.T) {

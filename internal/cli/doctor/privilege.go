@@ -8,31 +8,6 @@ import (
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 )
 
-// LeastCapabilities are those that probes need on this machine. The docs on privileges say how they were found.
-func LeastCapabilities() privilege.Set {
-	return leastCapabilities(kernelRelease(), readSetting("/proc/sys/kernel/yama/ptrace_scope"))
-}
-
-func leastCapabilities(release, ptraceScope string) privilege.Set {
-	var major, minor int
-	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor) // an odd release counts as an old one
-	hasUprobeMultiForAllThreads := major > 6 || major == 6 && minor >= 10
-	chargesMapsToMemlock := major == 5 && minor < 11
-	restrictsPtrace := ptraceScope != "" && ptraceScope != "0"
-
-	least := privilege.SysAdmin
-	if hasUprobeMultiForAllThreads {
-		least = privilege.BPF | privilege.Perfmon
-	}
-	if chargesMapsToMemlock {
-		least |= privilege.Resource
-	}
-	if restrictsPtrace {
-		least |= privilege.Ptrace
-	}
-	return least
-}
-
 const withoutProbes = "`run` still names every line, through its preloaded library; `attach` names at most a suspect"
 
 func judgeFaults(whyNot error) Check {
@@ -44,34 +19,40 @@ func judgeFaults(whyNot error) Check {
 	return pass("page faults", "they can be sampled, so growth that no call explains gets a line")
 }
 
-func checkPrivilege() []Check {
-	least := LeastCapabilities()
+func checkPrivilege(probesWork bool) []Check {
+	least, wasTried := leastCapabilities()
 	switch {
 	case !proc.InInitialUserNamespace():
 		return []Check{fail("privilege",
 			"this is a user namespace, whose root can't place probes: "+withoutProbes,
 			"run it outside the container")}
 	case !privilege.MayProbe():
-		return []Check{fail("privilege",
+		return append([]Check{fail("privilege",
 			"none, so mrtrace can't place probes: "+withoutProbes,
-			howToGrant(least))}
+			howToGrant(least)+"; `sudo mrtrace doctor` tries whether that set is enough")}, checkMount()...)
+	case wasTried:
+		finding := fmt.Sprintf("root; other users need %s, which was tried", least)
+		return append([]Check{pass("privilege", finding)}, checkMount()...)
 	case privilege.IsRoot():
 		return []Check{pass("privilege", "root")}
 	default:
-		return judgeCapabilities(privilege.Granted&privilege.ForTracing, least)
+		return judgeCapabilities(privilege.Granted&privilege.ForTracing, least, probesWork)
 	}
 }
 
 // judgeCapabilities is for a binary with file capabilities.
-func judgeCapabilities(granted, least privilege.Set) []Check {
+func judgeCapabilities(granted, least privilege.Set, probesWork bool) []Check {
 	checks := []Check{pass("privilege", granted.String()+", for your own processes")}
 	effective := granted
 	if granted&privilege.SysAdmin != 0 {
 		effective |= privilege.BPF | privilege.Perfmon
 	}
+	if probesWork { // the self-test knows better than the guess
+		least &= privilege.Ptrace
+	}
 	if missing := least &^ effective; missing != 0 {
 		finding := "this machine seems to need " + missing.String() + " too"
-		checks = append(checks, note("privilege", finding, howToGrant(least)))
+		checks = append(checks, note("privilege", finding, howToGrant(granted|missing)))
 	}
 	if granted&privilege.NetAdmin == 0 {
 		checks = append(checks, note("privilege", "regions older than an attach can't be counted", "add cap_net_admin"))

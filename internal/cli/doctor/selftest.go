@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/mrtrace/mrtrace/analyzer"
@@ -35,7 +36,7 @@ func selfTest() Check {
 	if isSampled {
 		mode = "--sample"
 	}
-	report, _, err := traceShell(mode, "--heap=1m")
+	report, _, err := traceShell(nil, mode, "--heap=1m")
 	if err != nil {
 		return selfTestFailure(err.Error())
 	}
@@ -44,7 +45,7 @@ func selfTest() Check {
 
 // testLibrary traces a shell that has the preloaded library.
 func testLibrary() Check {
-	report, stderr, err := traceShell("--no-probes")
+	report, stderr, err := traceShell(nil, "--no-probes")
 	if err != nil {
 		return note("library", err.Error(), "")
 	}
@@ -70,13 +71,14 @@ func judgeLibrary(r *analyzer.Report, stderr string) Check {
 }
 
 // traceShell has another mrtrace write its trace into a pipe, so that no file is left.
-// It also returns what that wrote to standard error.
-func traceShell(flags ...string) (*analyzer.Report, string, error) {
+// It also returns what that wrote to standard error. The attributes may be nil.
+func traceShell(attributes *syscall.SysProcAttr, flags ...string) (*analyzer.Report, string, error) {
 	traceReader, traceWriter, err := os.Pipe()
 	if err != nil {
 		return nil, "", err
 	}
 	defer traceReader.Close()
+	_ = traceWriter.Chmod(0o622) // the tracer opens it anew, perhaps as another user
 
 	ctx, cancel := context.WithTimeout(context.Background(), selfTestTimeout)
 	defer cancel()
@@ -86,6 +88,8 @@ func traceShell(flags ...string) (*analyzer.Report, string, error) {
 	tracer := exec.CommandContext(ctx, "/proc/self/exe", args...)
 	tracer.Args[0] = "mrtrace"
 	tracer.Env = []string{"PATH=/usr/bin:/bin", "TMPDIR=" + os.TempDir()}
+	tracer.SysProcAttr = attributes
+	tracer.Dir = "/"
 	tracer.Stderr = &stderr
 	tracer.ExtraFiles = []*os.File{traceWriter}
 	err = tracer.Start()

@@ -17,6 +17,21 @@ func (t Task) Memory() Memory {
 	return Memory{file, err}
 }
 
+// WritableMemory is Memory for one who also writes.
+func (t Task) WritableMemory() Memory {
+	file, err := os.OpenFile(t.path("mem"), os.O_RDWR, 0)
+	return Memory{file, err}
+}
+
+// Write stores data at an address, even in code.
+func (m Memory) Write(address uint64, data []byte) error {
+	if m.err != nil {
+		return m.err
+	}
+	_, err := m.file.WriteAt(data, int64(address))
+	return err
+}
+
 // Read fills data from an address, or fails.
 func (m Memory) Read(address uint64, data []byte) error {
 	if m.err != nil {

@@ -1,5 +1,6 @@
 // Package guardian holds a job's threads at exec, fork and library load, until the probes are in
-// place. To hold a thread is to leave it in a ptrace stop.
+// place. To hold a thread is to leave it in a ptrace stop. It is for the programs that don't have the
+// preloaded library, which waits by itself.
 //
 // The guardian is a process of its own that has the job under ptrace. If mrtrace dies or stalls,
 // the guardian lets the job go on; if the guardian dies, the kernel does. Mrtrace calls [Start]
@@ -38,7 +39,8 @@ type Guardian struct {
 }
 
 // Start puts a process under a new guardian, which is this executable run under [Name]. With a pid
-// of 0 the guardian holds nothing, and only reports signals. It gets a copy of holds, the
+// of 0 the guardian holds nothing until [Guardian.Seize], and only reports signals.
+// It gets a copy of holds, the
 // descriptor of its [Holds]. If ptrace is refused, the error wraps the errno.
 func Start(pid int, holds *os.File) (*Guardian, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
@@ -85,6 +87,12 @@ func (g *Guardian) Next() (Request, error) { return receive(g.socket) }
 
 // Answer lets the thread of a request go on, and those of all earlier ones.
 func (g *Guardian) Answer(r Request) { _ = send(g.socket, r) }
+
+// Seize puts one more thread under the guardian, with all that comes of it. [Changed] or [Unchanged] follows.
+func (g *Guardian) Seize(tid int) { _ = send(g.socket, Request{Topic: seize, Value: int32(tid)}) }
+
+// LetGo undoes Seize for that thread alone. [Changed] or [Unchanged] follows.
+func (g *Guardian) LetGo(tid int) { _ = send(g.socket, Request{Topic: letGo, Value: int32(tid)}) }
 
 // Stop makes the guardian let go of the job. The BPF programs must have been told first to hold no
 // more threads. Stop waits a few seconds at most: a guardian that has a transfer to finish stays.

@@ -105,10 +105,16 @@ func (s *server) serve() (wasDismissed bool) {
 			if !isOpen {
 				return false
 			}
-			if answer.Topic == dismissed {
+			switch tid := int(answer.Value); answer.Topic {
+			case dismissed:
 				return true
+			case seize:
+				s.tellOutcome(tid, s.seize(tid) == 0)
+			case letGo:
+				s.letGo(tid)
+			default:
+				s.handleAnswer(answer.Serial)
 			}
-			s.handleAnswer(answer.Serial)
 		}
 	}
 }

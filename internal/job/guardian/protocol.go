@@ -28,6 +28,10 @@ const (
 	CatchUp       Topic = iota // handle the records that are in the ring
 	ThreadExiting              // the thread is about to end while its process goes on
 	SawSignal                  // the signal Value was sent to the whole process group
+	Changed                    // the thread Value has been seized or let go, as mrtrace asked
+	Unchanged                  // or it has not
+	seize                      // from mrtrace: put the thread Value under ptrace
+	letGo                      // from mrtrace: take it out again
 	started                    // Value is 0, or the errno with which ptrace was refused
 	dismissed                  // from mrtrace: its programs hold no more threads
 )

@@ -26,10 +26,11 @@ type tracer struct {
 
 // tracee is a thread of the job.
 type tracee struct {
-	pid, tid int
-	leaving  bool    // detach at its next stop
-	exiting  bool    // it has made its last stop
-	repair   *repair // of a system call that a stop has interrupted
+	pid, tid  int
+	leaving   bool    // detach at its next stop
+	isAwaited bool    // mrtrace is to hear when it has left
+	exiting   bool    // it has made its last stop
+	repair    *repair // of a system call that a stop has interrupted
 }
 
 func (t *tracee) isLeader() bool { return t.tid == t.pid }
@@ -45,12 +46,43 @@ func newTracer(socket *os.File, holds Holds) *tracer {
 	return &tracer{socket: socket, holds: holds, tracees: map[int]*tracee{}, leaderless: map[int]bool{}}
 }
 
-// seize puts a process's first thread under ptrace, and with it all threads and children that come of it.
-func (t *tracer) seize(pid int) syscall.Errno {
+// seize puts a thread under ptrace, and with it all threads and children that come of it.
+func (t *tracer) seize(tid int) syscall.Errno {
 	const options = unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACECLONE |
 		unix.PTRACE_O_TRACEEXEC | unix.PTRACE_O_TRACEEXIT | unix.PTRACE_O_TRACESYSGOOD
-	t.tracees[pid] = &tracee{pid: pid, tid: pid}
-	return ptrace(unix.PTRACE_SEIZE, pid, options)
+	errno := ptrace(unix.PTRACE_SEIZE, tid, options)
+	if errno == 0 {
+		t.tracees[tid] = &tracee{pid: processOf(tid), tid: tid}
+	}
+	return errno
+}
+
+// letGo detaches from a thread, and then tells mrtrace.
+func (t *tracer) letGo(tid int) {
+	thread := t.tracees[tid]
+	if thread == nil {
+		t.tellOutcome(tid, false)
+		return
+	}
+	thread.leaving = true
+	thread.isAwaited = true
+	_ = ptrace(unix.PTRACE_INTERRUPT, tid, 0)
+}
+
+func (t *tracer) tellOutcome(tid int, hasChanged bool) {
+	r := Request{Topic: Unchanged, Value: int32(tid)}
+	if hasChanged {
+		r.Topic = Changed
+	}
+	t.tell(r)
+}
+
+// forget is for a thread that has ended or has been detached.
+func (t *tracer) forget(tid int) {
+	if thread := t.tracees[tid]; thread != nil && thread.isAwaited {
+		t.tellOutcome(tid, true)
+	}
+	delete(t.tracees, tid)
 }
 
 // handleStops handles all that the kernel has to report, and does not wait for more.
@@ -67,7 +99,7 @@ func (t *tracer) handleStops() {
 		if status.Stopped() {
 			t.handleStop(tid, status.StopSignal(), eventOf(status))
 		} else {
-			delete(t.tracees, tid)
+			t.forget(tid)
 			delete(t.leaderless, tid)
 		}
 	}
@@ -213,7 +245,7 @@ func (t *tracer) resume(tid int, signal syscall.Signal) {
 		thread.suspendRepair()
 		errno := ptrace(unix.PTRACE_DETACH, tid, uintptr(signal))
 		if errno == 0 {
-			delete(t.tracees, tid)
+			t.forget(tid)
 		}
 	case thread.repair != nil:
 		_ = ptrace(unix.PTRACE_SYSCALL, tid, uintptr(signal))

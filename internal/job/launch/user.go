@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/mrtrace/mrtrace/internal/host/proc"
 )
 
 // User is one on whose behalf root acts.
@@ -88,10 +90,8 @@ func groupsOfAccount(account *user.User) []int {
 }
 
 func groupsOfProcess(p procfs.Proc) []int {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID))
-	_, rest, _ := strings.Cut(string(status), "\nGroups:")
-	groups, _, _ := strings.Cut(rest, "\n")
-	return parseIDs(strings.Fields(groups))
+	credentials, _ := proc.Task(p.PID).Credentials()
+	return credentials.Groups
 }
 
 func homeOfProcess(p procfs.Proc) string {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/catalog/middleware"
+	"github.com/mrtrace/mrtrace/internal/host/privilege"
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
 	"github.com/mrtrace/mrtrace/internal/symbolize/python"
@@ -36,8 +37,9 @@ type Module struct {
 	python      func() *python.Interpreter
 	slots       func() map[uint64]elffile.Slot
 	isInstalled bool
-	mappedInode uint64   // as /proc has it
-	id          trace.ID // 0 until the trace needs it
+	reader      *proc.Credentials // nil unless the file is closed to mrtrace's own user
+	mappedInode uint64            // as /proc has it
+	id          trace.ID          // 0 until the trace needs it
 	unwind      unwindCache
 	lastUsed    uint64 // by Modules.uses
 }
@@ -77,6 +79,13 @@ func (m *Module) calleeAt(address uint64) string {
 		return ""
 	}
 	return symbols.Demangle(m.slots()[slot].Name)
+}
+
+// WithAccess runs a function that reaches the file by a path.
+func (m *Module) WithAccess(action func()) {
+	if m.reader == nil || privilege.Impersonate(*m.reader, action) != nil {
+		action()
+	}
 }
 
 // ModifiedWithin reports whether the file was written in the given time up to now.

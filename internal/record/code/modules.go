@@ -11,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/mrtrace/mrtrace/internal/host/privilege"
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
 	"github.com/mrtrace/mrtrace/internal/symbolize/python"
@@ -91,14 +92,28 @@ func (ms *Modules) Open(task proc.Task, mapping proc.Mapping) (*Module, error) {
 	return m, err
 }
 
+// OpenAsOwner is Open for a file that root may not read, and the task's user may.
+func (ms *Modules) OpenAsOwner(task proc.Task, mapping proc.Mapping) (m *Module, err error) {
+	owner, err := task.Credentials()
+	if err != nil {
+		return nil, err
+	}
+	if refusal := privilege.Impersonate(owner, func() { m, err = ms.Open(task, mapping) }); refusal != nil {
+		return nil, refusal
+	}
+	if m != nil {
+		m.reader = &owner
+	}
+	return m, err
+}
+
 // identify returns the module that a file is. One that is not open yet keeps the file.
 func (ms *Modules) identify(file *os.File, task proc.Task, mapping proc.Mapping) (*Module, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err
 	}
-	stat := info.Sys().(*syscall.Stat_t)
-	version := fileVersion{device: stat.Dev, inode: stat.Ino, size: stat.Size, modified: info.ModTime().UnixNano()}
+	version := versionOf(info)
 	ms.uses++
 	m := ms.byVersion[version]
 	if m != nil && m.File != nil {
@@ -125,7 +140,7 @@ func (ms *Modules) identify(file *os.File, task proc.Task, mapping proc.Mapping)
 	m.python = sync.OnceValue(func() *python.Interpreter { return python.Identify(parsed) })
 	m.slots = sync.OnceValue(parsed.Slots)
 	m.isInstalled = ms.prefixes.has(task, m.Path)
-	m.StatInode = stat.Ino
+	m.StatInode = version.inode
 	m.mappedInode = mapping.Inode
 	m.lastUsed = ms.uses
 	ms.byVersion[version] = m
@@ -136,6 +151,17 @@ func (ms *Modules) identify(file *os.File, task proc.Task, mapping proc.Mapping)
 
 // ByInode returns the open module whose mappings show an inode number, or nil.
 func (ms *Modules) ByInode(inode uint64) *Module { return ms.byInode[inode] }
+
+// IsUnchanged reports whether an open module's file is as it was when it was read.
+func (ms *Modules) IsUnchanged(m *Module) bool {
+	info, err := m.File.Stat()
+	return err == nil && versionOf(info) == ms.open[m]
+}
+
+func versionOf(info os.FileInfo) fileVersion {
+	stat := info.Sys().(*syscall.Stat_t)
+	return fileVersion{device: stat.Dev, inode: stat.Ino, size: stat.Size, modified: info.ModTime().UnixNano()}
+}
 
 // HasManyNew reports whether so many files were opened since the last CloseIdle that another is due.
 func (ms *Modules) HasManyNew() bool { return len(ms.open) > ms.nextSweep }

@@ -42,6 +42,7 @@ func (c *checker) check() {
 			gone = append(gone, p)
 		} else {
 			c.placer.checkBreakpoints(p)
+			c.placer.debuggers.returnIfLeft(p)
 			living = append(living, p)
 		}
 	}
@@ -56,5 +57,6 @@ func (c *checker) check() {
 	for _, p := range living {
 		c.spaces.dropUnmapped(p)
 	}
+	c.placer.unshareIdle()
 	c.spaces.closeIdle()
 }

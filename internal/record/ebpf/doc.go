@@ -8,7 +8,10 @@
 //	joiner          the processes that attach selects           join.go
 //	spaces          the code that each has mapped               spaces.go
 //	placer          probes on that code                         placement.go, targets.go, breakpoints.go, leases.go
-//	guardianLink    threads that are held until then            guardian.go, holds.go
+//	                and those that many processes share         sharing.go
+//	debuggers       processes that must go without              debuggers.go
+//	waits           threads that wait for their probes          waits.go
+//	guardianLink    and those that are held until then          guardian.go, holds.go
 //	callWriter      calls of probed functions                   calls.go
 //	syscallWriter   system calls that change host memory        syscalls.go
 //	stackReader     the stacks of both                          stacks.go

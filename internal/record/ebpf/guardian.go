@@ -21,9 +21,11 @@ type guardianLink struct {
 	onThreadExit func(bpf.Header)
 
 	guardian *guardian.Guardian // nil unless it was started
+	hasDied  bool
+	changes  map[int]func(isDone bool) // that it has been asked for, by thread
 }
 
-// start puts a process under a guardian. With pid 0, the guardian only witnesses signals.
+// start puts a process under a guardian. With pid 0, the guardian only witnesses signals at first.
 func (l *guardianLink) start(pid int, relay *launch.Relay) error {
 	holds, err := l.programs.HoldsFile()
 	if err != nil {
@@ -53,12 +55,36 @@ func (l *guardianLink) listen(relay *launch.Relay) {
 			l.post(l.died)
 			return
 		}
-		if request.Topic == guardian.SawSignal {
+		switch request.Topic {
+		case guardian.SawSignal:
 			relay.ReportGroupSignal(syscall.Signal(request.Value))
-			continue
+		case guardian.Changed, guardian.Unchanged:
+			l.post(func() { l.finishChange(int(request.Value), request.Topic == guardian.Changed) })
+		default:
+			askedAt := bpf.Now()
+			l.post(func() { l.answer(request, askedAt) })
 		}
-		askedAt := bpf.Now()
-		l.post(func() { l.answer(request, askedAt) })
+	}
+}
+
+// change has the guardian seize a thread or let it go, and then calls done.
+func (l *guardianLink) change(tid int, isWanted bool, done func(isDone bool)) {
+	if l.guardian == nil || l.hasDied || l.changes[tid] != nil {
+		done(false)
+		return
+	}
+	l.changes[tid] = done
+	if isWanted {
+		l.guardian.Seize(tid)
+	} else {
+		l.guardian.LetGo(tid)
+	}
+}
+
+func (l *guardianLink) finishChange(tid int, isDone bool) {
+	if done := l.changes[tid]; done != nil {
+		delete(l.changes, tid)
+		done(isDone)
 	}
 }
 
@@ -73,6 +99,10 @@ func (l *guardianLink) answer(request guardian.Request, askedAt time.Duration) {
 }
 
 func (l *guardianLink) died() {
+	l.hasDied = true
+	for tid := range l.changes {
+		l.finishChange(tid, false)
+	}
 	_ = l.programs.SetGuardian(0)
 	l.programs.Holds().Cancel()
 	l.recorder.WarnOnce(guardian.Name + " has ended, so from now on the first calls of new processes and libraries " +

@@ -84,7 +84,7 @@ func (j *joiner) drop(pid int) {
 func (j *joiner) strangerExecuted(h bpf.Header) {
 	identity, err := proc.Identify(h.PID)
 	if err == nil && j.selector.Matches(identity) {
-		_, _ = j.joinAll([]proc.Identity{identity}, trigger{h, "it was started"}) // the next search says if that fails
+		_, _ = j.joinAll([]proc.Identity{identity}, trigger{Header: h, what: "it was started"}) // the next search says if that fails
 	}
 }
 
@@ -94,7 +94,7 @@ func (j *joiner) searchTask() *record.Task {
 	lastSearch := bpf.Now()
 	prepare := func() record.Work {
 		isKnown := j.processes.Snapshot()
-		why := trigger{bpf.Header{Time: lastSearch}, "it came to match"}
+		why := trigger{Header: bpf.Header{Time: lastSearch}, what: "it came to match"}
 		lastSearch = bpf.Now()
 		return func() record.Apply {
 			found, refused, err := own.Search(isKnown)

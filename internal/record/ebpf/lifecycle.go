@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
+	"github.com/mrtrace/mrtrace/internal/job/gate"
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -20,6 +21,7 @@ type lifecycle struct {
 	trust       *holdTrust
 	spaces      *spaces
 	placer      *placer
+	waits       *waits
 	heapSampler *heapSampler
 	reconciler  *reconciler
 
@@ -69,7 +71,8 @@ func (l *lifecycle) forked(r *bpf.Fork) {
 	p := l.add(r.PID, r.Time, inherited)
 	p.Space = slices.Clone(parent.Space)
 	p.SharesMemory = r.SharesMemory
-	l.placer.place(p, trigger{r.Header, "it was forked"})
+	p.waits.hasCome = parent.waits.hasCome
+	l.placer.place(p, trigger{Header: r.Header, what: "it was forked", mayWait: true, waitsAs: gate.Forked})
 }
 
 func (l *lifecycle) executed(r *bpf.Exec) {
@@ -103,7 +106,7 @@ func (l *lifecycle) executed(r *bpf.Exec) {
 	if isAlive {
 		l.spaces.readMissing(p)
 	}
-	l.placer.place(p, trigger{r.Header, "it was started"})
+	l.placer.place(p, trigger{Header: r.Header, what: "it was started", mayWait: true, waitsAs: gate.Started})
 }
 
 func (l *lifecycle) codeMapped(r *bpf.CodeMapped) {
@@ -113,14 +116,16 @@ func (l *lifecycle) codeMapped(r *bpf.CodeMapped) {
 	}
 	l.trust.verify(&r.Header)
 	l.spaces.addMapping(p, r)
-	l.placer.place(p, trigger{r.Header, "it was loaded"})
+	l.placer.place(p, trigger{
+		Header: r.Header, what: "it was loaded", address: r.Address, mayWait: true, waitsAs: gate.Loaded,
+	})
 	l.spaces.closeIdleIfMany()
 }
 
 // restricted is for a process that has just come under seccomp.
 func (l *lifecycle) restricted(h bpf.Header) {
 	if p := l.processes.find(h.PID); p != nil {
-		l.placer.dropReturnProbes(p, trigger{h, "it came under seccomp"})
+		l.placer.dropReturnProbes(p, trigger{Header: h, what: "it came under seccomp"})
 	}
 }
 
@@ -133,7 +138,8 @@ func (l *lifecycle) anchorExited(h bpf.Header) {
 	for _, thread := range proc.LiveTasks(p.PID) {
 		if thread != p.Thread {
 			l.heapSampler.finish(p) // as frees go unseen until the probes are back
-			l.placer.moveAnchor(p, thread, trigger{h, "the thread that its probes were tied to ended"})
+			why := trigger{Header: h, what: "the thread that its probes were tied to ended"}
+			l.placer.moveAnchor(p, thread, why)
 			return
 		}
 	}
@@ -160,6 +166,7 @@ func (l *lifecycle) vanished(p *process) {
 
 func (l *lifecycle) end(p *process, exit trace.Exit) {
 	l.heapSampler.finish(p)
+	l.waits.ended(p)
 	l.placer.removeAll(p)
 	l.processes.end(p, exit)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
+	"github.com/mrtrace/mrtrace/internal/job/gate"
 	"github.com/mrtrace/mrtrace/internal/job/guardian"
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/code"
@@ -23,6 +24,10 @@ type placer struct {
 	stacks     *code.Stacks // for the IDs of modules
 	targets    *targets
 	heapWindow *heapWindow
+	processes  *processTable
+	waits      *waits
+	debuggers  *debuggers
+	shared     map[*target]bool // those that have shared probes
 
 	avoidReturnProbes bool
 	onLateProbes      func(*process) // the process has run for a while without some
@@ -33,12 +38,15 @@ type probeState struct {
 	placements   map[*target]*placement
 	errnoSlot    uint64
 	returnProbes entry.ReturnProbes // as at the latest placement
+	isDebugged   bool
+	lacksShared  bool // their breakpoints were cleared for a debugger
 }
 
 // placement is the probes on one target in one process. The kernel puts them
 // back by itself when the module is loaded again.
 type placement struct {
 	probes    bpf.Probes
+	isOwn     bool           // and not shared
 	confirmed []*probes.Plan // those whose breakpoints were seen
 	misses    int            // checks in a row that found one of them missing
 }
@@ -47,7 +55,11 @@ type placement struct {
 // The zero value is for probes that mrtrace places of its own accord, as at an attach.
 type trigger struct {
 	bpf.Header
-	what string
+	what    string
+	address uint64 // of the code, if it is about one mapping
+
+	mayWait bool // the preloaded library would bring the thread to the gate
+	waitsAs gate.Reason
 }
 
 func (t trigger) isNone() bool { return t.what == "" }
@@ -73,8 +85,16 @@ func (pl *placer) place(p *process, why trigger) {
 		if len(t.matches) == 0 || p.probes.placements[t.target] != nil {
 			continue
 		}
-		if why.isStillHeld() && !isMapped(p, t.segment) {
-			continue // it has been unloaded
+		if isAlive && !why.isNone() && !isMapped(p, t.segment) { // it has been unloaded
+			if why.address == 0 || t.segment.Contains(why.address) {
+				pl.noteIfLate(p, t.target, why)
+			}
+			continue
+		}
+		if isAlive && (p.probes.isDebugged || isDebugged(p.Thread)) {
+			pl.debuggers.stepBack(p)
+			pl.debuggers.lookSoon()
+			return
 		}
 		placed := p.probes.add(t.target)
 		if isAlive {
@@ -82,9 +102,8 @@ func (pl *placer) place(p *process, why trigger) {
 		}
 		if t.isAllocator {
 			pl.heapWindow.startFor(p)
-		} else if !why.isNone() && !why.isStillHeld() {
-			pl.noteLate(p, t.target, why)
 		}
+		pl.noteIfLate(p, t.target, why)
 	}
 }
 
@@ -134,9 +153,20 @@ func (pl *placer) placeOn(p *process, t mappedTarget, placed *placement) {
 	}
 	p.probes.returnProbes = pl.returnProbesFor(p)
 	plans := t.plansFor(p.probes.returnProbes)
+	if !t.isAllocator && t.shared == nil && pl.isCrowded(t.target) {
+		pl.share(t.target)
+	}
 	placePlans := pl.placePlans
-	if t.isAllocator {
+	switch {
+	case t.isAllocator:
 		placePlans = pl.placeLeased
+	case t.shared != nil && (!p.probes.lacksShared || !pl.programs.HasMulti()):
+		plans = t.shared.plans
+		placePlans = t.shared.confirm
+	default:
+		placed.isOwn = true
+		t.owners++
+		t.hasHadOwner = true
 	}
 	problems := placePlans(p, t.segment, plans, placed)
 	// It is no gap if the process or the library went while the probes were going in.
@@ -191,19 +221,26 @@ func (pl *placer) placePlans(
 	}
 
 	var errs []error
-	placed.probes, errs = pl.programs.Place(in.Module.File, functions, p.PID, int(p.Thread))
+	in.Module.WithAccess(func() {
+		placed.probes, errs = pl.programs.Place(in.Module.File, functions, p.PID, int(p.Thread))
+	})
 	for i, plan := range safe {
 		if errs[i] != nil {
 			problems[plan] = errs[i]
-			continue
+		} else if err := placed.confirm(memory, in, plan); err != nil {
+			problems[plan] = err
 		}
-		if isSet, err := hasBreakpoints(memory, in, plan); !isSet || err != nil {
-			problems[plan] = errors.New("the kernel accepted the probe but set no breakpoint")
-			continue
-		}
-		placed.confirmed = append(placed.confirmed, plan)
 	}
 	return problems
+}
+
+// confirm adds a plan to a placement if its breakpoints are there.
+func (placed *placement) confirm(memory proc.Memory, in code.Segment, plan *probes.Plan) error {
+	if isSet, err := hasBreakpoints(memory, in, plan); !isSet || err != nil {
+		return errors.New("the kernel accepted the probe but set no breakpoint")
+	}
+	placed.confirmed = append(placed.confirmed, plan)
+	return nil
 }
 
 // inFileOffsets gives a plan as the kernel takes it.
@@ -218,14 +255,19 @@ func inFileOffsets(m *code.Module, plan *probes.Plan) bpf.Function {
 	return f
 }
 
-// noteLate records that a process ran on from a trigger before a target had its probes.
-func (pl *placer) noteLate(p *process, t *target, why trigger) {
+// noteIfLate records it if a process ran on from a trigger before a target had its probes.
+func (pl *placer) noteIfLate(p *process, t *target, why trigger) {
+	if t.isAllocator || why.isNone() || why.isStillHeld() || t.isSharedSince(why.Time) {
+		return
+	}
 	delay := bpf.Now() - why.Time
 	reason := fmt.Sprintf("calls into %s went unseen just after %s", t.module.Name, why.what)
-	for _, kind := range t.kinds() {
-		pl.recorder.NoteGap(p.ID, trace.Gap{Kind: kind, Duration: delay, Reason: reason})
-	}
-	pl.onLateProbes(p)
+	pl.waits.unlessWaited(p, why, func() {
+		for _, kind := range t.kinds() {
+			pl.recorder.NoteGap(p.ID, trace.Gap{Kind: kind, Duration: delay, Reason: reason})
+		}
+		pl.onLateProbes(p)
+	})
 }
 
 // noteUnwatched records that one function has no probe.
@@ -247,31 +289,33 @@ func (pl *placer) dropReturnProbes(p *process, why trigger) {
 	if p.probes.returnProbes != entry.Avoid {
 		return
 	}
-	for _, placed := range pl.placeAgain(p, why) {
-		pl.programs.RemoveNow(placed.probes)
+	for _, old := range pl.placeAgain(p, why) {
+		pl.programs.RemoveNow(old)
 	}
 }
 
 // moveAnchor ties a process's probes to another thread.
 func (pl *placer) moveAnchor(p *process, thread proc.Task, why trigger) {
 	p.Thread = thread
-	for _, placed := range pl.placeAgain(p, why) {
-		pl.programs.Remove(placed.probes)
+	for _, old := range pl.placeAgain(p, why) {
+		pl.programs.Remove(old)
 	}
 }
 
 // placeAgain gives a process new probes, and returns the old ones.
 // Those go last, so that a thread that is held leaves no gap.
-func (pl *placer) placeAgain(p *process, why trigger) (old map[*target]*placement) {
-	old = p.probes.placements
+func (pl *placer) placeAgain(p *process, why trigger) (old []bpf.Probes) {
+	for t, placed := range p.probes.placements {
+		old = append(old, placed.disown(t))
+	}
 	p.probes.placements = nil
 	pl.place(p, why)
 	return old
 }
 
 func (pl *placer) removeAll(p *process) {
-	for _, placed := range p.probes.placements {
-		pl.programs.Remove(placed.probes)
+	for t, placed := range p.probes.placements {
+		pl.programs.Remove(placed.disown(t))
 	}
 	p.probes.placements = nil
 }

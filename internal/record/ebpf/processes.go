@@ -19,6 +19,7 @@ type process struct {
 
 	code    codeState
 	probes  probeState
+	waits   waitState
 	stacks  stackCache
 	python  pythonState
 	host    calls.Host

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/mrtrace/mrtrace/internal/job/gate"
 	"github.com/mrtrace/mrtrace/internal/job/launch"
 	"github.com/mrtrace/mrtrace/internal/job/selector"
 	"github.com/mrtrace/mrtrace/internal/record"
@@ -32,6 +35,7 @@ const pollInterval = 100 * time.Millisecond
 type Source struct {
 	options  Options
 	programs *bpf.Programs
+	gate     *gate.Gate      // nil unless UseGate was called
 	session  *record.Session // nil until Open, as are the parts
 
 	processes   *processTable
@@ -39,6 +43,7 @@ type Source struct {
 	joiner      *joiner // nil unless Join was called
 	spaces      *spaces
 	placer      *placer
+	waits       *waits
 	guardian    *guardianLink
 	calls       *callWriter
 	syscalls    *syscallWriter
@@ -63,6 +68,12 @@ func Load(options Options) (*Source, error) {
 	return &Source{options: options, programs: programs}, nil
 }
 
+// RemovesProbesSlowly reports whether the kernel takes probes out one by one.
+func (s *Source) RemovesProbesSlowly() bool { return !s.programs.HasMulti() }
+
+// UseGate is for a job whose first program has the preloaded library, which waits there. Call it before Open.
+func (s *Source) UseGate(g *gate.Gate) { s.gate = g }
+
 // Describe says that all kinds are watched.
 func (s *Source) Describe(header *trace.Header) { header.Probed = trace.Kinds() }
 
@@ -79,14 +90,17 @@ func (s *Source) Open(session *record.Session) {
 	s.processes = processes
 	s.reconciler = newReconciler(recorder, processes)
 	s.heapWindow = &heapWindow{options: s.options.Heap, recorder: recorder, targets: targets}
+	s.waits = &waits{gate: s.gate, processes: processes, catchUp: catchUp, doubtful: map[*process]bool{}}
 	s.placer = &placer{
 		programs: programs, recorder: recorder, stacks: session.Stacks, targets: targets, heapWindow: s.heapWindow,
+		processes: processes, waits: s.waits, shared: map[*target]bool{},
 		avoidReturnProbes: s.options.AvoidReturnProbes || programs.SeccompBreaksReturnProbes(),
 		onLateProbes:      s.reconciler.adoptRegions,
 	}
+	s.placer.debuggers = &debuggers{placer: s.placer, processes: processes}
 	s.spaces = &spaces{
 		recorder: recorder, processes: processes, modules: session.Modules, stacks: session.Stacks,
-		targets: targets, catchUp: catchUp,
+		targets: targets, placer: s.placer, waits: s.waits, catchUp: catchUp,
 	}
 	stacks := &stackReader{programs: programs, table: session.Stacks, targets: targets, spaces: s.spaces}
 	s.heapSampler = &heapSampler{
@@ -101,12 +115,13 @@ func (s *Source) Open(session *record.Session) {
 	s.lifecycle = &lifecycle{
 		programs: programs, recorder: recorder, processes: processes, trust: trust,
 		spaces: s.spaces, placer: s.placer, heapSampler: s.heapSampler, reconciler: s.reconciler,
-		isUnprivileged: s.options.Unprivileged,
+		waits: s.waits, isUnprivileged: s.options.Unprivileged,
 	}
 	s.guardian = &guardianLink{
-		programs: programs, recorder: recorder, trust: trust,
+		programs: programs, recorder: recorder, trust: trust, changes: map[int]func(bool){},
 		spawn: session.Go, post: session.Post, catchUp: catchUp, onThreadExit: s.lifecycle.anchorExited,
 	}
+	s.waits.guardian = s.guardian
 	losses := &lossCounter{
 		programs: programs, recorder: recorder, processes: processes,
 		catchUp: catchUp, onLifecycleLoss: s.lifecycle.recoverAll,
@@ -125,18 +140,26 @@ func (s *Source) Open(session *record.Session) {
 		session.Schedule(s.heapSampler.followTask())
 	}
 	session.OnTurn(s.advanceHeapWindow)
+	session.OnTurn(s.placer.debuggers.lookIfDue)
 	session.OnTurn(checker.checkIfDue)
 	session.OnFlush(losses.report)
 }
 
-// Follow has the programs record a job, and puts it under a guardian, which is also the relay's witness.
+// Follow has the programs record a job, and has it wait for probes: at the gate, or else under the guardian.
+// That is also the relay's witness.
 func (s *Source) Follow(job *launch.Job, relay *launch.Relay) (cleanup func(), err error) {
 	if _, err := s.programs.Follow(job.PID()); err != nil {
 		return nil, err
 	}
 	guarded := job.PID()
-	if s.options.NoHold {
+	if s.options.NoHold || s.gate != nil {
 		guarded = 0
+	}
+	if s.gate != nil {
+		s.waits.turn()
+		s.session.OnTurn(s.waits.turn)
+		arrive := func(waiter *gate.Waiter) { s.session.Post(func() { s.waits.answer(waiter) }) }
+		s.session.Go(func() { s.gate.Serve(s.session.Go, arrive) })
 	}
 	if err := s.guardian.start(guarded, relay); err != nil {
 		s.session.Recorder.WarnOnce(fmt.Sprintf("can't hold the job while probes go in (%v), "+
@@ -223,6 +246,9 @@ func (s *Source) handleNext() time.Duration {
 		p := s.processes.find(r.PID)
 		s.placer.learnCodes(p, &r.Call)
 		s.syscalls.write(p, r)
+		if r.Row == unix.SYS_MUNMAP {
+			s.waits.unmapped(p, r.Values.Fields[0], r.Values.Fields[1])
+		}
 	case *bpf.Descriptors:
 		s.calls.writeDescriptors(s.processes.find(r.PID), r)
 	case *bpf.Fork:
@@ -237,20 +263,28 @@ func (s *Source) handleNext() time.Duration {
 		s.lifecycle.anchorExited(r.Header)
 	case *bpf.Exit:
 		s.lifecycle.exited(r)
+	case *bpf.Ptrace:
+		s.placer.debuggers.attached(r.Name)
 	case *bpf.StrangerExec:
 		s.joiner.strangerExecuted(r.Header)
 	}
 	return next.Common().Time
 }
 
-// Stop has the guardian let go of the job.
-func (s *Source) Stop(bool) { s.guardian.stop() }
+// Stop lets go of the job.
+func (s *Source) Stop(bool) {
+	if s.gate != nil {
+		s.gate.Close()
+	}
+	s.guardian.stop()
+}
 
 // Finish writes the samples of heaps that are under way, and starts to remove all probes.
 func (s *Source) Finish() {
 	defer s.removeAllProbes() // also after a panic, as they slow a job that runs on
 	for p := range s.processes.all() {
 		s.heapSampler.finish(p)
+		s.waits.ended(p)
 	}
 	if s.heapWindow.isAhead() {
 		s.session.Recorder.WarnOnce("the trace ended before the window of --heap began")
@@ -260,6 +294,9 @@ func (s *Source) Finish() {
 func (s *Source) removeAllProbes() {
 	for p := range s.processes.all() {
 		s.placer.removeAll(p)
+	}
+	for t := range s.placer.shared {
+		s.placer.unshare(t)
 	}
 }
 

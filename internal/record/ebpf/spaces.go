@@ -1,9 +1,14 @@
 package ebpf
 
 import (
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/mrtrace/mrtrace/internal/host/privilege"
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/code"
@@ -19,6 +24,8 @@ type spaces struct {
 	modules   *code.Modules
 	stacks    *code.Stacks
 	targets   *targets
+	placer    *placer
+	waits     *waits
 	catchUp   func()
 }
 
@@ -52,10 +59,17 @@ func (s *spaces) read(p *process, isWanted func(proc.Mapping) bool) {
 // open returns nil for a mapping that is no module, or can't be read.
 func (s *spaces) open(p *process, mapping proc.Mapping) *code.Module {
 	m, err := s.modules.Open(p.Thread, mapping)
-	if err != nil {
-		const format = "%s could not be read, so any calls into it went unseen (%v)"
-		s.recorder.NoteGap(p.ID, trace.Gap{Reason: fmt.Sprintf(format, mapping.Path, rootCause(err))})
+	if errors.Is(err, os.ErrPermission) && privilege.IsRoot() {
+		m, err = s.modules.OpenAsOwner(p.Thread, mapping)
 	}
+	if err == nil {
+		return m
+	}
+	reason := fmt.Sprintf("%s could not be read, so any calls into it went unseen (%v)", mapping.Path, rootCause(err))
+	if errors.Is(err, unix.EACCES) {
+		reason += "; if it is on a container's FUSE mount, put `mrtrace run` inside the container"
+	}
+	s.recorder.NoteGap(p.ID, trace.Gap{Reason: reason})
 	return m
 }
 
@@ -74,6 +88,8 @@ func (s *spaces) addMapping(p *process, r *bpf.CodeMapped) {
 	p.code.missed.Unmap(r.Address, end)
 	if !isKnown {
 		p.code.missed = append(p.code.missed, code.Segment{Start: r.Address, End: end})
+	}
+	if !isKnown && !s.waits.wouldHaveWaited(p, r.Time) {
 		const reason = "it loaded code that was gone before mrtrace could look, so any calls into that went unseen"
 		s.recorder.NoteGap(p.ID, trace.Gap{Reason: reason})
 	}
@@ -87,6 +103,10 @@ func (s *spaces) addMapping(p *process, r *bpf.CodeMapped) {
 // ended since, or unmapped the file and mapped another in its place.
 func (s *spaces) moduleOf(p *process, r *bpf.CodeMapped) (m *code.Module, isKnown bool) {
 	known := s.modules.ByInode(r.Inode)
+	// Reading a process's mappings holds up its next mmap.
+	if isReload := known != nil && p.code.loaded[known]; isReload && !r.Held && s.modules.IsUnchanged(known) {
+		return known, true
+	}
 	mappings, _ := p.Thread.Code()
 	i := slices.IndexFunc(mappings, func(m proc.Mapping) bool { return m.Start <= r.Address && r.Address < m.End })
 	if i < 0 {
@@ -94,7 +114,11 @@ func (s *spaces) moduleOf(p *process, r *bpf.CodeMapped) (m *code.Module, isKnow
 	}
 	mapping := mappings[i]
 	if mapping.Inode == r.Inode || r.Held {
-		return s.open(p, mapping), true
+		m = s.open(p, mapping)
+		if wasJustReplaced := m != nil && !m.IsAt(mapping); wasJustReplaced && known != nil {
+			return known, true
+		}
+		return m, true
 	}
 	// Overlay file systems can show another inode number in /proc.
 	if known == nil && mapping.Offset == r.Offset && mapping.Start == r.Address {
@@ -158,6 +182,9 @@ func (s *spaces) closeIdle() {
 		for t := range p.probes.placements {
 			inUse[t.module] = true
 		}
+	}
+	for t := range s.placer.shared {
+		inUse[t.module] = true
 	}
 	s.modules.CloseIdle(inUse, func(m *code.Module) bool {
 		isReleased := s.stacks.Release(m)

@@ -20,6 +20,10 @@ type target struct {
 	matches     []probes.Match
 	problem     error // why the module could not be searched
 	plans       map[entry.ReturnProbes][]probes.Plan
+
+	owners      int // processes that have probes of their own on it
+	hasHadOwner bool
+	shared      *sharedProbes // nil unless there are some
 }
 
 // plansFor says where each function's probes go.

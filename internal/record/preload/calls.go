@@ -166,6 +166,11 @@ func (w *callWriter) defineStack(c *call) error {
 	if err != nil {
 		return err
 	}
+	if c.codeVersion > w.code.version { // earlier samples are of the code as it was
+		if err := w.reader.read(c.ended, w.stream); err != nil {
+			return err
+		}
+	}
 	w.findCode(c.codeVersion)
 	stack := code.Stack{
 		Callee: w.calleeOf(c), Callers: taken.callers(), Script: w.frames.codes.Resolve(taken.python),

@@ -11,12 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mrtrace/mrtrace/internal/job/gate"
 	"github.com/mrtrace/mrtrace/internal/job/launch"
 )
 
 const (
 	libraryName = "libmrtrace.so"
 	socketName  = "socket"
+	gateName    = "gate"
 	wrapName    = "wrap"
 
 	folderMode  = 0o711 // the job may change its user, but nobody else may write
@@ -155,6 +157,11 @@ func (f *Folder) Library() string { return filepath.Join(f.path, libraryName) }
 
 // Socket is where the library looks for the tracer. The path fits in a socket's address.
 func (f *Folder) Socket() string { return filepath.Join(f.path, socketName) }
+
+// OpenGate has the library wait for probes. The job runs as user, which may be nil. No process may have loaded it yet.
+func (f *Folder) OpenGate(user *launch.User) (*gate.Gate, error) {
+	return gate.Open(filepath.Join(f.path, gateName), userID(user))
+}
 
 // AskForCalls has the library also record the calls that probes would. No process may have loaded it yet.
 func (f *Folder) AskForCalls() error { return os.WriteFile(filepath.Join(f.path, wrapName), nil, 0) }

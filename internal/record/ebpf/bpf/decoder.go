@@ -74,6 +74,8 @@ func decodeProcess(header Header, r genProcessRecord) Record {
 		return &Exec{Header: header, Name: name, Lost: lostOf(r.Lost), IsPrivileged: r.IsPrivileged != 0}
 	case genRecordTypeRECORD_STRANGER_EXEC:
 		return &StrangerExec{header}
+	case genRecordTypeRECORD_PTRACE:
+		return &Ptrace{Header: header, Name: unix.ByteSliceToString(r.Name[:])}
 	case genRecordTypeRECORD_EXIT:
 		return &Exit{Header: header, WaitStatus: r.WaitStatus, OutOfMemory: r.OutOfMemory != 0, Lost: lostOf(r.Lost)}
 	default:

@@ -54,6 +54,9 @@ func (p *Programs) HasMulti() bool { return p.hasMulti }
 // ProbesServeSharers reports whether a process's probes also fire in a child that shares its memory.
 func (p *Programs) ProbesServeSharers() bool { return !p.hasMulti }
 
+// Everywhere, as the pid and the thread, stands for all the machine's processes.
+const Everywhere = 0
+
 // Place probes functions for the address space of one thread of a process.
 // The probes stop working when that thread ends. It returns an error or nil for each function.
 // Placed must be removed whatever the errors.

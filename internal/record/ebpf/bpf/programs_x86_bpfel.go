@@ -207,6 +207,7 @@ const (
 	genRecordTypeRECORD_SYSCALL       genRecordType = 9
 	genRecordTypeRECORD_STRANGER_EXEC genRecordType = 10
 	genRecordTypeRECORD_PYTHON        genRecordType = 11
+	genRecordTypeRECORD_PTRACE        genRecordType = 12
 )
 
 type genResultStyle uint32

@@ -17,7 +17,7 @@ func Now() time.Duration {
 }
 
 // Record is a *Call, *Syscall, *Fork, *Exec, *StrangerExec, *Exit, *AnchorExit, *CodeMapped,
-// *Seccomp or *Descriptors.
+// *Seccomp, *Ptrace or *Descriptors.
 type Record interface{ Common() Header }
 
 // Header is what all records have.
@@ -95,6 +95,12 @@ type CodeMapped struct {
 
 // Seccomp is a process that has just restricted its system calls.
 type Seccomp struct{ Header }
+
+// Ptrace is any process of the machine that has begun to trace another, or has asked to be traced.
+type Ptrace struct {
+	Header
+	Name string
+}
 
 // Descriptors were closed or copied.
 type Descriptors struct {

@@ -1,0 +1,128 @@
+package ebpf
+
+import (
+	"slices"
+	"time"
+
+	"github.com/mrtrace/mrtrace/internal/host/proc"
+	"github.com/mrtrace/mrtrace/internal/job/gate"
+	"github.com/mrtrace/mrtrace/internal/record/ebpf/bpf"
+)
+
+// waits answers the threads that the preloaded library has brought to the gate.
+//
+// A record does not say whether its thread will wait there, and probes often go in before it arrives. So the gap that
+// they would leave is kept back, until the thread has either arrived or had time to.
+type waits struct {
+	gate      *gate.Gate // nil unless the library has one
+	processes *processTable
+	guardian  *guardianLink
+	catchUp   func()
+
+	doubtful    map[*process]bool // those with gaps that are kept back
+	lastTurn    time.Duration     // an uptime, as are the next two
+	lastShown   time.Duration
+	trustedFrom time.Duration // a thread from before this may have given up
+}
+
+// waitState is what waits keeps for a process.
+type waitState struct {
+	hasCome bool // it has the library, and that can reach the gate
+	doubts  []doubt
+}
+
+// doubt is a gap that there is unless the thread of a trigger has waited.
+type doubt struct {
+	trigger
+	note func()
+}
+
+// unlessWaited has note called, now or later, if the thread of a trigger has gone on without its probes.
+func (w *waits) unlessWaited(p *process, why trigger, note func()) {
+	if w.gate == nil || !why.mayWait {
+		note()
+		return
+	}
+	p.waits.doubts = append(p.waits.doubts, doubt{why, note})
+	w.doubtful[p] = true
+}
+
+func (w *waits) answer(waiter *gate.Waiter) {
+	w.catchUp()
+	p := w.processes.find(waiter.PID)
+	switch {
+	case p == nil:
+		waiter.Release(false)
+	case waiter.Reason >= gate.WantsGuardian:
+		w.changeGuardian(waiter)
+	case waiter.Release(p.probes.areOwn()):
+		p.waits.hasCome = true
+		p.waits.doubts = slices.DeleteFunc(p.waits.doubts, func(d doubt) bool {
+			return waiter.Reason == gate.Started || d.waitsAs == waiter.Reason
+		})
+	default:
+		w.confirm(p, bpf.Now())
+	}
+}
+
+// changeGuardian asks for the waiter's own thread last, as the guardian answers in order.
+func (w *waits) changeGuardian(waiter *gate.Waiter) {
+	if waiter.Reason == gate.WantsGuardianForAll {
+		for _, thread := range proc.LiveTasks(waiter.PID) {
+			if int(thread) != waiter.TID {
+				w.guardian.change(int(thread), true, func(bool) {})
+			}
+		}
+	}
+	w.guardian.change(waiter.TID, waiter.Reason != gate.LeavesGuardian, func(isDone bool) { waiter.Release(isDone) })
+}
+
+// wouldHaveWaited reports whether a process would have waited at a time, had it been about to run new code.
+func (w *waits) wouldHaveWaited(p *process, at time.Duration) bool {
+	return p.waits.hasCome && at > w.trustedFrom && !w.isStalled()
+}
+
+func (w *waits) isStalled() bool { return bpf.Now()-w.lastTurn > gate.Patience/2 }
+
+// unmapped is for a load that has failed, which never comes to the gate.
+func (w *waits) unmapped(p *process, start, length uint64) {
+	if p != nil && len(p.waits.doubts) > 0 {
+		p.waits.doubts = slices.DeleteFunc(p.waits.doubts, func(d doubt) bool {
+			return d.address-start < length && w.wouldHaveWaited(p, d.Time)
+		})
+	}
+}
+
+// confirm notes the gaps of a process's triggers up to a time.
+func (w *waits) confirm(p *process, until time.Duration) {
+	for len(p.waits.doubts) > 0 && p.waits.doubts[0].Time <= until {
+		p.waits.doubts[0].note()
+		p.waits.doubts = p.waits.doubts[1:]
+	}
+	if len(p.waits.doubts) == 0 {
+		delete(w.doubtful, p)
+	}
+}
+
+func (w *waits) ended(p *process) {
+	if p.SharesMemory { // a child of vfork may do nothing but exec
+		p.waits.doubts = nil
+	}
+	w.confirm(p, bpf.Now())
+}
+
+func (w *waits) turn() {
+	now := bpf.Now()
+	if w.isStalled() {
+		w.trustedFrom = now
+	}
+	w.lastTurn = now
+	if now-w.lastShown < gate.Patience/10 {
+		return
+	}
+	w.lastShown = now
+	w.gate.ShowLife()
+	for p := range w.doubtful {
+		w.confirm(p, now-gate.Patience)
+	}
+}
