@@ -30,6 +30,7 @@ func allBenchmarks() map[string]benchmark {
 		"heap: busy rank":   measureBusyRank,
 		"heap: LAMMPS":      measureLAMMPS,
 		"heap: loops":       measureHeapLoops,
+		"killed":            measureKilled,
 		"library: flat out": measureLibraryFlatOut,
 		"library: pair":     measureLibraryPair,
 		"loops":             measureLoops,
@@ -42,6 +43,9 @@ func allBenchmarks() map[string]benchmark {
 	}
 	for prologue, build := range buildsByPrologue {
 		all["pair of functions that start with "+prologue] = func(b *bench) error { return measurePair(b, build) }
+	}
+	for _, kernel := range []string{"5.10", "6.1"} {
+		all["killed on "+kernel] = func(b *bench) error { return b.runInGuest(kernel, "killed") }
 	}
 	for _, width := range []string{"128", "1024"} {
 		all["heap: PyTorch "+width] = func(b *bench) error { return measurePyTorch(b, width) }

@@ -192,9 +192,9 @@ func TestSlurm(t *testing.T) {
 		folder := t.TempDir()
 		program, _ := buildWith(t, "openmpi5", folder)
 		mpirun := filepath.Join(testenv.Conda(t, "openmpi5"), "bin", "mpirun") +
-			" --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo --mca mpi_yield_when_idle 1"
-		script := fmt.Sprintf("%s --debug-daemons --prtemca oob_base_verbose 10 --prtemca ess_base_verbose 10 --leave-session-attached %s run --no-probes -o traces/ -- %s 70", mpirun, mrtrace, program)
-		c.await(t, c.command(t, "sbatch --parsable -N2 --ntasks-per-node=2 -o /tmp/ompi.out -D "+folder+" --wrap", script).withRealVerbs().run(0))
+			" --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,tcp --mca mpi_yield_when_idle 1"
+		script := fmt.Sprintf("%s %s run --no-probes -o traces/ -- %s 70", mpirun, mrtrace, program)
+		c.await(t, c.command(t, "sbatch --parsable -N2 --ntasks-per-node=2 -o /dev/null -D "+folder+" --wrap", script).withRealVerbs().run(0))
 		r := reportOn(t, filepath.Join(folder, "traces"))
 		wantFourRanksOnTwoNodes(t, r, "one-leaks")
 		if leaks := findings(r, analyzer.Leak); len(leaks) != 1 || !slices.Equal(leaks[0].Ranks, []int{1}) {

@@ -88,10 +88,21 @@ func heterogeneousNames(environment []string) []string {
 		return nil
 	}
 	names := []string{leader}
+	own := Lookup(environment, slurmJob)
+	node := Lookup(environment, "SLURMD_NODENAME")
 	for _, entry := range environment {
 		name, job, _ := strings.Cut(entry, "=")
-		if group, isComponent := strings.CutPrefix(name, component); isComponent && job == Lookup(environment, slurmJob) {
-			names = append(names, leader+"+"+group)
+		group, isComponent := strings.CutPrefix(name, component)
+		if !isComponent {
+			continue
+		}
+		isIn := job == own
+		// All the tasks of a step across components have the first one's number.
+		if nodes := Lookup(environment, "SLURM_JOB_NODELIST_HET_GROUP_"+group); own == leader && node != "" && nodes != "" {
+			isIn = listHasHost(nodes, node)
+		}
+		if isIn {
+			names = append(names, leader+"+"+group, job)
 		}
 	}
 	return names

@@ -96,3 +96,15 @@ func TestOneLaunchSpansTheScriptAndAStep(t *testing.T) {
 		t.Error("another launch is taken for it")
 	}
 }
+
+func TestHostLists(t *testing.T) {
+	const list = "gpu[01-04,09],login,rack[1-2]n[7-8]"
+	for host, want := range map[string]bool{
+		"gpu03": true, "gpu09": true, "login": true, "rack2n7": true,
+		"gpu05": false, "gpu": false, "login1": false, "rack2n9": false, "09": false,
+	} {
+		if listHasHost(list, host) != want {
+			t.Errorf("%s: want %t", host, want)
+		}
+	}
+}
