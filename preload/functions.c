@@ -16,7 +16,6 @@ static const struct function others[] = {
 	{ .name = "cuGetProcAddress_v2_ptsz", ROLE_PROC_ADDRESS },
 	{ .name = "dladdr", ROLE_ADDRESS },
 	{ .name = "dladdr1", ROLE_ADDRESS },
-	{ .name = "dlmopen", ROLE_NAMESPACE },
 	{ .name = "dlsym", ROLE_LOOKUP },
 	{ .name = "dlvsym", ROLE_LOOKUP },
 	{ .name = "dup", ROLE_DESCRIPTOR, SYS_dup },

@@ -18,6 +18,7 @@
 #define LOOKS_A_SECOND 20
 
 static _Atomic bool has_own_probes; // which a forked child does not inherit
+static uint64_t first_seccomp_state;
 static void (*next_pthread_exit)(void *result);
 
 bool has_gate(void)
@@ -26,6 +27,26 @@ bool has_gate(void)
 	if (answer == NOT_ASKED && is_recording())
 		answer = folder_has(library_folder(), GATE_NAME) ? YES : NO;
 	return answer == YES && !is_confined();
+}
+
+// Returns a number that changes when the thread gets a seccomp filter.
+static __attribute__((noinline)) uint64_t seccomp_state(void)
+{
+	int saved_errno = errno;
+	char status[2048];
+	uint64_t state = 0;
+	for (const char *at = read_text("/proc/thread-self/status", status, sizeof status) ? status : ""; *at; at++)
+		for (const char *field = after_prefix(at, "\nSeccomp"); field && *field && *field != '\n'; field++)
+			state = mix(state + *field);
+	errno = saved_errno;
+	return state;
+}
+
+// A filter that has come by a raw system call may forbid sockets.
+static bool has_unseen_filter(void)
+{
+	uint64_t state = seccomp_state();
+	return state && first_seccomp_state && state != first_seccomp_state;
 }
 
 // A killed tracer can take seconds to get round to closing its sockets, but it gives up its memory first.
@@ -64,7 +85,7 @@ static int await_answer(long connection)
 // The tracer learns from the closed connection that a thread has not waited.
 static int pass_gate(enum gate_reason reason)
 {
-	if (!has_gate())
+	if (!has_gate() || has_unseen_filter())
 		return -1;
 	int answer = -1;
 	uint32_t message[] = { reason, SYSTEM_CALL(SYS_gettid) };
@@ -95,6 +116,7 @@ void wait_at_start(void)
 	next_pthread_exit = find_definition(own_file()->l_next, "pthread_exit").address;
 	if (!has_gate())
 		return;
+	first_seccomp_state = seccomp_state();
 	__register_atfork(NULL, NULL, wait_after_fork, NULL);
 	wait_for_probes(GATE_STARTED);
 }

@@ -113,8 +113,6 @@ struct outcome on_call(const struct arguments *arguments, uint32_t index)
 		return on_descriptor(hook, arguments, hook->function->number, arguments->registers);
 	case ROLE_CLOSE_FROM:
 		return on_descriptor(hook, arguments, SYS_close_range, (uint64_t[]){ arguments->registers[0], UINT32_MAX, 0 });
-	case ROLE_NAMESPACE:
-		return on_namespace(hook, arguments);
 	case ROLE_SYSCALL:
 		return on_syscall(hook, arguments);
 	case ROLE_LOOKUP:

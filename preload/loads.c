@@ -3,8 +3,11 @@
 // file calls __gmon_start__, if there is one, at just that time and under the loader's lock.
 #include "loads.h"
 
+#include <dlfcn.h>
+
 #include "files.h"
 #include "gate.h"
+#include "handover.h"
 #include "hooks.h"
 #include "imports.h"
 #include "session.h"
@@ -85,16 +88,29 @@ __attribute__((visibility("default"))) void __gmon_start__(void)
 		see_to_new_files();
 }
 
+static void miss_loads(enum blind_spot why)
+{
+	if (wraps_calls())
+		note_blind_spot(why);
+	else
+		hand_over_to_guardian();
+}
+
 void follow_loads(void)
 {
 	if (!follows_loads())
 		return;
 	if (!start_count)
 		see_to_new_files();
-	if (find_definition(first_file(), LOAD_HOOK).file == own_file())
-		return;
-	if (wraps_calls())
-		note_blind_spot(BLIND_TO_LOADS);
-	else
-		hand_over_to_guardian();
+	if (find_definition(first_file(), LOAD_HOOK).file != own_file())
+		miss_loads(BLIND_TO_LOADS);
+}
+
+// The library is not in another namespace. This has to keep its caller, whose RUNPATH counts.
+WRAPPER void *dlmopen(Lmid_t namespace, const char *file, int mode)
+{
+	if (namespace != LM_ID_BASE && follows_loads())
+		miss_loads(BLIND_TO_NAMESPACE);
+	void *(*next)(Lmid_t, const char *, int) = find_definition(own_file()->l_next, "dlmopen").address;
+	__attribute__((musttail)) return next(namespace, file, mode);
 }

@@ -71,13 +71,6 @@ struct outcome on_address(const struct hook *hook, const struct arguments *argum
 	return (struct outcome){ .result = describe(behind_stub((void *)in[0]), in[1], in[2], in[3]) };
 }
 
-struct outcome on_namespace(const struct hook *hook, const struct arguments *arguments)
-{
-	if ((Lmid_t)arguments->registers[0] != LM_ID_BASE)
-		note_blind_spot(BLIND_TO_NAMESPACE);
-	return pass_on(hook);
-}
-
 // The driver takes a name without its suffixes, and gives out one of its exports, such as cuMemAlloc_v2.
 static bool is_variant(const struct function *function, const char *name)
 {

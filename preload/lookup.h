@@ -5,5 +5,4 @@
 
 struct outcome on_lookup(const struct hook *hook, const struct arguments *arguments);
 struct outcome on_address(const struct hook *hook, const struct arguments *arguments);
-struct outcome on_namespace(const struct hook *hook, const struct arguments *arguments);
 struct outcome on_proc_address(const struct hook *hook, const struct arguments *arguments);

@@ -12,9 +12,11 @@ import (
 
 // measureKilled times a killed tracer's end, which waits for the kernel to remove its probes.
 func measureKilled(b *bench) error {
+	singleProbes := 0
 	timeKill := func(ranks []*child, after time.Duration) time.Duration {
 		tracer := b.attach(ranks...)
 		time.Sleep(after)
+		singleProbes = max(singleProbes, countPerfEvents(tracer.pid()))
 		began := time.Now()
 		check(tracer.Process.Kill())
 		_ = tracer.Wait()
@@ -30,13 +32,23 @@ func measureKilled(b *bench) error {
 	atOnce := timeKill(ranks, 0)
 	later := timeKill(ranks, settling)
 	b.print(figure{
-		what:     fmt.Sprintf("From kill -9 to the end, with %d ranks that have libibverbs and libcuda", ranksOnNode),
-		measured: fmt.Sprintf("%.1f s; %.1f s right after the attach", later.Seconds(), atOnce.Seconds()),
+		what: fmt.Sprintf("From kill -9 to the end, with %d ranks that have libibverbs and libcuda", ranksOnNode),
+		measured: fmt.Sprintf("%.1f s; %.1f s right after the attach; at most %d probes to remove one by one",
+			later.Seconds(), atOnce.Seconds(), singleProbes),
 		baseline: fmt.Sprintf("%.1f s for one rank", timeKill(ranks[:1], 0).Seconds()),
 		target:   "10 s",
 		isMet:    max(later, atOnce) <= 10*time.Second,
 	})
 	return nil
+}
+
+func countPerfEvents(pid int) (count int) {
+	for _, path := range must(filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))) {
+		if target, _ := os.Readlink(path); target == "anon_inode:[perf_event]" {
+			count++
+		}
+	}
+	return count
 }
 
 // runInGuest has a guest print the figures of a benchmark.

@@ -27,9 +27,11 @@ func measureLibraryPair(b *bench) error {
 	trace := b.newPath("alone.mrt")
 	alone := &series{job: b.startCostsWith(b.copyLibrary(build), b.underLibrary(trace)...), task: "pairs"}
 	// The other ranks have made a call, and wait.
-	crowd := fmt.Sprintf(`for i in $(seq 2 %d); do { echo pairs 1; sleep 3600; } | "$0" >/dev/null & done; exec "$0"`, ranksOnNode)
+	crowd := fmt.Sprintf(`for i in $(seq 2 %d); do { echo pairs 1; sleep 3600; } | "$0" >/dev/null & done; exec "$0"`,
+		ranksOnNode)
 	inCrowd := &series{task: "pairs"}
-	inCrowd.job = b.startCostsWith(b.copyLibrary(build), slices.Concat(b.underLibrary(b.newPath("crowd.mrt")), []string{"sh", "-c", crowd})...)
+	withOthers := slices.Concat(b.underLibrary(b.newPath("crowd.mrt")), []string{"sh", "-c", crowd})
+	inCrowd.job = b.startCostsWith(b.copyLibrary(build), withOthers...)
 
 	compared := []*series{empty, probed, plain, alone, inCrowd}
 	for range pairRounds {

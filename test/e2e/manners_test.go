@@ -36,13 +36,22 @@ os.system("%s")`, show, strings.Replace(show, "self", "$PPID", 1))
 
 func TestALoadThatFailsLeavesNoGap(t *testing.T) {
 	testenv.Need(t, "python3")
-	plugin := filepath.Join(t.TempDir(), "unlinked.so")
-	source := filepath.Join(testenv.Root(), "fixtures", "workloads", "detours.c")
-	testenv.Output(t, "gcc", "-DPLUGIN", "-Dprintf=missing", "-shared", "-fPIC", "-o", plugin, source, fixture("sim/libibverbs.so.1"))
+	plugin := buildDetours(t, "-Dprintf=missing", fixture("sim/libibverbs.so.1"))
 	job := traced(t, "python3", "-c", "import ctypes, sys\ntry: ctypes.CDLL(sys.argv[1])\nexcept OSError as e: print(e)", plugin)
 	wantText(t, job.run(0), "undefined symbol")
 	if found := gaps(job.report()); len(found) > 0 {
 		t.Errorf("got %q", found)
+	}
+}
+
+func TestADetourPastTheGateIsHeldOrOwnedUpTo(t *testing.T) {
+	program, plugin := buildDetours(t), buildDetours(t, fixture("sim/libibverbs.so.1"))
+	for way, hasGap := range map[string]bool{"namespace": false, "kill": false, "seccomp": true, "user": true} {
+		job := traced(t, "--")
+		runBesideUntraced(job, []string{program, way, plugin})
+		if found := gaps(job.report()); len(found) > 0 != hasGap {
+			t.Errorf("%s: got %q", way, found)
+		}
 	}
 }
 
@@ -51,9 +60,11 @@ func breakOn(t *testing.T, pid int) *child {
 	testenv.Need(t, "gdb")
 	gdb := command(t, "gdb", "-nx", "-q", "-iex", "set debuginfod enabled off", "-p", fmt.Sprint(pid)).start()
 	gdb.send("set breakpoint always-inserted on\nbreak *ibv_reg_mr\nbreak *ibv_dereg_mr\necho \\nready\\n\n")
-	for !strings.HasPrefix(gdb.line(), "ready") {
+	for {
+		if strings.HasPrefix(gdb.line(), "ready") {
+			return gdb
+		}
 	}
-	return gdb
 }
 
 func TestADebuggersBreakpointDoesNoHarm(t *testing.T) {

@@ -78,17 +78,21 @@ func TestTheLibrarySeesEachWayToAFunction(t *testing.T) {
 	}
 }
 
+// buildDetours compiles the workload of that name, or with flags a plugin.
+func buildDetours(t *testing.T, pluginFlags ...string) string {
+	path := filepath.Join(openFolder(t), "detours")
+	if len(pluginFlags) > 0 {
+		pluginFlags = append(pluginFlags, "-DPLUGIN", "-shared", "-fPIC")
+	}
+	testenv.Output(t, "gcc", append([]string{"-g", "-o", path, filepath.Join(testenv.Root(), "fixtures", "workloads", "detours.c")}, pluginFlags...)...)
+	return path
+}
+
 func TestADetourIsSeenOrOwnedUpTo(t *testing.T) {
 	t.Parallel()
-	folder := openFolder(t)
-	compile := func(name string, flags ...string) string {
-		path := filepath.Join(folder, name)
-		testenv.Output(t, "gcc", append([]string{"-g", "-o", path, filepath.Join(testenv.Root(), "fixtures", "workloads", "detours.c")}, flags...)...)
-		return path
-	}
-	program := compile("detours")
-	loose := compile("loose.so", "-DPLUGIN", "-shared", "-fPIC", "-Wl,-z,lazy")
-	linked := compile("linked.so", "-DPLUGIN", "-shared", "-fPIC", fixture("sim/libibverbs.so.1"))
+	program := buildDetours(t)
+	loose := buildDetours(t, "-Wl,-z,lazy")
+	linked := buildDetours(t, fixture("sim/libibverbs.so.1"))
 	for way, c := range map[string]struct {
 		plugin, warning string
 		regions         int

@@ -98,7 +98,8 @@ func heterogeneousNames(environment []string) []string {
 		}
 		isIn := job == own
 		// All the tasks of a step across components have the first one's number.
-		if nodes := Lookup(environment, "SLURM_JOB_NODELIST_HET_GROUP_"+group); own == leader && node != "" && nodes != "" {
+		nodes := Lookup(environment, "SLURM_JOB_NODELIST_HET_GROUP_"+group)
+		if own == leader && node != "" && nodes != "" {
 			isIn = listHasHost(nodes, node)
 		}
 		if isIn {

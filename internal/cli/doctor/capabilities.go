@@ -1,8 +1,10 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -22,17 +24,40 @@ var candidates = []privilege.Set{
 // and take from new ones. Others can only guess.
 func leastCapabilities() (least privilege.Set, wasTried bool) {
 	likely := LikelyCapabilities()
-	if privilege.IsRoot() && privilege.MayProbe() {
-		for _, set := range candidates {
-			if set |= likely & privilege.Ptrace; probesWorkWith(set) {
-				return set, true
-			}
+	if !privilege.IsRoot() || !privilege.MayProbe() {
+		return likely, false
+	}
+	binary, err := plainCopyOfSelf()
+	if err != nil {
+		return likely, false
+	}
+	defer binary.Close()
+	for _, set := range candidates {
+		if set |= likely & privilege.Ptrace; probesWorkWith(set, binary) {
+			return set, true
 		}
 	}
 	return likely, false
 }
 
-func probesWorkWith(set privilege.Set) bool {
+// plainCopyOfSelf has none of the file capabilities that would take the place of those on trial.
+func plainCopyOfSelf() (*os.File, error) {
+	contents, err := os.ReadFile("/proc/self/exe")
+	if err != nil {
+		return nil, err
+	}
+	fd, err := unix.MemfdCreate("mrtrace", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	binary := os.NewFile(uintptr(fd), "mrtrace")
+	if _, err := binary.Write(contents); err != nil {
+		return nil, errors.Join(err, binary.Close())
+	}
+	return binary, nil
+}
+
+func probesWorkWith(set privilege.Set, binary *os.File) bool {
 	const nobody = 65534
 	attributes := &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	for capability := range uintptr(unix.CAP_LAST_CAP + 1) {
@@ -40,7 +65,14 @@ func probesWorkWith(set privilege.Set) bool {
 			attributes.AmbientCaps = append(attributes.AmbientCaps, capability)
 		}
 	}
-	report, _, err := traceShell(attributes, "--require-probes", "--heap=1m")
+	asOrdinaryUser := func(tracer *exec.Cmd) {
+		tracer.SysProcAttr = attributes
+		tracer.ExtraFiles = append(tracer.ExtraFiles, binary)
+		// Old kernels charge BPF's maps to the limit on locked memory, which is low in a usual login.
+		tracer.Args = append([]string{"sh", "-c", `ulimit -l 64; exec /proc/self/fd/4 "$@"`}, tracer.Args...)
+		tracer.Path = "/bin/sh"
+	}
+	report, _, err := traceShell(asOrdinaryUser, "--require-probes", "--heap=1m")
 	return err == nil && judgeSelfTest(report, false).Result == OK
 }
 

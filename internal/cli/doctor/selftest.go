@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/mrtrace/mrtrace/analyzer"
@@ -71,8 +70,8 @@ func judgeLibrary(r *analyzer.Report, stderr string) Check {
 }
 
 // traceShell has another mrtrace write its trace into a pipe, so that no file is left.
-// It also returns what that wrote to standard error. The attributes may be nil.
-func traceShell(attributes *syscall.SysProcAttr, flags ...string) (*analyzer.Report, string, error) {
+// It also returns what that wrote to standard error. Adjust may be nil.
+func traceShell(adjust func(*exec.Cmd), flags ...string) (*analyzer.Report, string, error) {
 	traceReader, traceWriter, err := os.Pipe()
 	if err != nil {
 		return nil, "", err
@@ -88,10 +87,12 @@ func traceShell(attributes *syscall.SysProcAttr, flags ...string) (*analyzer.Rep
 	tracer := exec.CommandContext(ctx, "/proc/self/exe", args...)
 	tracer.Args[0] = "mrtrace"
 	tracer.Env = []string{"PATH=/usr/bin:/bin", "TMPDIR=" + os.TempDir()}
-	tracer.SysProcAttr = attributes
 	tracer.Dir = "/"
 	tracer.Stderr = &stderr
 	tracer.ExtraFiles = []*os.File{traceWriter}
+	if adjust != nil {
+		adjust(tracer)
+	}
 	err = tracer.Start()
 	_ = traceWriter.Close() // or the trace would never end
 	if err != nil {

@@ -28,7 +28,7 @@ type turn struct {
 	Totals      *Totals
 }
 
-// Query returns an answer from after the call, and may wait long for that. It fails if nvidia-smi does, or lists no GPU.
+// Query returns an answer from after the call, and may wait long. It fails if nvidia-smi does, or lists no GPU.
 func Query() (*Totals, error) { return queryThrough(sharedPath()) }
 
 // Leave removes the file. A tracer that still has a use for it makes another.

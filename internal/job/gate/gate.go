@@ -9,6 +9,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -127,6 +128,16 @@ func (w *Waiter) Release(answer bool) (hasWaited bool) {
 	_ = w.connection.Close()
 	<-w.gate.places
 	return err == nil
+}
+
+// IsOutOfReach reports whether a thread is known to have another user or root folder by now.
+func (g *Gate) IsOutOfReach(thread proc.Task) bool {
+	_, err := os.Stat(filepath.Join(thread.Root(), g.listener.Addr().String()))
+	if _, rootErr := os.Stat(thread.Root()); errors.Is(err, os.ErrNotExist) && rootErr == nil {
+		return true
+	}
+	credentials, err := thread.Credentials()
+	return err == nil && credentials.UID != g.owner
 }
 
 // ShowLife tells the job that mrtrace is still worth waiting for.

@@ -81,6 +81,16 @@ func (m *Module) calleeAt(address uint64) string {
 	return symbols.Demangle(m.slots()[slot].Name)
 }
 
+// HasLoadHook reports whether the file has the start-up code by which the preloaded library hears of it.
+func (m *Module) HasLoadHook() bool {
+	for _, slot := range m.slots() {
+		if slot.Name == "__gmon_start__" {
+			return true
+		}
+	}
+	return false
+}
+
 // WithAccess runs a function that reaches the file by a path.
 func (m *Module) WithAccess(action func()) {
 	if m.reader == nil || privilege.Impersonate(*m.reader, action) != nil {

@@ -87,6 +87,6 @@ func (w *callWriter) writeEvent(call *bpf.Call, e *trace.Event) {
 func (w *callWriter) writeDescriptors(p *process, r *bpf.Descriptors) {
 	if p != nil {
 		e := trace.Event{Time: w.recorder.Since(r.Time), Process: p.ID, Thread: uint32(r.TID)}
-		r.Descriptors.Write(w.recorder, &e)
+		r.Write(w.recorder, &e)
 	}
 }

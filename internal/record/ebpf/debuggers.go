@@ -42,6 +42,14 @@ func debuggedOnMachine() (debugged []proc.Task) {
 	return debugged
 }
 
+// isUnderADebugger reports whether a debugger may have breakpoints in a file, which shared probes would undo.
+func isUnderADebugger(m *code.Module) bool {
+	return slices.ContainsFunc(debuggedOnMachine(), func(task proc.Task) bool {
+		mappings, _ := task.Code()
+		return slices.ContainsFunc(mappings, m.IsAt)
+	})
+}
+
 // attached is for when a program of some name has begun to use ptrace.
 func (d *debuggers) attached(name string) {
 	if !slices.Contains(setNoBreakpoints, name) {
@@ -86,6 +94,7 @@ func (d *debuggers) stepBack(p *process) {
 func (pl *placer) noteDebugged(p *process) {
 	p.probes.isDebugged = true
 	p.probes.lacksShared = true
+	p.waits.hasCome = false // the library takes the probes on a file that it loads again for granted
 	const reason = "it had no probes while a debugger was attached, whose breakpoints would clash with them"
 	for _, t := range pl.wantedTargets(p) {
 		if !pl.isReported(t.target) {

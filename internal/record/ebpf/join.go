@@ -84,7 +84,8 @@ func (j *joiner) drop(pid int) {
 func (j *joiner) strangerExecuted(h bpf.Header) {
 	identity, err := proc.Identify(h.PID)
 	if err == nil && j.selector.Matches(identity) {
-		_, _ = j.joinAll([]proc.Identity{identity}, trigger{Header: h, what: "it was started"}) // the next search says if that fails
+		why := trigger{Header: h, what: "it was started"}
+		_, _ = j.joinAll([]proc.Identity{identity}, why) // the next search says if that fails
 	}
 }
 

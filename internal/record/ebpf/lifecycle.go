@@ -3,6 +3,7 @@ package ebpf
 import (
 	"fmt"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/mrtrace/mrtrace/internal/host/proc"
@@ -125,6 +126,7 @@ func (l *lifecycle) codeMapped(r *bpf.CodeMapped) {
 // restricted is for a process that has just come under seccomp.
 func (l *lifecycle) restricted(h bpf.Header) {
 	if p := l.processes.find(h.PID); p != nil {
+		p.waits.hasCome = false
 		l.placer.dropReturnProbes(p, trigger{Header: h, what: "it came under seccomp"})
 	}
 }
@@ -166,7 +168,7 @@ func (l *lifecycle) vanished(p *process) {
 
 func (l *lifecycle) end(p *process, exit trace.Exit) {
 	l.heapSampler.finish(p)
-	l.waits.ended(p)
+	l.waits.ended(p, syscall.WaitStatus(exit.WaitStatus).Signaled())
 	l.placer.removeAll(p)
 	l.processes.end(p, exit)
 }

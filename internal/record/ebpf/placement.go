@@ -85,7 +85,7 @@ func (pl *placer) place(p *process, why trigger) {
 		if len(t.matches) == 0 || p.probes.placements[t.target] != nil {
 			continue
 		}
-		if isAlive && !why.isNone() && !isMapped(p, t.segment) { // it has been unloaded
+		if isAlive && !isMapped(p, t.segment) { // it has been unloaded
 			if why.address == 0 || t.segment.Contains(why.address) {
 				pl.noteIfLate(p, t.target, why)
 			}
@@ -262,6 +262,9 @@ func (pl *placer) noteIfLate(p *process, t *target, why trigger) {
 	}
 	delay := bpf.Now() - why.Time
 	reason := fmt.Sprintf("calls into %s went unseen just after %s", t.module.Name, why.what)
+	if isLaterLoad := why.address != 0 && p.waits.hasCome; isLaterLoad {
+		why.mayWait = t.module.HasLoadHook()
+	}
 	pl.waits.unlessWaited(p, why, func() {
 		for _, kind := range t.kinds() {
 			pl.recorder.NoteGap(p.ID, trace.Gap{Kind: kind, Duration: delay, Reason: reason})

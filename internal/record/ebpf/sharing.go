@@ -41,7 +41,7 @@ func (s *probeState) areOwn() bool {
 // isCrowded reports whether one more process's own probes would be too many.
 func (pl *placer) isCrowded(t *target) bool {
 	if pl.programs.HasMulti() {
-		return t.owners >= mostOwnProbes
+		return t.owners >= mostOwnProbes && !isUnderADebugger(t.module)
 	}
 	// A killed mrtrace can't end before each is out, and a scheduler takes a node for broken if that is long.
 	return t.owners > 0 || t.hasHadOwner && pl.programs.Backlog() > 0

@@ -284,7 +284,7 @@ func (s *Source) Finish() {
 	defer s.removeAllProbes() // also after a panic, as they slow a job that runs on
 	for p := range s.processes.all() {
 		s.heapSampler.finish(p)
-		s.waits.ended(p)
+		s.waits.ended(p, false)
 	}
 	if s.heapWindow.isAhead() {
 		s.session.Recorder.WarnOnce("the trace ended before the window of --heap began")

@@ -39,7 +39,7 @@ type doubt struct {
 
 // unlessWaited has note called, now or later, if the thread of a trigger has gone on without its probes.
 func (w *waits) unlessWaited(p *process, why trigger, note func()) {
-	if w.gate == nil || !why.mayWait {
+	if w.gate == nil || !why.mayWait || w.gate.IsOutOfReach(p.Thread) {
 		note()
 		return
 	}
@@ -60,7 +60,7 @@ func (w *waits) answer(waiter *gate.Waiter) {
 		p.waits.doubts = slices.DeleteFunc(p.waits.doubts, func(d doubt) bool {
 			return waiter.Reason == gate.Started || d.waitsAs == waiter.Reason
 		})
-	default:
+	case !p.IsGone(): // it has given up
 		w.confirm(p, bpf.Now())
 	}
 }
@@ -79,7 +79,10 @@ func (w *waits) changeGuardian(waiter *gate.Waiter) {
 
 // wouldHaveWaited reports whether a process would have waited at a time, had it been about to run new code.
 func (w *waits) wouldHaveWaited(p *process, at time.Duration) bool {
-	return p.waits.hasCome && at > w.trustedFrom && !w.isStalled()
+	if !p.waits.hasCome || at <= w.trustedFrom || w.isStalled() {
+		return false
+	}
+	return !w.gate.IsOutOfReach(p.Thread)
 }
 
 func (w *waits) isStalled() bool { return bpf.Now()-w.lastTurn > gate.Patience/2 }
@@ -104,10 +107,11 @@ func (w *waits) confirm(p *process, until time.Duration) {
 	}
 }
 
-func (w *waits) ended(p *process) {
-	if p.SharesMemory { // a child of vfork may do nothing but exec
-		p.waits.doubts = nil
-	}
+// ended excuses a process that was killed on its way to the gate, and a child of vfork, which may do nothing but exec.
+func (w *waits) ended(p *process, wasKilled bool) {
+	p.waits.doubts = slices.DeleteFunc(p.waits.doubts, func(d doubt) bool {
+		return p.SharesMemory || wasKilled && w.wouldHaveWaited(p, d.Time)
+	})
 	w.confirm(p, bpf.Now())
 }
 

@@ -86,7 +86,8 @@ func explain(err error) error {
 }
 
 func (e *event) setPeriod(period uint64) {
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(e.fd), unix.PERF_EVENT_IOC_PERIOD, uintptr(unsafe.Pointer(&period)))
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(e.fd), unix.PERF_EVENT_IOC_PERIOD,
+		uintptr(unsafe.Pointer(&period)))
 	if errno == 0 {
 		e.period = period
 	}

@@ -152,7 +152,8 @@ func (s *subject) tableAt(address uint64) (*unwind.Table, uint64) {
 	if i >= 0 {
 		mapping := s.last.code[i]
 		if known, _ := s.Space.Find(address); known == nil || !known.IsAt(mapping) {
-			s.Space.Map(s.source.session.OpenModule(s.source.owner, s.Thread, mapping), mapping.Start, mapping.End, mapping.Offset)
+			m := s.source.session.OpenModule(s.source.owner, s.Thread, mapping)
+			s.Space.Map(m, mapping.Start, mapping.End, mapping.Offset)
 		}
 	}
 	return s.Space.UnwindTable(address)
@@ -168,12 +169,14 @@ func (s *subject) write() {
 	var sums []stackBytes
 	sums, r.Samples = s.touches.stayed(r.From, r.To)
 	// A page that seems to have stayed may have gone, and its address to a thread that is not sampled.
-	if others, _ := s.unsampled.stayed(r.From, r.To); len(others) > 0 && len(sums) > 0 && 2*others[0].bytes > sums[0].bytes {
+	others, _ := s.unsampled.stayed(r.From, r.To)
+	if len(others) > 0 && len(sums) > 0 && 2*others[0].bytes > sums[0].bytes {
 		sums = nil
 	}
 	for _, sum := range sums[:min(len(sums), maxReportedStacks)] {
 		if sum.stack.id == 0 {
-			taken := code.Stack{Callee: code.Location{Function: "page fault"}, Callers: sum.stack.addresses, End: sum.stack.end}
+			callee := code.Location{Function: "page fault"}
+			taken := code.Stack{Callee: callee, Callers: sum.stack.addresses, End: sum.stack.end}
 			sum.stack.id = s.source.session.Stacks.Intern(taken, s.Space, s.Thread)
 		}
 		amount := trace.Amount{Count: int64(sum.bytes) / int64(os.Getpagesize()), Bytes: int64(sum.bytes)}

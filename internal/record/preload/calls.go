@@ -99,7 +99,8 @@ func (w *callWriter) write(c *call) error {
 	*e = trace.Event{Time: w.timeOfCall(c.ended), Process: w.process.ID, Thread: c.thread}
 	w.values = probes.Values{
 		Fields: c.fields, Blob: c.blob, File: c.inode, Result: c.result, Errno: c.errorNumber, Failed: c.hasFailed != 0,
-		UnreadableField: c.unreadable&(1<<probes.FieldCount-1) != 0, UnreadableBlob: c.unreadable>>probes.FieldCount != 0,
+		UnreadableField: c.unreadable&(1<<probes.FieldCount-1) != 0,
+		UnreadableBlob:  c.unreadable>>probes.FieldCount != 0,
 	}
 	switch c.sort {
 	case sortRow:
@@ -133,7 +134,9 @@ func (w *callWriter) writeRow(c *call, e *trace.Event) {
 }
 
 func (w *callWriter) writeSyscall(c *call, e *trace.Event) {
-	made := calls.Syscall{Number: int(c.number), Values: &w.values, IsMemory: c.backing == backingMemory, Inode: c.inode}
+	made := calls.Syscall{
+		Number: int(c.number), Values: &w.values, IsMemory: c.backing == backingMemory, Inode: c.inode,
+	}
 	if c.inode != 0 && c.hasFailed == 0 {
 		const offsetArgument = 5
 		made.WasMapped = w.segments.wasMapped(c, w.stream) && c.fields[offsetArgument] == 0

@@ -25,7 +25,7 @@ var blindSpots = map[uint32]trace.Gap{
 		HidesReleases: true,
 	},
 	blindToLookup: {
-		Reason:        "one of its files looked a watched function up in its own scope, where the preloaded library can't follow",
+		Reason:        "a file looked a watched function up in its own scope, where the library can't follow",
 		HidesReleases: true,
 	},
 	blindToNamespace: {
@@ -93,7 +93,8 @@ func (w *callWriter) writeLibrary(m *code.Module) {
 	}
 	w.libraries[m] = true
 	for _, kind := range w.code.files.kindsOf(m) {
-		library := &trace.Library{Time: w.recorder.Now(), Process: w.process.ID, Module: w.stacks.ModuleID(m), Kind: kind}
+		module := w.stacks.ModuleID(m)
+		library := &trace.Library{Time: w.recorder.Now(), Process: w.process.ID, Module: module, Kind: kind}
 		w.recorder.Write(library)
 		if kind == trace.KindCUDADevice {
 			w.process.UsesCUDA = true

@@ -35,7 +35,8 @@ func (s *stream) hasUnreadMapping(inode, before uint64) bool {
 	first, count := splitRing(atomic.LoadUint64(&s.memory.header.ring))
 	for i := range min(count, callCount) {
 		c := &s.memory.calls[(first+i)%callCount]
-		if ended := atomic.LoadUint64(&c.ended); 0 < ended && ended < before && c.sort == sortSyscall && c.inode == inode {
+		ended := atomic.LoadUint64(&c.ended)
+		if 0 < ended && ended < before && c.sort == sortSyscall && c.inode == inode {
 			return true
 		}
 	}

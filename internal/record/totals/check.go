@@ -82,7 +82,8 @@ func (c *checker) check(began time.Duration, all subjects, listing *rdma.Listing
 		}
 		c.recorder.WriteUnexplained(began, p, listing, unexplained, s.pinned)
 		// A thread can be in the middle of a release at each listing, and an exit takes the regions before the process.
-		if status, err := s.task.Status(); err == nil && min(before[p].onlyInLedger, now.onlyInLedger) > status.Threads {
+		status, err := s.task.Status()
+		if err == nil && min(before[p].onlyInLedger, now.onlyInLedger) > status.Threads {
 			const reason = "the kernel lists fewer regions than its calls have left, " +
 				"so some were released in a way that the preloaded library does not see"
 			c.recorder.NoteGap(p.ID, trace.Gap{Kind: trace.KindMR, Reason: reason, HidesReleases: true})

@@ -54,7 +54,7 @@ func (p *Programs) HasMulti() bool { return p.hasMulti }
 // ProbesServeSharers reports whether a process's probes also fire in a child that shares its memory.
 func (p *Programs) ProbesServeSharers() bool { return !p.hasMulti }
 
-// Everywhere, as the pid and the thread, stands for all the machine's processes.
+// Everywhere is the pid and the thread that stand for all the machine's processes.
 const Everywhere = 0
 
 // Place probes functions for the address space of one thread of a process.
