@@ -65,7 +65,8 @@ func heaviestLine(stayed []sites.StackAmount) (stack *stacks.Stack, bytes, total
 
 // libraryThatTouches passes over memset and its like.
 func libraryThatTouches(stack *stacks.Stack) string {
-	i := slices.IndexFunc(stack.Frames, func(f stacks.Frame) bool { return f.Library != "" && f.Library != middleware.System })
+	isOfLibrary := func(f stacks.Frame) bool { return f.Library != "" && f.Library != middleware.System }
+	i := slices.IndexFunc(stack.Frames, isOfLibrary)
 	if i < 0 {
 		return ""
 	}
