@@ -19,7 +19,8 @@ var exports = []string{
 	"_ZdaPv", "_ZdaPvRKSt9nothrow_t", "_ZdaPvm", "_ZnwmSt11align_val_t", "_ZnwmSt11align_val_tRKSt9nothrow_t",
 	"_ZnamSt11align_val_t", "_ZnamSt11align_val_tRKSt9nothrow_t", "_ZdlPvSt11align_val_t",
 	"_ZdlPvSt11align_val_tRKSt9nothrow_t", "_ZdlPvmSt11align_val_t", "_ZdaPvSt11align_val_t",
-	"_ZdaPvSt11align_val_tRKSt9nothrow_t", "_ZdaPvmSt11align_val_t", "prctl", "__gmon_start__",
+	"_ZdaPvSt11align_val_tRKSt9nothrow_t", "_ZdaPvmSt11align_val_t",
+	"prctl", "__gmon_start__", "dlmopen", "pthread_exit",
 }
 
 func openLibrary(t *testing.T) *elf.File {
