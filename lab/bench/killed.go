@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"time"
+
+	"github.com/mrtrace/mrtrace/internal/host/proc"
 )
 
 // measureKilled times a killed tracer's end, which waits for the kernel to remove its probes.
@@ -43,11 +45,11 @@ func measureKilled(b *bench) error {
 }
 
 func countPerfEvents(pid int) (count int) {
-	for _, path := range must(filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))) {
-		if target, _ := os.Readlink(path); target == "anon_inode:[perf_event]" {
+	check(proc.Task(pid).Descriptors(func(target string) {
+		if target == "anon_inode:[perf_event]" {
 			count++
 		}
-	}
+	}))
 	return count
 }
 

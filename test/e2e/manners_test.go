@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/mrtrace/mrtrace/analyzer"
+	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/trace"
 	"github.com/mrtrace/mrtrace/test/testenv"
 )
@@ -151,11 +152,11 @@ func TestManyRanksShareProbes(t *testing.T) {
 // Each takes the kernel some tens of milliseconds to remove, before a killed mrtrace can end.
 func testProbesDoNotGrowWithTheRanks(t *testing.T) {
 	countProbes := func(tracer *child) (count int) {
-		for _, path := range must(filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", tracer.Process.Pid))) {
-			if target, _ := os.Readlink(path); target == "anon_inode:[perf_event]" {
+		must(0, proc.Task(tracer.Process.Pid).Descriptors(func(target string) {
+			if target == "anon_inode:[perf_event]" {
 				count++
 			}
-		}
+		}))
 		return count
 	}
 	ranks, flags := startRanks(t, 8)

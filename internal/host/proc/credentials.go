@@ -97,3 +97,27 @@ func (t Task) mayLockAnyAmount() bool {
 	effective, _ := strconv.ParseUint(field(t.read("status"), "CapEff"), 16, 64)
 	return effective&capIPCLock != 0 && isInitialUserNamespace(t.path("ns", "user"))
 }
+
+// Credentials are the ids by which a task opens files.
+type Credentials struct {
+	UID, GID int
+	Groups   []int
+}
+
+// Credentials returns the task's real ids.
+func (t Task) Credentials() (Credentials, error) {
+	process, err := procfs.NewProc(int(t))
+	if err != nil {
+		return Credentials{}, err
+	}
+	status, err := process.NewStatus()
+	credentials := Credentials{UID: int(status.UIDs[0]), GID: int(status.GIDs[0])}
+	_, rest, _ := strings.Cut(t.read("status"), "\nGroups:")
+	groups, _, _ := strings.Cut(rest, "\n")
+	for group := range strings.FieldsSeq(groups) {
+		if id, err := strconv.Atoi(group); err == nil {
+			credentials.Groups = append(credentials.Groups, id)
+		}
+	}
+	return credentials, err
+}

@@ -87,30 +87,6 @@ func (t Task) Tracer() Task {
 	return Task(thread.PID())
 }
 
-// Credentials are the ids by which a task opens files.
-type Credentials struct {
-	UID, GID int
-	Groups   []int
-}
-
-// Credentials returns the task's real ids.
-func (t Task) Credentials() (Credentials, error) {
-	process, err := procfs.NewProc(int(t))
-	if err != nil {
-		return Credentials{}, err
-	}
-	status, err := process.NewStatus()
-	credentials := Credentials{UID: int(status.UIDs[0]), GID: int(status.GIDs[0])}
-	_, rest, _ := strings.Cut(t.read("status"), "\nGroups:")
-	groups, _, _ := strings.Cut(rest, "\n")
-	for group := range strings.FieldsSeq(groups) {
-		if id, err := strconv.Atoi(group); err == nil {
-			credentials.Groups = append(credentials.Groups, id)
-		}
-	}
-	return credentials, err
-}
-
 // Root returns the task's root folder as mrtrace can reach it.
 func (t Task) Root() string { return t.path("root") }
 

@@ -136,8 +136,8 @@ func (g *Gate) IsOutOfReach(thread proc.Task) bool {
 	if _, rootErr := os.Stat(thread.Root()); errors.Is(err, os.ErrNotExist) && rootErr == nil {
 		return true
 	}
-	credentials, err := thread.Credentials()
-	return err == nil && credentials.UID != g.owner
+	uid := thread.UID()
+	return uid >= 0 && uid != g.owner
 }
 
 // ShowLife tells the job that mrtrace is still worth waiting for.

@@ -40,8 +40,8 @@ type Guardian struct {
 
 // Start puts a process under a new guardian, which is this executable run under [Name]. With a pid
 // of 0 the guardian holds nothing until [Guardian.Seize], and only reports signals.
-// It gets a copy of holds, the
-// descriptor of its [Holds]. If ptrace is refused, the error wraps the errno.
+// It gets a copy of holds, the descriptor of its [Holds].
+// If ptrace is refused, the error wraps the errno.
 func Start(pid int, holds *os.File) (*Guardian, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {

@@ -15,10 +15,8 @@ import (
 // probe puts back the file's byte, which would break whatever had changed it.
 func checkUnpatched(memory proc.Memory, in code.Segment, plan *probes.Plan) error {
 	for _, address := range plan.Addresses() {
-		// Reading the file first also brings in the page, which some file systems won't do for a probe.
-		original := entry.Instruction(in.Module.ELF.ReadSome(address, entry.LongestInstruction))
-		current := make([]byte, len(original))
-		if err := memory.Read(address+in.Bias, current); err != nil {
+		original, current, err := readInstruction(memory, in.Module, address, in.Bias)
+		if err != nil {
 			return err
 		}
 		if !isSameInstruction(original, current) {
@@ -26,6 +24,14 @@ func checkUnpatched(memory proc.Memory, in code.Segment, plan *probes.Plan) erro
 		}
 	}
 	return nil
+}
+
+// readInstruction returns one as the file has it, and as many bytes from its place in a process.
+func readInstruction(memory proc.Memory, m *code.Module, address, bias uint64) (original, current []byte, err error) {
+	// Reading the file first also brings in the page, which some file systems won't do for a probe.
+	original = entry.Instruction(m.ELF.ReadSome(address, entry.LongestInstruction))
+	current = make([]byte, len(original))
+	return original, current, memory.Read(address+bias, current)
 }
 
 // isSameInstruction allows for the breakpoint of another probe.

@@ -8,7 +8,6 @@ import (
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/job/guardian"
 	"github.com/mrtrace/mrtrace/internal/record/code"
-	"github.com/mrtrace/mrtrace/internal/record/ebpf/entry"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -129,11 +128,8 @@ func clearBreakpoints(task proc.Task, m *code.Module, plans []probes.Plan) {
 		}
 		for i := range plans {
 			for _, address := range plans[i].Addresses() {
-				original := entry.Instruction(m.ELF.ReadSome(address, entry.LongestInstruction))
-				current := make([]byte, len(original))
-				isProbed := memory.Read(address+bias, current) == nil &&
-					isSameInstruction(original, current) && current[0] != original[0]
-				if isProbed {
+				original, current, err := readInstruction(memory, m, address, bias)
+				if err == nil && isSameInstruction(original, current) && current[0] != original[0] {
 					_ = memory.Write(address+bias, original[:1])
 				}
 			}

@@ -209,7 +209,6 @@ func (pl *placer) placePlans(
 	defer memory.Close()
 	problems := map[*probes.Plan]error{}
 	var safe []*probes.Plan
-	var functions []bpf.Function
 	for i := range plans {
 		plan := &plans[i]
 		if err := cmp.Or(plan.Err, checkUnpatched(memory, in, plan)); err != nil {
@@ -217,13 +216,10 @@ func (pl *placer) placePlans(
 			continue
 		}
 		safe = append(safe, plan)
-		functions = append(functions, inFileOffsets(in.Module, plan))
 	}
 
 	var errs []error
-	in.Module.WithAccess(func() {
-		placed.probes, errs = pl.programs.Place(in.Module.File, functions, p.PID, int(p.Thread))
-	})
+	placed.probes, errs = pl.placeInFile(in.Module, safe, p.PID, int(p.Thread))
 	for i, plan := range safe {
 		if errs[i] != nil {
 			problems[plan] = errs[i]
@@ -232,6 +228,16 @@ func (pl *placer) placePlans(
 		}
 	}
 	return problems
+}
+
+// placeInFile is bpf.Programs.Place for the plans of a module.
+func (pl *placer) placeInFile(m *code.Module, plans []*probes.Plan, pid, thread int) (placed bpf.Probes, errs []error) {
+	var functions []bpf.Function
+	for _, plan := range plans {
+		functions = append(functions, inFileOffsets(m, plan))
+	}
+	m.WithAccess(func() { placed, errs = pl.programs.Place(m.File, functions, pid, thread) })
+	return placed, errs
 }
 
 // confirm adds a plan to a placement if its breakpoints are there.

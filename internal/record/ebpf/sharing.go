@@ -55,17 +55,13 @@ func (pl *placer) share(t *target) {
 	}
 	shared := &sharedProbes{plans: t.plansFor(returnProbes), errs: map[*probes.Plan]error{}}
 	var safe []*probes.Plan
-	var functions []bpf.Function
 	for i := range shared.plans {
 		if plan := &shared.plans[i]; plan.Err == nil {
 			safe = append(safe, plan)
-			functions = append(functions, inFileOffsets(t.module, plan))
 		}
 	}
 	var errs []error
-	t.module.WithAccess(func() {
-		shared.probes, errs = pl.programs.Place(t.module.File, functions, bpf.Everywhere, bpf.Everywhere)
-	})
+	shared.probes, errs = pl.placeInFile(t.module, safe, bpf.Everywhere, bpf.Everywhere)
 	for i, plan := range safe {
 		shared.errs[plan] = errs[i]
 	}
