@@ -122,7 +122,7 @@ func (s *Source) adopt(p *record.Process, o offer) {
 	}
 	stream := newStream(s.session, p, o, s.files)
 	if s.poller != nil && o.memory.header.wraps != 0 {
-		stream.calls = newCallWriter(stream, &s.segments)
+		stream.calls = newCallWriter(stream, s.segments)
 	}
 	s.streams[p] = stream
 	p.TracerMemory = o.memory.resident

@@ -22,21 +22,22 @@ const (
 // callWriter turns the calls of one process into events. It allocates nothing for a known stack.
 type callWriter struct {
 	*stream
+	ring     ringReader // of the latest pass
 	frames   stackReader
 	host     calls.Host
-	segments *segments
+	segments segments
 
 	// known has stacks by the library's hashes, and older those from before it was told to forget them.
 	known, older map[uint64]trace.ID
 	libraries    map[*code.Module]bool // that the trace names for this process
 
 	now        time.Duration // when the pass began
-	lastRead   int           // the number of calls in that pass
 	lastMoved  time.Duration // when the ring was last seen to move, or to be empty
 	limitsDue  time.Duration
 	blindSpots uint32 // that have been noted
 
 	// These are reused.
+	call   call
 	event  trace.Event
 	values probes.Values
 }
@@ -44,7 +45,7 @@ type callWriter struct {
 // longestWrite is how long an unfinished call may hold up those after it.
 const longestWrite = 200 * time.Millisecond
 
-func newCallWriter(s *stream, segments *segments) *callWriter {
+func newCallWriter(s *stream, segments segments) *callWriter {
 	s.recorder.Write(&trace.Wrapped{Process: s.process.ID})
 	return &callWriter{
 		stream: s, segments: segments, frames: stackReader{shared: s.memory.shared},
@@ -52,16 +53,21 @@ func newCallWriter(s *stream, segments *segments) *callWriter {
 	}
 }
 
-// read writes all that is in the ring. After an error the memory is corrupt.
-func (w *callWriter) read(hasEnded bool) (err error) {
+// open starts a pass. After an error the memory is corrupt.
+func (w *callWriter) open(hasEnded bool) (err error) {
+	w.ring, err = openRing(w.memory.shared, hasEnded)
 	w.now = w.latest
 	if !hasEnded {
 		w.now = w.recorder.Now()
 	}
 	w.frames.chunksRead = 0
 	w.noteBlindSpots()
-	w.lastRead, err = readRing(w.memory.shared, hasEnded, w.write)
-	if oldest := oldestCall(w.memory.shared); w.lastRead > 0 || oldest == nil {
+	return err
+}
+
+func (w *callWriter) close() {
+	w.ring.close()
+	if oldest := oldestCall(w.memory.shared); w.ring.read > 0 || oldest == nil {
 		w.lastMoved = w.now
 	} else if w.now-w.lastMoved > longestWrite {
 		oldest.abandon()
@@ -70,11 +76,10 @@ func (w *callWriter) read(hasEnded bool) (err error) {
 		w.forgetStacks()
 	}
 	w.frames.askForCodes()
-	return err
 }
 
 // isBusy reports whether the last pass found much. The writer may be nil.
-func (w *callWriter) isBusy() bool { return w != nil && w.lastRead >= callCount/16 }
+func (w *callWriter) isBusy() bool { return w != nil && w.ring.read >= callCount/16 }
 
 func (w *callWriter) forgetStacks() {
 	w.older = w.known
@@ -139,7 +144,7 @@ func (w *callWriter) writeSyscall(c *call, e *trace.Event) {
 	}
 	if c.inode != 0 && c.hasFailed == 0 {
 		const offsetArgument = 5
-		made.WasMapped = w.segments.wasMapped(c, w.stream) && c.fields[offsetArgument] == 0
+		made.WasMapped = w.segments.wasMapped(c.inode) && c.fields[offsetArgument] == 0
 	}
 	e.Kind = trace.KindHost
 	if isEvent := w.host.Decode(w.recorder, w.process, &made, e); !isEvent {

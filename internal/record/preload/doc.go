@@ -15,7 +15,8 @@
 //
 // A call goes from the stream this way:
 //
-//	readRing     copies it out of the memfd                       ring.go, chunks.go
+//	ringReader   copies it out of the memfd                       ring.go, chunks.go
+//	writeInOrder puts it among the other processes' by its time   order.go
 //	callWriter   makes an event of it, and notes what is unseen   calls.go, segments.go, coverage.go
 //
 // The job can write anything to a memfd at any time, and the tracer may have more privilege. So nothing

@@ -14,36 +14,54 @@ const callsPerTurn = 512
 // abandoned is the time in a slot whose writer may never come back.
 const abandoned = math.MaxUint64
 
-// readRing passes on the calls that are in the ring, as preload/shared.h prescribes, and returns their number.
-// If the process has ended, it passes over those that will never be finished.
-func readRing(memory *shared, hasEnded bool, handle func(*call) error) (read int, err error) {
-	defer atomic.AddUint64(&memory.header.passes, 1)
+// ringReader takes the calls that were in the ring when it was opened, as preload/shared.h prescribes.
+type ringReader struct {
+	memory          *shared
+	hasEnded        bool // the process has, so an unfinished call never will be
+	first, count    uint32
+	read, givenBack uint32
+}
+
+func openRing(memory *shared, hasEnded bool) (ringReader, error) {
 	first, count := splitRing(atomic.LoadUint64(&memory.header.ring))
 	if count > callCount {
-		return 0, errCall
+		return ringReader{}, errCall
 	}
-	var c call
-	givenBack := 0
-	for ; read < int(count); read++ {
-		slot := &memory.calls[(first+uint32(read))%callCount]
-		ended := atomic.LoadUint64(&slot.ended)
-		if ended == 0 && !hasEnded {
-			break
-		}
-		if ended != 0 && ended != abandoned {
-			c = *slot
-			if err := handle(&c); err != nil {
-				return read, err
-			}
-			atomic.StoreUint64(&slot.ended, 0)
-		}
-		if read-givenBack == callsPerTurn {
-			giveBack(memory, callsPerTurn)
-			givenBack = read
+	return ringReader{memory: memory, hasEnded: hasEnded, first: first, count: count}, nil
+}
+
+func (r *ringReader) slot() *call { return &r.memory.calls[(r.first+r.read)%callCount] }
+
+// peek returns when the next call ended, or 0 if none is ready.
+func (r *ringReader) peek() uint64 {
+	for ; r.read < r.count; r.read++ {
+		ended := atomic.LoadUint64(&r.slot().ended)
+		if ended != abandoned && (ended != 0 || !r.hasEnded) {
+			return ended
 		}
 	}
-	giveBack(memory, uint32(read-givenBack))
-	return read, nil
+	return 0
+}
+
+// take passes on a copy of the call that peek has found.
+func (r *ringReader) take(c *call, handle func(*call) error) error {
+	slot := r.slot()
+	*c = *slot
+	if err := handle(c); err != nil {
+		return err
+	}
+	atomic.StoreUint64(&slot.ended, 0)
+	r.read++
+	if r.read-r.givenBack >= callsPerTurn {
+		giveBack(r.memory, r.read-r.givenBack)
+		r.givenBack = r.read
+	}
+	return nil
+}
+
+func (r *ringReader) close() {
+	giveBack(r.memory, r.read-r.givenBack)
+	atomic.AddUint64(&r.memory.header.passes, 1)
 }
 
 // oldestCall returns nil if the ring is empty.

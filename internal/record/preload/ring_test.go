@@ -15,12 +15,17 @@ func (w writer) send(ended uint64) {
 func wantCalls(t *testing.T, w writer, hasEnded bool, want ...uint64) {
 	t.Helper()
 	var got []uint64
-	_, err := readRing(w.shared, hasEnded, func(c *call) error {
-		got = append(got, c.ended)
-		return nil
-	})
-	if err != nil || !slices.Equal(got, want) {
-		t.Errorf("got %v and %v, want %v", got, err, want)
+	ring, err := openRing(w.shared, hasEnded)
+	succeed(t, err)
+	for ring.peek() != 0 {
+		succeed(t, ring.take(&call{}, func(c *call) error {
+			got = append(got, c.ended)
+			return nil
+		}))
+	}
+	ring.close()
+	if !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 
@@ -62,7 +67,7 @@ func TestAFullRingIsReadAcrossItsEndAndStartsAgain(t *testing.T) {
 func TestARingWithTooManyCallsIsCorrupt(t *testing.T) {
 	w := newWriter(t)
 	w.header.ring = callCount + 1
-	if _, err := readRing(w.shared, false, func(*call) error { return nil }); err == nil {
+	if _, err := openRing(w.shared, false); err == nil {
 		t.Error("it was read")
 	}
 }

@@ -1,6 +1,8 @@
 package preload
 
 import (
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -48,8 +50,7 @@ func Listen(path string, owner *launch.User) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	streams := map[*record.Process]*stream{}
-	return &Source{listener: l, owner: owner, streams: streams, segments: segments{streams: streams}}, nil
+	return &Source{listener: l, owner: owner, streams: map[*record.Process]*stream{}, segments: segments{}}, nil
 }
 
 // Describe says that the library was asked for.
@@ -92,10 +93,10 @@ func (s *Source) pass() {
 	isStarting := len(s.offers) > 0 || s.listener.expectsMessage()
 	s.adoptOffers()
 
+	s.read(s.complete, nil, s.allStreams()...)
 	mostChunks := 0
 	isBusy := false
 	for _, stream := range s.streams {
-		s.check(stream, stream.read(s.complete))
 		mostChunks = max(mostChunks, stream.reader.chunksRead)
 		isStarting = isStarting || stream.hasNewCode
 		isBusy = isBusy || stream.calls.isBusy()
@@ -122,13 +123,38 @@ func nextInterval(last, elapsed time.Duration, chunks int) time.Duration {
 	return max(next, shortestInterval)
 }
 
-// check takes the result of reading a stream, and ends the stream if that is an error.
-func (s *Source) check(stream *stream, err error) (isOpen bool) {
-	if err != nil {
-		stream.abandon(err)
-		s.remove(stream)
+func (s *Source) allStreams() []*stream { return slices.Collect(maps.Values(s.streams)) }
+
+// read reads some streams up to a time, and ends those that are corrupt. The process of one may have ended then.
+func (s *Source) read(until time.Duration, ended *stream, streams ...*stream) {
+	failures := map[*stream]error{}
+	var writers []*callWriter
+	firstOpening := s.session.Recorder.Now()
+	for _, stream := range streams {
+		stream.beginPass(until)
+		if stream.calls == nil {
+			continue
+		}
+		if err := stream.calls.open(stream == ended); err != nil {
+			failures[stream] = err
+		} else {
+			writers = append(writers, stream.calls)
+		}
 	}
-	return err == nil
+	writeInOrder(writers, firstOpening, func(w *callWriter, err error) { failures[w.stream] = err })
+	for _, w := range writers {
+		w.close()
+	}
+	for _, stream := range streams {
+		err := failures[stream]
+		if err == nil {
+			err = stream.readSamples(until, stream == ended)
+		}
+		if err != nil {
+			stream.abandon(err)
+			s.remove(stream)
+		}
+	}
 }
 
 func (s *Source) remove(stream *stream) {
@@ -155,7 +181,16 @@ func (s *Source) flush() {
 
 func (s *Source) beforeEnd(p *record.Process, at time.Duration) {
 	s.adoptOfferOf(p, at)
-	if stream := s.streams[p]; stream != nil && s.check(stream, stream.readAll(at)) {
+	stream := s.streams[p]
+	switch {
+	case stream == nil:
+		return
+	case stream.calls == nil:
+		s.read(at, stream, stream)
+	default: // its last calls, and its end, come after the others' earlier ones
+		s.read(at, stream, s.allStreams()...)
+	}
+	if s.streams[p] != nil {
 		stream.flush()
 		s.remove(stream)
 	}
@@ -163,7 +198,10 @@ func (s *Source) beforeEnd(p *record.Process, at time.Duration) {
 
 func (s *Source) beforeCodeGoes(p *record.Process, at time.Duration) {
 	s.adoptOfferOf(p, at)
-	if stream := s.streams[p]; stream != nil && s.check(stream, stream.read(at)) {
+	if stream := s.streams[p]; stream != nil {
+		s.read(at, nil, stream)
+	}
+	if stream := s.streams[p]; stream != nil { // unless it was corrupt
 		stream.beforeCodeGoes()
 	}
 }
@@ -179,7 +217,7 @@ func (s *Source) afterCall(p *record.Process, e *trace.Event) {
 	}
 	stream.joiner.addCall(e)
 	if stream.joiner.isFull() {
-		s.check(stream, stream.read(e.Time))
+		s.read(e.Time, nil, stream)
 	}
 }
 

@@ -70,26 +70,24 @@ func newStream(session *record.Session, p *record.Process, o offer, files *files
 	return s
 }
 
-// read adds to the batch what happened up to a time. After an error the stream must be closed.
-func (s *stream) read(until time.Duration) error { return s.readAsOf(s.clock.fromTrace(until), until) }
-
-// readAll is read for a process that has ended at a time.
-func (s *stream) readAll(end time.Duration) error { return s.readAsOf(math.MaxUint64, end) }
-
-func (s *stream) readAsOf(limit uint64, now time.Duration) error {
+// beginPass is followed by the reading of the calls, and then by readSamples.
+func (s *stream) beginPass(now time.Duration) {
 	s.latest = max(now, s.earliest)
 	s.hasNewCode = false
 	if s.code != nil {
 		s.code.startPass()
 	}
 	s.noteIfConfined()
-	if s.calls != nil {
-		if err := s.calls.read(limit == math.MaxUint64); err != nil {
-			return err
-		}
+}
+
+// readSamples adds to the batch what happened up to a time. After an error the stream must be closed.
+func (s *stream) readSamples(until time.Duration, hasEnded bool) error {
+	limit := s.clock.fromTrace(until)
+	if hasEnded {
+		limit = math.MaxUint64
 	}
 	err := s.reader.read(limit, s)
-	s.joiner.join(s.batch.stacks, now)
+	s.joiner.join(s.batch.stacks, until)
 	return err
 }
 
@@ -178,7 +176,7 @@ func (s *stream) noteIfConfined() {
 	}
 }
 
-// abandon is for after an error of read. Blocks that seem live from now on may have been freed.
+// abandon is for after an error in reading. Blocks that seem live from now on may have been freed.
 func (s *stream) abandon(err error) {
 	s.writeBatch()
 	reason := fmt.Sprintf("the memory in which its heap samples come was overwritten (%v), so sampling ended", err)
