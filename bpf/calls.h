@@ -116,17 +116,18 @@ static __always_inline __u64 value_at(struct thread *thread, struct place place,
 }
 
 // Reports whether a call at sp is part of the one that is open, and forgets that one if it was abandoned.
-static __always_inline bool belongs_to_open_call(struct thread *thread, const struct probe_spec *spec, __u64 sp)
+static __always_inline bool belongs_to_open_call(struct thread *thread, const struct probe_spec *spec,
+						 const struct registers *regs, __u64 sp)
 {
 	struct open_call *open = open_call_at(thread, thread->depth - 1);
 	if (!open)
 		return false;
 	struct probe_spec *outer = spec_of(open->values.row);
 	// An allocator can end unseen: by an exception, or at a ret that was not found.
-	bool has_returned = open->caller && user_word(open->sp) != open->caller;
+	bool has_returned = open->caller && !is_on_stack(regs, open->sp, open->caller);
 	if (open->sp != sp && !has_returned)
 		return spec->is_opaque && outer && outer->is_opaque;
-	if (open->sp == sp && user_word(sp) == trampoline())
+	if (open->sp == sp && return_address(regs, sp) == trampoline())
 		return true; // a tail call
 	thread->depth--;
 	return false;
@@ -184,7 +185,7 @@ int on_entry(struct registers *regs)
 	drop_abandoned_calls(thread, sp);
 	// No free is left out, whatever seems to be open: its block would look kept.
 	bool is_free = spec->is_allocator && spec->result == RESULT_VOID;
-	if (!is_free && belongs_to_open_call(thread, spec, sp))
+	if (!is_free && belongs_to_open_call(thread, spec, regs, sp))
 		return 0;
 	struct open_call *call = open_call_at(thread, thread->depth);
 	if (!call) {
@@ -196,7 +197,7 @@ int on_entry(struct registers *regs)
 	__builtin_memset(&call->values, 0, sizeof(call->values));
 	call->values.row = site->row;
 	call->sp = sp;
-	call->caller = spec->is_allocator && !is_free ? user_word(sp) : 0;
+	call->caller = spec->is_allocator && !is_free ? return_address(regs, sp) : 0;
 	for (int i = 0; i < ARGUMENT_REGISTERS; i++)
 		call->args[i] = value_at(thread, site->arguments[i], regs->sp);
 	call->args[BASE_STACK_ARGUMENTS] = sp + RETURN_ADDRESS_SIZE;
@@ -234,16 +235,16 @@ int on_return(struct registers *regs)
 	struct thread *thread = current_thread();
 	if (!thread)
 		return 0;
-	__u64 sp = regs->sp - RETURN_ADDRESS_SIZE, caller = regs->ip;
+	__u64 sp = regs->sp - RETURN_ADDRESS_SIZE, caller = regs->pc;
 	enum exit_form form = cookie(regs);
-	__u64 result = regs->ax, argument = first_argument(regs);
+	__u64 result = result_of(regs), argument = first_argument(regs);
 	// The verifier refuses a load from the context at an offset that was chosen at run time.
 	asm volatile("" : "+r"(result), "+r"(argument));
 	if (form == EXIT_MEMSET)
 		result = argument;
 	if (form != EXIT_RETURN_PROBE) {
 		sp = regs->sp;
-		caller = user_word(sp);
+		caller = return_address(regs, sp);
 	}
 	drop_abandoned_calls(thread, sp);
 	struct open_call *call = open_call_at(thread, thread->depth - 1);

@@ -12,6 +12,12 @@
 // name, the file's name and the line table. Each of those is padded to whole words.
 #pragma once
 
+#if defined(__TARGET_ARCH_arm64) || defined(__aarch64__)
+#include "arm64_pthread.h"
+#else
+#include "x86_64_pthread.h"
+#endif
+
 #define OLDEST_PYTHON 9
 #define NEWEST_PYTHON 14
 #define MAX_PYTHON_FRAMES 1024
@@ -78,10 +84,6 @@ static const struct python_layout python_layouts[] = {
 #define OWNED_BY_EVALUATOR 3 // or more
 #define REFERENCE_TAGS 3ULL
 
-// glibc keeps the values of the first keys of pthread_getspecific here, counted from the thread pointer.
-#define THREAD_KEY_COUNT 32
-#define THREAD_KEY_VALUE(key) (0x318 + 16 * (key))
-
 #define PYTHON_STEP static inline __attribute__((always_inline))
 
 struct python_walk {
@@ -106,7 +108,7 @@ PYTHON_STEP __u64 python_field(python_reader *reader, __u64 address)
 PYTHON_STEP __u64 python_frame_at_key(python_reader *reader, const struct python_layout *layout, __u64 self, __u64 key)
 {
 	__u64 state = python_word(reader, self + THREAD_KEY_VALUE(key));
-	if (!state || python_word(reader, state + layout->state.thread_id) != self)
+	if (!state || !is_own_pthread(python_word(reader, state + layout->state.thread_id), self))
 		return 0;
 	__u64 frame = python_word(reader, state + layout->state.frame);
 	return frame && layout->state.has_cframe ? python_word(reader, frame + layout->state.in_cframe) : frame;

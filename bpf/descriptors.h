@@ -45,14 +45,14 @@ static __always_inline bool changes_descriptors(__u64 syscall)
 static __always_inline void after_descriptor_call(struct process *process, __u32 pid, __u64 syscall,
 						  const struct registers *regs, __s64 result)
 {
-	__u32 first = kernel_word(&regs->di), second = kernel_word(&regs->si);
+	__u32 first = syscall_argument(regs, 0), second = syscall_argument(regs, 1);
 	struct descriptor_record record = { .first = first, .last = first };
 	if (syscall == SYS_CLOSE) {
 		// It closes even when it fails.
 		if (result == -EBADF || !is_marked(pid, first))
 			return;
 	} else if (syscall == SYS_CLOSE_RANGE) {
-		if (result < 0 || kernel_word(&regs->dx) & CLOSE_RANGE_CLOEXEC)
+		if (result < 0 || syscall_argument(regs, 2) & CLOSE_RANGE_CLOEXEC)
 			return;
 		record.last = second;
 	} else {

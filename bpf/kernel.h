@@ -122,11 +122,12 @@ struct files_struct {
 	struct fdtable *fdt;
 };
 
-struct thread_struct {
-	unsigned long fsbase;
+struct thread_info {
+	unsigned long flags;
 };
 
 struct task_struct {
+	struct thread_info thread_info;
 	unsigned int flags;
 	unsigned int ptrace;
 	int pid;
@@ -143,12 +144,11 @@ struct task_struct {
 	unsigned long sas_ss_sp;
 	unsigned long sas_ss_size;
 	struct uprobe_task *utask;
-	struct thread_struct thread;
 };
 
 #pragma clang attribute pop
 
-#define PAGE_SIZE 4096
+#define PAGE_SIZE 4096 // the smallest. Memory is readable or not in such steps, whatever the real size
 #define RLIMIT_MEMLOCK 8
 #define RLIMIT_AS 9
 #define CAP_IPC_LOCK 14
@@ -159,4 +159,19 @@ struct task_struct {
 static __always_inline struct task_struct *current_task(void)
 {
 	return (struct task_struct *)bpf_get_current_task();
+}
+
+// Returns 0 if the word can't be read.
+static __always_inline __u64 user_word(__u64 address)
+{
+	__u64 word = 0;
+	bpf_probe_read_user(&word, sizeof(word), (void *)address);
+	return word;
+}
+
+static __always_inline __u64 kernel_word(const void *address)
+{
+	__u64 word = 0;
+	bpf_probe_read_kernel(&word, sizeof(word), address);
+	return word;
 }

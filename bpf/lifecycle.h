@@ -97,6 +97,7 @@ int on_exit(struct bpf_raw_tracepoint_args *context)
 	struct process_record record = { .lost = process->lost };
 	describe(&record, RECORD_EXIT, pid);
 	bpf_map_delete_elem(&holds, &record.header.tid);
+	bpf_map_delete_elem(&holds, &(__u32){ record.header.tid + KEY_OF_CALL });
 	struct signal_struct *signal = BPF_CORE_READ(task, signal);
 	bool together = BPF_CORE_READ(signal, flags) & SIGNAL_GROUP_EXIT;
 	if (!BPF_CORE_READ(signal, live.counter)) {
@@ -120,13 +121,13 @@ int on_exit(struct bpf_raw_tracepoint_args *context)
 
 static __always_inline void after_mmap(const struct registers *regs, __u64 address, __u32 pid, struct process *process)
 {
-	if (!(kernel_word(&regs->dx) & PROT_EXEC) || kernel_word(&regs->r10) & MAP_ANONYMOUS)
+	if (!(syscall_argument(regs, 2) & PROT_EXEC) || syscall_argument(regs, 3) & MAP_ANONYMOUS)
 		return;
-	struct file *file = file_of(kernel_word(&regs->r8));
+	struct file *file = file_of(syscall_argument(regs, 4));
 	struct mapping_record record = {
 		.address = address,
-		.length = kernel_word(&regs->si),
-		.offset = kernel_word(&regs->r9),
+		.length = syscall_argument(regs, 1),
+		.offset = syscall_argument(regs, 5),
 		.inode = BPF_CORE_READ(file, f_inode, i_ino),
 	};
 	fill_header(&record.header, RECORD_CODE_MAPPED, pid);
@@ -162,24 +163,18 @@ static __always_inline bool is_of_interest(__u64 syscall)
 	       syscall == SYS_SECCOMP || changes_descriptors(syscall);
 }
 
-SEC("raw_tracepoint/sys_exit")
-int on_syscall_exit(struct bpf_raw_tracepoint_args *context)
+static __always_inline void after_syscall(const struct registers *regs, __u64 syscall, __s64 result)
 {
-	const struct registers *regs = (void *)context->args[0];
-	__s64 result = context->args[1];
-	__u64 syscall = kernel_word(&regs->syscall);
-	if (!is_of_interest(syscall))
-		return 0;
 	__u32 pid = current_pid();
 	if (syscall == SYS_PTRACE && !result)
-		after_ptrace(kernel_word(&regs->di), pid);
+		after_ptrace(syscall_argument(regs, 0), pid);
 	struct process *process = bpf_map_lookup_elem(&processes, &pid);
-	if (!process || (__u16)kernel_word(&regs->cs) != CODE_SEGMENT_64BIT)
-		return 0;
+	if (!process || !is_64_bit(regs))
+		return;
 
 	if (changes_memory(syscall))
 		after_memory_call(process, pid, syscall, regs, result);
-	__u64 first = kernel_word(&regs->di);
+	__u64 first = syscall_argument(regs, 0);
 	if (syscall == SYS_MMAP && result >= 0)
 		after_mmap(regs, result, pid, process);
 	else if (result >= 0 && ((syscall == SYS_SECCOMP && first <= SECCOMP_SET_MODE_FILTER) || (syscall == SYS_PRCTL && first == PR_SET_SECCOMP)))
@@ -190,5 +185,17 @@ int on_syscall_exit(struct bpf_raw_tracepoint_args *context)
 		hold_thread(HOLD_UNTRACED_CLONE);
 	else if (changes_descriptors(syscall) && process->has_descriptors)
 		after_descriptor_call(process, pid, syscall, regs, result);
+}
+
+SEC("raw_tracepoint/sys_exit")
+int on_syscall_exit(struct bpf_raw_tracepoint_args *context)
+{
+	const struct registers *regs = (void *)context->args[0];
+	__s64 result = context->args[1];
+	__u64 syscall = syscall_number(regs);
+	if (is_of_interest(syscall))
+		after_syscall(regs, syscall, result);
+	if (DEBUGGERS_LOSE_FIRST_ARGUMENT)
+		note_signalled_call(regs, result);
 	return 0;
 }

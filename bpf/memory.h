@@ -16,6 +16,7 @@
 #define TMPFS_MAGIC 0x01021994
 #define HUGETLBFS_MAGIC 0x958458f6
 #define ZERO_DEVICE (1 << 20 | 5)
+#define RECORDED_ARGUMENTS 4
 
 // A system call can't be preempted here, and some stacks have to be copied each
 // time. So a process may have this many pages looked at: at once, and in a second.
@@ -26,8 +27,9 @@
 
 static __always_inline bool changes_memory(__u64 syscall)
 {
-	return (syscall >= SYS_MMAP && syscall <= SYS_BRK) || syscall == SYS_MREMAP || syscall == SYS_MADVISE ||
-	       syscall == SYS_SHMGET || syscall == SYS_SHMAT || syscall == SYS_SHMDT || syscall == SYS_FALLOCATE;
+	return syscall == SYS_MMAP || syscall == SYS_MPROTECT || syscall == SYS_MUNMAP || syscall == SYS_BRK ||
+	       syscall == SYS_MREMAP || syscall == SYS_MADVISE || syscall == SYS_SHMGET || syscall == SYS_SHMAT ||
+	       syscall == SYS_SHMDT || syscall == SYS_FALLOCATE;
 }
 
 static __always_inline enum backing backing_of(__u64 flags, __u32 fd)
@@ -47,18 +49,20 @@ static __always_inline enum backing backing_of(__u64 flags, __u32 fd)
 // It takes the registers of an mmap that has returned, so the file's mappings include the new one.
 static __always_inline __u64 describe_mapping(const struct registers *regs)
 {
-	enum backing backing = backing_of(regs->r10, regs->r8);
+	__u32 fd = syscall_argument(regs, 4);
+	enum backing backing = backing_of(syscall_argument(regs, 3), fd);
 	if (backing != BACKING_MEMORY_FILE)
 		return backing;
-	struct file *file = file_of(regs->r8);
+	struct file *file = file_of(fd);
 	bool is_mapped = BPF_CORE_READ(file, f_mapping, i_mmap_writable.counter) > 1;
-	bool adds_to_it = regs->r9 || BPF_CORE_READ(file, f_mode) & FMODE_CREATED;
+	bool adds_to_it = syscall_argument(regs, 5) || BPF_CORE_READ(file, f_mode) & FMODE_CREATED;
 	if (is_mapped && !adds_to_it)
 		backing = BACKING_MAPPED_FILE;
 	return BPF_CORE_READ(file, f_inode, i_ino) << BACKING_INODE_SHIFT | backing;
 }
 
-static __always_inline void capture_stack_within_budget(struct thread *thread, struct process *process)
+static __always_inline void capture_stack_within_budget(struct thread *thread, struct process *process,
+							const struct registers *regs)
 {
 	const __u64 page_time = 1000000000 / PAGES_A_SECOND;
 	__u64 now = thread->record.header.time + PAGES_IN_RESERVE * page_time;
@@ -67,21 +71,22 @@ static __always_inline void capture_stack_within_budget(struct thread *thread, s
 	__u64 allowed = saved > PAGES_AT_ONCE ? PAGES_AT_ONCE : saved < PAGES_AT_LEAST ? PAGES_AT_LEAST : saved;
 	thread->pages_left = allowed;
 	thread->pages_share = SYSCALL_PAGES_SHARE;
-	capture_stack(thread, &thread->at_syscall, thread->at_syscall.sp, thread->at_syscall.ip);
+	bpf_probe_read_kernel(&thread->at_syscall, sizeof(*regs), regs);
+	capture_stack(thread, &thread->at_syscall, thread->at_syscall.sp, thread->at_syscall.pc);
 	__u64 spent = allowed - thread->pages_left;
 	if (spent)
 		process->pages_spent_until = now - (saved > spent ? saved - spent : 0) * page_time;
 }
 
 static __always_inline void after_memory_call(struct process *process, __u32 pid, __u64 syscall,
-					      const struct registers *kernel_regs, __s64 result)
+					      const struct registers *regs, __s64 result)
 {
-	__u64 third = kernel_word(&kernel_regs->dx);
+	__u64 third = syscall_argument(regs, 2);
 	bool failed = result < 0;
 	if ((failed && (syscall != SYS_MMAP || result != -ENOMEM)) || (syscall == SYS_MPROTECT && !(third & PROT_WRITE)) ||
 	    (syscall == SYS_MADVISE && (third != MADV_DONTNEED || !process->registers_memory)))
 		return;
-	if (syscall == SYS_FALLOCATE && backing_of(MAP_SHARED, kernel_word(&kernel_regs->di)) == BACKING_OTHER)
+	if (syscall == SYS_FALLOCATE && backing_of(MAP_SHARED, syscall_argument(regs, 0)) == BACKING_OTHER)
 		return;
 	struct thread *thread = current_thread();
 	if (!thread && !(thread = add_thread(pid))) {
@@ -89,14 +94,15 @@ static __always_inline void after_memory_call(struct process *process, __u32 pid
 		return;
 	}
 
-	struct registers *regs = &thread->at_syscall;
 	struct call_record *record = begin_record(thread, RECORD_SYSCALL);
-	bpf_probe_read_kernel(regs, sizeof(*regs), kernel_regs);
+	__u64 *arguments = record->values.fields;
 	record->layout = process->layout;
 	record->result = result;
 	record->failed = failed;
 	record->values.row = syscall;
-	save_syscall_arguments(regs, record->values.fields);
+#pragma unroll
+	for (int i = 0; i < RECORDED_ARGUMENTS; i++)
+		arguments[i] = syscall_argument(regs, i);
 	record->file = syscall == SYS_MMAP ? describe_mapping(regs) : BACKING_OTHER;
 	if (failed)
 		read_limits(&record->limits);
@@ -104,15 +110,15 @@ static __always_inline void after_memory_call(struct process *process, __u32 pid
 	// A free's stack is needed only if it can leave a registration behind.
 	bool wants_stack = process->registers_memory;
 	if (syscall == SYS_BRK) {
-		wants_stack |= result > process->heap_end && regs->di;
+		wants_stack |= result > process->heap_end && arguments[0];
 		process->heap_end = result;
 	} else if (syscall == SYS_MMAP) {
-		wants_stack = record->file != BACKING_OTHER && !(regs->r10 & MAP_STACK) && (wants_stack || third & PROT_WRITE);
+		wants_stack = record->file != BACKING_OTHER && !(arguments[3] & MAP_STACK) && (wants_stack || third & PROT_WRITE);
 	} else if (syscall == SYS_MPROTECT || syscall == SYS_MREMAP || syscall == SYS_SHMAT) {
 		wants_stack = true;
 	}
 	if (wants_stack && syscall != SYS_SHMGET && syscall != SYS_FALLOCATE)
-		capture_stack_within_budget(thread, process);
+		capture_stack_within_budget(thread, process, regs);
 	if (!send_record(thread, SYSCALLS_SHARE))
 		lose_syscall(process);
 	leave_thread(thread, KEPT_FOR_SYSCALLS);

@@ -14,3 +14,4 @@ const enum exit_form *keep_exit_form;
 const enum counter *keep_counter;
 const enum backing *keep_backing;
 const enum frame_base *keep_frame_base;
+const enum hold_key *keep_hold_key;

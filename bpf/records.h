@@ -2,7 +2,11 @@
 // What the programs and the Go side exchange. bpf2go mirrors these types.
 #pragma once
 
+#ifdef __TARGET_ARCH_arm64
+#include "arm64.h"
+#else
 #include "x86_64.h"
+#endif
 
 #define FIELD_COUNT 12
 #define MAX_HOPS 3
@@ -110,14 +114,15 @@ enum stack_form {
 	STACK_DROPPED, // as STACK_COPIED, but the ring had no room for all blocks
 };
 
-// A return address on the stack that a return probe has replaced.
+// A return address that a return probe has replaced.
 struct hijacked_return {
-	__u64 slot;
+	__u64 sp; // the caller's
 	__u64 original;
 };
 
 struct stack_context {
 	__u64 registers[DWARF_REGISTER_COUNT];
+	__u64 trampoline;
 	struct hijacked_return hijacked[MAX_HIJACKED_RETURNS];
 };
 
@@ -234,20 +239,14 @@ struct code_key {
 enum frame_base {
 	FRAME_OUTERMOST,
 	FRAME_FROM_SP,
-	FRAME_FROM_BP,
-	FRAME_REALIGNED, // the frame's base is stored at bp + offset, and the old bp at bp
+	FRAME_FROM_FP,
+	FRAME_REALIGNED, // the frame's base is stored at the frame pointer + offset, and the old pointer where that points
 };
 
 struct rule_key {
 	__u64 layout;
 	__u64 pc;
 	__u64 pid;
-};
-
-struct unwind_rule {
-	__s32 offset;
-	__s16 saved_bp; // from the frame's base; 0 if bp is unchanged
-	__u16 base; // an enum frame_base
 };
 
 enum counter {
@@ -264,7 +263,11 @@ enum hold_reason {
 	HOLD_UNTRACED_CLONE,
 };
 
+// Added to a thread's id, this is the key of its latest system call. See note_signalled_call.
+enum hold_key { KEY_OF_CALL = 1 << 30 };
+
 struct hold {
 	enum hold_reason reason;
 	__u32 signal;
+	__u64 pc, result, first_argument; // with KEY_OF_CALL
 };

@@ -83,20 +83,22 @@ __noinline int walk_some_frames(void)
 		if (rule->base == FRAME_OUTERMOST)
 			return DONE;
 
-		__u64 base = (rule->base == FRAME_FROM_SP ? thread->walk_sp : thread->walk_bp) + rule->offset;
+		__u64 base = (rule->base == FRAME_FROM_SP ? thread->walk_sp : thread->walk_fp) + rule->offset;
 		if (rule->base == FRAME_REALIGNED) {
 			base = user_word(base);
-			thread->walk_bp = user_word(thread->walk_bp);
-		} else if (rule->saved_bp) {
-			thread->walk_bp = stack_word(thread, base + rule->saved_bp);
+			thread->walk_fp = user_word(thread->walk_fp);
+		} else if (rule->saved_fp) {
+			thread->walk_fp = stack_word(thread, base + rule->saved_fp);
 		}
-		thread->walk_pc = stack_word(thread, base - RETURN_ADDRESS_SIZE);
+		__s64 saved = saved_return(rule);
+		thread->walk_pc = code_address(saved ? stack_word(thread, base + saved) : thread->walk_link);
+		thread->walk_link = 0; // only the innermost frame can have its return address there
 		thread->walk_sp = base;
 	}
 	return GO_ON;
 }
 
-static __always_inline bool walk_stack(struct thread *thread, __u64 sp, __u64 bp, __u64 pc)
+static __always_inline bool walk_stack(struct thread *thread, const struct registers *regs, __u64 sp, __u64 pc)
 {
 	if (thread->recent_layout != thread->record.layout) {
 		thread->recent_layout = thread->record.layout;
@@ -106,7 +108,8 @@ static __always_inline bool walk_stack(struct thread *thread, __u64 sp, __u64 bp
 	}
 	close_window(thread);
 	thread->walk_sp = sp;
-	thread->walk_bp = bp;
+	thread->walk_fp = frame_pointer(regs);
+	thread->walk_link = link_register(regs);
 	thread->walk_pc = pc;
 	for (int i = 0; i < MAX_WALKED_FRAMES / FRAMES_PER_ROUND; i++) {
 		int progress = walk_some_frames();
@@ -120,7 +123,7 @@ static __always_inline bool has_address(const struct block_record *block)
 {
 	const __u64 *words = (const __u64 *)block->data;
 	for (__u32 i = 0; i < STACK_BLOCK_SIZE / sizeof(*words); i++)
-		if (words[i] - PAGE_SIZE < USER_ADDRESS_LIMIT - PAGE_SIZE)
+		if (code_address(words[i]) - PAGE_SIZE < USER_ADDRESS_LIMIT - PAGE_SIZE)
 			return true;
 	return false;
 }
@@ -238,7 +241,7 @@ static __always_inline void save_hijacked_returns(struct hijacked_return *hijack
 {
 	struct return_instance *instance = innermost_return_probe();
 	for (int i = 0; i < MAX_HIJACKED_RETURNS; i++) {
-		hijacked[i].slot = BPF_CORE_READ(instance, stack);
+		hijacked[i].sp = BPF_CORE_READ(instance, stack) + RETURN_ADDRESS_SIZE;
 		hijacked[i].original = BPF_CORE_READ(instance, orig_ret_vaddr);
 		instance = BPF_CORE_READ(instance, next);
 	}
@@ -249,12 +252,13 @@ static __always_inline void capture_stack(struct thread *thread, const struct re
 {
 	struct call_record *record = &thread->record;
 	capture_python(thread);
-	if (walk_stack(thread, sp, regs->bp, pc)) {
+	if (walk_stack(thread, regs, sp, pc)) {
 		record->stack_form = STACK_WALKED;
 		return;
 	}
 	close_window(thread); // whose room the blocks take
 	save_dwarf_registers(regs, sp, pc, thread->context.registers);
+	thread->context.trampoline = trampoline();
 	save_hijacked_returns(thread->context.hijacked);
 	record->frame_words = sizeof(thread->context) / sizeof(__u64);
 	record->stack_form = copy_stack(sp) == GAVE_UP ? STACK_DROPPED : STACK_COPIED;

@@ -4,14 +4,6 @@
 
 #include "records.h"
 
-// Returns 0 if the word can't be read.
-static __always_inline __u64 user_word(__u64 address)
-{
-	__u64 word = 0;
-	bpf_probe_read_user(&word, sizeof(word), (void *)address);
-	return word;
-}
-
 typedef void python_reader;
 #define python_word(reader, address) user_word(address)
 #define python_held_word python_word
@@ -79,7 +71,7 @@ struct thread {
 	struct inner_call inner;
 	__u64 registers[REGISTER_COUNT];
 	struct registers at_syscall;
-	__u64 walk_sp, walk_bp, walk_pc;
+	__u64 walk_sp, walk_fp, walk_pc, walk_link;
 	__u64 pages_left, pages_share; // to copy, and of the ring
 	__u64 window_start, window_end;
 	union {
@@ -263,13 +255,6 @@ static __always_inline void lose_syscall(struct process *process)
 {
 	__sync_fetch_and_add(&process->lost.syscalls, 1);
 	count(COUNTER_LOST_SYSCALLS);
-}
-
-static __always_inline __u64 kernel_word(const void *address)
-{
-	__u64 word = 0;
-	bpf_probe_read_kernel(&word, sizeof(word), address);
-	return word;
 }
 
 static __always_inline void read_limits(struct limits *limits)

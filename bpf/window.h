@@ -18,6 +18,10 @@ static __always_inline bool open_window(struct thread *thread, __u64 address, __
 {
 	__u64 start = address % PAGE_SIZE < WINDOW_LEAD ? address & -PAGE_SIZE : address - WINDOW_LEAD;
 	__u64 room = ((address + width - 1) | (PAGE_SIZE - 1)) + 1 - start;
+	if (is_tagged(address)) { // its neighbours have other tags, which the processor may check
+		start = address;
+		room = width;
+	}
 	size = clamped(size < room ? size : room, WINDOW_SIZE);
 	close_window(thread);
 	if (bpf_probe_read_user(thread->window, size, (void *)start))

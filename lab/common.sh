@@ -9,6 +9,22 @@ die() {
 	exit 1
 }
 
+# Architectures have Debian's names here, which are Go's too.
+case $(uname -m) in
+aarch64) host_arch=arm64 ;;
+*) host_arch=amd64 ;;
+esac
+
+# Prints the kernel's and the compiler's name for an architecture.
+machine_of() {
+	if [ "$1" = arm64 ]; then echo aarch64; else echo x86_64; fi
+}
+
+# Prints the architecture of a kernel such as 6.12-arm64-16k. One without a suffix is for this machine's.
+arch_of() {
+	if [[ $1 == *-arm64* ]]; then echo arm64; else echo "$host_arch"; fi
+}
+
 as_root() {
 	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
@@ -24,20 +40,21 @@ debian_mirror() {
 	echo "${mirror%/}"
 }
 
-# use_debian_suites DIR SUITE... points debian_apt at those suites, with all
-# its state in DIR, so that the machine's own sources stay as they are.
+# use_debian_suites DIR ARCH SUITE... points apt_options at those suites, with all
+# apt's state in DIR, so that the machine's own sources stay as they are.
 use_debian_suites() {
-	local dir=$1 mirror suite
-	shift
+	local dir=$1 arch=$2 mirror suite
+	shift 2
 	mirror=$(debian_mirror)
 	mkdir -p "$dir/lists/partial" "$dir/cache/archives/partial"
 	for suite; do
 		local url=$mirror
 		[[ $suite != *-security ]] || url=${DEBIAN_SECURITY_MIRROR:-$mirror-security}
-		echo "deb [arch=amd64 signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $url $suite main"
+		echo "deb [arch=$arch signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $url $suite main"
 	done >"$dir/sources.list"
 	apt_options=(-qq -o "Dir::Etc::SourceList=$dir/sources.list" -o Dir::Etc::SourceParts=/dev/null
 		-o "Dir::State::Lists=$dir/lists" -o "Dir::Cache=$dir/cache" -o Dir::State::status=/dev/null
+		-o "APT::Architecture=$arch" -o "APT::Architectures=$arch" -o Debug::NoLocking=1
 		-o Acquire::Languages=none -o Acquire::Retries=3 -o "APT::Sandbox::User=$(id -un)")
 	apt-get "${apt_options[@]}" update
 }
@@ -50,4 +67,14 @@ unpack_behind() {
 		die "the mirror has no $1; if its suite has been archived, set DEBIAN_MIRROR"
 	mkdir -p "$3"
 	(cd "$3" && apt-get "${apt_options[@]}" download "$package" && dpkg -x "$package"_*.deb . && rm "$package"_*.deb)
+}
+
+# unpack_debian DIR ARCH PACKAGE... unpacks Debian 13's packages, with all that they depend on. No script of theirs runs.
+unpack_debian() {
+	local root=$1 arch=$2 package
+	shift 2
+	use_debian_suites "$root/apt" "$arch" trixie
+	apt-get "${apt_options[@]}" install --download-only --no-install-recommends "$@"
+	for package in "$root"/apt/cache/archives/*.deb; do dpkg -x "$package" "$root"; done
+	rm -r "$root/apt"
 }

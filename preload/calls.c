@@ -21,13 +21,14 @@ static void forget_old_pages(uint64_t now)
 	thread.argument_pages_since = now;
 }
 
-static bool is_page_trusted(uintptr_t page)
+static bool is_page_trusted(uintptr_t address)
 {
+	uintptr_t page = page_of(address);
 	uintptr_t *pages = thread.argument_pages;
 	for (int i = 0; i < ARGUMENT_PAGE_COUNT; i++)
 		if (pages[i] == page)
 			return page;
-	if (!is_page_readable(page))
+	if (!is_page_readable(address))
 		return false;
 	pages[thread.next_argument_page++ % ARGUMENT_PAGE_COUNT] = page;
 	return true;
@@ -35,8 +36,8 @@ static bool is_page_trusted(uintptr_t page)
 
 static inline bool copy_in(void *to, uintptr_t from, size_t size)
 {
-	uintptr_t last_page = page_of(from + size - 1);
-	if (!is_page_trusted(page_of(from)) || (last_page != page_of(from) && !is_page_trusted(last_page)))
+	uintptr_t last = from + size - 1;
+	if (!is_page_trusted(from) || (page_of(last) != page_of(from) && !is_page_trusted(last)))
 		return false;
 	__builtin_memcpy(to, (const void *)from, size);
 	return true;
@@ -47,8 +48,8 @@ static bool read_source(const struct source *source, const struct arguments *arg
 	uint64_t value = call->result;
 	if (source->base == BASE_ARGUMENT)
 		value = arguments->registers[source->argument];
-	else if (source->base == BASE_STACK_ARGUMENTS)
-		value = (uintptr_t)arguments->stack;
+	else if (source->base == BASE_STRUCT)
+		value = address_of_struct(arguments, source->argument);
 	for (int hop = 0; hop < source->hops; hop++) {
 		uintptr_t address = value + source->offsets[hop];
 		bool is_last = hop + 1 == source->hops;

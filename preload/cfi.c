@@ -33,7 +33,8 @@ enum instruction {
 	VAL_OFFSET,
 	VAL_OFFSET_SF,
 	VAL_EXPRESSION,
-	GNU_ARGS_SIZE = 0x2e,
+	NEGATE_RA_STATE = 0x2d, // on arm64. It can be ignored, as taking off a signature that is not there does no harm
+	GNU_ARGS_SIZE,
 };
 
 struct machine {
@@ -203,6 +204,7 @@ static void run_instruction(struct machine *machine, struct cursor *program)
 		read_uleb(program);
 		break;
 	case NOP:
+	case NEGATE_RA_STATE:
 		break;
 	default:
 		fail(program);

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "cursor.h"
-#include "x86_64_cpu.h"
+#include "cpu.h"
 
 enum rule_kind {
 	RULE_SAME,

@@ -1,7 +1,7 @@
 #include "elf_file.h"
 
 #include "file.h"
-#include "x86_64_abi.h"
+#include "abi.h"
 
 #include <string.h>
 

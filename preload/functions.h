@@ -8,7 +8,7 @@
 #define MAX_HOPS 3
 
 // Where a value is. These mirror package probes, from whose table ./table writes the rows.
-enum base { BASE_NONE, BASE_ARGUMENT, BASE_RESULT, BASE_STACK_ARGUMENTS };
+enum base { BASE_NONE, BASE_ARGUMENT, BASE_RESULT, BASE_STRUCT };
 
 struct source {
 	uint8_t field; // FIELD_COUNT is the blob

@@ -5,8 +5,12 @@
 // address is given only to callers: see imports.c and lookup.c.
 #pragma once
 
+#include "stubs.h"
+
+#define HOOK_COUNT 1024
+
+#ifndef __ASSEMBLER__
 #include "functions.h"
-#include "x86_64_stubs.h"
 
 struct hook {
 	const struct function *function;
@@ -43,3 +47,4 @@ uint32_t blind_spots(void);
 
 // The stubs call this.
 struct outcome on_call(const struct arguments *arguments, uint32_t index);
+#endif

@@ -37,13 +37,13 @@ static const Elf64_Phdr *segment_at(const struct layout *layout, uint32_t type, 
 static bool store(const struct layout *layout, void **slot, void *stub)
 {
 	const Elf64_Phdr *relro = segment_at(layout, PT_GNU_RELRO, slot);
-	uintptr_t page = page_of((uintptr_t)slot);
-	bool is_protected = relro && page < page_of(layout->file->l_addr + relro->p_vaddr + relro->p_memsz);
-	if (is_protected && SYSTEM_CALL(SYS_mprotect, page, PAGE_BYTES, PROT_READ | PROT_WRITE))
+	uintptr_t page = real_page_of((uintptr_t)slot);
+	bool is_protected = relro && page < real_page_of(layout->file->l_addr + relro->p_vaddr + relro->p_memsz);
+	if (is_protected && SYSTEM_CALL(SYS_mprotect, page, real_page_size(), PROT_READ | PROT_WRITE))
 		return false;
 	__atomic_store_n(slot, stub, __ATOMIC_RELEASE);
 	if (is_protected)
-		SYSTEM_CALL(SYS_mprotect, page, PAGE_BYTES, PROT_READ);
+		SYSTEM_CALL(SYS_mprotect, page, real_page_size(), PROT_READ);
 	return true;
 }
 

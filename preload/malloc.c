@@ -39,7 +39,7 @@ IN_WRAPPERS __attribute__((noinline)) void *allocate_slowly(uintptr_t first, uin
 	// The allocator may come back through a wrapper, which draws a number of its own.
 	uint64_t random = thread.random;
 	void *block = next(first, second, third);
-	return consider(block, size, gate, random, (uintptr_t)__builtin_dwarf_cfa(), reported_as(function));
+	return consider(block, size, gate, random, CALLER_SP(), reported_as(function));
 }
 
 // The block is forgotten first, since another thread may be given its address at once.
@@ -48,7 +48,7 @@ __attribute__((noinline)) void release_slowly(void *block, uintptr_t second, uin
 	freeing *next = next_function(function);
 	int slot = is_sampled[function] ? detach_block(block) : NO_SLOT;
 	if (slot != NO_SLOT) {
-		record_block_unmapped(pages_of_block(block), (uintptr_t)__builtin_dwarf_cfa());
+		record_block_unmapped(pages_of_block(block), CALLER_SP());
 		report_death(slot);
 	}
 	next(block, second, third);
@@ -115,7 +115,7 @@ INLINE void after_resizing(const void *block, struct resizing before, const void
 		return;
 	}
 	if (result != block)
-		record_block_unmapped(before.pages, (uintptr_t)__builtin_dwarf_cfa());
+		record_block_unmapped(before.pages, CALLER_SP());
 	report_death(before.slot);
 }
 

@@ -113,7 +113,7 @@ struct pages pages_of_block(const void *block)
 {
 	if (!is_glibcs_allocator() || !wraps_calls())
 		return (struct pages){ 0 };
-	const size_t *header = (const size_t *)block - 2;
+	const size_t *header = (const size_t *)untagged((uintptr_t)block) - 2;
 	size_t padding = header[0];
 	struct pages pages = { (uintptr_t)header - padding, padding + (header[1] & ~CHUNK_FLAGS) };
 	bool is_mapped = (header[1] & CHUNK_FLAGS) == CHUNK_IS_MAPPED && (pages.start | pages.size) % PAGE_BYTES == 0;

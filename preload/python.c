@@ -68,7 +68,7 @@ static uint32_t version_of(const struct link_map *file)
 void note_if_python(const struct link_map *file)
 {
 	uint32_t version = find_export(file, "_PyEval_EvalFrameDefault") ? version_of(file) : 0;
-	if (version >= OLDEST_PYTHON && version <= NEWEST_PYTHON)
+	if (version >= OLDEST_PYTHON && version <= NEWEST_PYTHON && !checks_tags())
 		process.code.python_version = version;
 }
 

@@ -81,6 +81,6 @@ INLINE void *allocated(void *block, size_t size, enum allocation function)
 	uint64_t gate = gate_of(size);
 	uint64_t random = next_random();
 	if (__builtin_expect(passes(gate, random, size) || may_be_followed(block), false))
-		return consider(block, size, gate, random, (uintptr_t)__builtin_dwarf_cfa(), function);
+		return consider(block, size, gate, random, CALLER_SP(), function);
 	return block;
 }

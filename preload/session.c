@@ -39,6 +39,14 @@ static int first_pid;
 static struct shared *_Atomic mapped; // by this process or by an ancestor
 static int (*next_prctl)(int, ...);
 
+// Returns whether the kernel has taken the advice for the pages of `process`.
+static bool advise_on_state(int advice)
+{
+	uintptr_t start = real_page_of((uintptr_t)&process + real_page_size() - 1);
+	uintptr_t end = real_page_of((uintptr_t)(&process + 1));
+	return !SYSTEM_CALL(SYS_madvise, start, end - start, advice);
+}
+
 static void start(void)
 {
 	find_allocator();
@@ -46,7 +54,7 @@ static void start(void)
 	prepare_files();
 	next_prctl = find_definition(own_file()->l_next, "prctl").address;
 	first_pid = (int)SYSTEM_CALL(SYS_getpid);
-	kernel_wipes = !SYSTEM_CALL(SYS_madvise, &process, sizeof process, MADV_WIPEONFORK);
+	kernel_wipes = advise_on_state(MADV_WIPEONFORK);
 	has_started = true;
 }
 
@@ -228,7 +236,7 @@ __attribute__((visibility("default"))) int prctl(int option, ...)
 static void wipe_state(void)
 {
 	if (!has_filter)
-		SYSTEM_CALL(SYS_madvise, &process, sizeof process, MADV_DONTNEED);
+		advise_on_state(MADV_DONTNEED);
 }
 
 // The constructors of the job's libraries run before this one, so nothing about sampling waits for it.

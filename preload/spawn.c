@@ -2,7 +2,7 @@
 
 #include "gate.h"
 #include "handover.h"
-#include "x86_64_abi.h"
+#include "abi.h"
 
 typedef int spawn_function(pid_t *pid, const char *program, const posix_spawn_file_actions_t *actions,
 			   const posix_spawnattr_t *attributes, char *const argv[], char *const environment[]);
@@ -54,5 +54,7 @@ int spawn(struct spawn_call call, char *const environment[])
 
 SPAWN_WRAPPER(wrap_spawn, SPAWN, "posix_spawn@@" SPAWN_VERSION);
 SPAWN_WRAPPER(wrap_spawnp, SPAWNP, "posix_spawnp@@" SPAWN_VERSION);
+#ifdef OLD_SPAWN_VERSION
 SPAWN_WRAPPER(wrap_old_spawn, OLD_SPAWN, "posix_spawn@" OLD_SPAWN_VERSION);
 SPAWN_WRAPPER(wrap_old_spawnp, OLD_SPAWNP, "posix_spawnp@" OLD_SPAWN_VERSION);
+#endif

@@ -3,7 +3,7 @@
 #include "carry.h"
 #include "environment.h"
 #include "handover.h"
-#include "x86_64_abi.h"
+#include "abi.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -21,8 +21,10 @@ static const struct {
 	[FEXECVE] = { "fexecve", NULL },
 	[SPAWN] = { "posix_spawn", SPAWN_VERSION },
 	[SPAWNP] = { "posix_spawnp", SPAWN_VERSION },
+#ifdef OLD_SPAWN_VERSION
 	[OLD_SPAWN] = { "posix_spawn", OLD_SPAWN_VERSION },
 	[OLD_SPAWNP] = { "posix_spawnp", OLD_SPAWN_VERSION },
+#endif
 	[SYSTEM] = { "system", NULL },
 	[POPEN] = { "popen", NULL },
 };
@@ -49,6 +51,8 @@ static int glibc_module_holds(struct dl_phdr_info *module, size_t info_size, voi
 static void find_starters(void)
 {
 	for (int i = 0; i < STARTER_COUNT; i++) {
+		if (!symbols[i].name)
+			continue;
 		struct starter found = { .function = dlsym(RTLD_NEXT, symbols[i].name) };
 		found.is_glibc = dl_iterate_phdr(glibc_module_holds, found.function);
 		if (found.is_glibc && symbols[i].version)

@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 #include "shared.h"
-#include "x86_64_cpu.h"
+#include "system.h"
 
 #define GATE_BITS 13
 #define SIZE_CLASSES 64
@@ -85,6 +85,8 @@ struct code {
 
 // A forked child finds all of this zeroed.
 struct process {
+	// The kernel wipes whole pages, and an old loader aligns nothing to more than one.
+	char lead[LARGEST_PAGE - PAGE_BYTES];
 	// Volatile is atomic enough for these two, and lets the compiler fold the load into the next instruction.
 	volatile uint8_t filter[1 << FILTER_BITS]; // see live.h
 	volatile uint32_t gates[GATE_COUNT]; // see sampler.h
@@ -95,6 +97,7 @@ struct process {
 	uint32_t next_recent_file;
 	_Alignas(64) struct code code;
 	struct rates rates;
+	char trail[LARGEST_PAGE - PAGE_BYTES];
 } __attribute__((aligned(PAGE_BYTES)));
 
 struct thread {
@@ -121,6 +124,11 @@ struct thread {
 extern struct process process;
 extern __thread struct thread thread;
 #pragma GCC visibility pop
+
+static inline uintptr_t thread_pointer(void)
+{
+	return (uintptr_t)__builtin_thread_pointer();
+}
 
 // Spreads every bit of a value over all bits of the result.
 static inline uint64_t mix(uint64_t value)

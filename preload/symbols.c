@@ -224,7 +224,8 @@ static void *address_of(const struct link_map *file, const Elf64_Sym *symbol)
 	if (!symbol)
 		return NULL;
 	void *address = (void *)(file->l_addr + symbol->st_value);
-	return ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC ? ((void *(*)(void))address)() : address;
+	void *(*choose)(uint64_t capabilities) = address;
+	return ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC ? choose(getauxval(AT_HWCAP)) : address;
 }
 
 void *find_version(const struct link_map *file, const char *name, const char *version)
@@ -272,7 +273,7 @@ void withdraw_exports(const char *const *names, int count)
 {
 	const struct link_map *self = own_file();
 	struct symbol_table table = symbol_table_of(self);
-	uintptr_t start = page_of((uintptr_t)table.symbols);
+	uintptr_t start = real_page_of((uintptr_t)table.symbols);
 	size_t size = (uintptr_t)table.names - start;
 	if (!count || SYSTEM_CALL(SYS_mprotect, start, size, PROT_READ | PROT_WRITE))
 		return;

@@ -26,8 +26,8 @@ uint64_t read_clock(clockid_t clock)
 bool is_page_readable(uintptr_t address)
 {
 	const int invalid_request = -1;
-	uintptr_t page = page_of(address);
-	return page && SYSTEM_CALL(SYS_rt_sigprocmask, invalid_request, page, NULL, KERNEL_SIGSET_SIZE) == -EINVAL;
+	uintptr_t word = address & -KERNEL_SIGSET_SIZE; // and not the page's start, whose tag can be another
+	return page_of(address) && SYSTEM_CALL(SYS_rt_sigprocmask, invalid_request, word, NULL, KERNEL_SIGSET_SIZE) == -EINVAL;
 }
 
 bool is_readable(uintptr_t address, size_t size, uintptr_t *known)

@@ -2,16 +2,19 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/auxv.h>
 #include <sys/syscall.h>
 #include <time.h>
 
-#include "x86_64_cpu.h"
+#include "cpu.h"
 
 // Makes a system call with up to six arguments, as in SYSTEM_CALL(SYS_close, descriptor).
 #define SYSTEM_CALL(...) PADDED_CALL(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
 #define PADDED_CALL(number, a, b, c, d, e, f, ...) \
 	system_call6(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 
+// The smallest page. Memory is readable or not in such steps, whatever getpagesize says.
+#define PAGE_BYTES 4096UL
 #define KERNEL_SIGSET_SIZE 8
 #define MILLISECOND 1000000ULL
 
@@ -37,4 +40,15 @@ bool is_readable(uintptr_t address, size_t size, uintptr_t *known);
 static inline uintptr_t page_of(uintptr_t address)
 {
 	return address & ~(PAGE_BYTES - 1);
+}
+
+static inline size_t real_page_size(void)
+{
+	return LARGEST_PAGE == PAGE_BYTES ? PAGE_BYTES : getauxval(AT_PAGESZ);
+}
+
+// Is page_of for a call that changes a mapping.
+static inline uintptr_t real_page_of(uintptr_t address)
+{
+	return address & ~(real_page_size() - 1);
 }

@@ -20,24 +20,37 @@
 enum step_kind {
 	STEP_SIMPLE,
 	STEP_BY_ROW, // too complex to cache, so the row is worked out each time
+	STEP_OUT_OF_HANDLER,
 	STEP_NONE,
 };
 
-// How to get from an address to its caller, small enough to cache.
+// How to get from an address to its caller, small enough to cache. Compilers save registers side by side.
 union step {
 	uint64_t words[2];
 	struct {
 		int32_t cfa_offset;
-		uint8_t cfa_column;
 		uint8_t kind;
-		uint8_t end; // with STEP_NONE
-		uint8_t deepest; // the greatest of saved
 		union {
-			uint8_t saved[SP]; // how many words below the CFA each register is, or 0 if it is unchanged
+			uint8_t cfa_column;
+			uint8_t end; // with STEP_NONE
+		};
+		uint16_t gap; // how many words lie between the CFA and the saved registers
+		union {
+			// For each column, SAVED_BITS say how many words below the gap it is, or are 0 if it is unchanged.
+			// The greatest of those follows.
+			uint64_t saved;
 			uintptr_t description; // with STEP_BY_ROW
 		};
 	};
 };
+
+#define SAVED_BITS 4
+#define MOST_SAVED ((1 << SAVED_BITS) - 1)
+
+static inline long saved_at(const union step *step, enum column column)
+{
+	return (long)(step->saved >> column * SAVED_BITS & MOST_SAVED);
+}
 
 // The linker defines these.
 extern const char __ehdr_start[] __attribute__((visibility("hidden")));
@@ -75,18 +88,25 @@ static bool simplify(const struct row *row, union step *step)
 	struct rule cfa = row->rules[SP];
 	if (cfa.kind != RULE_IS_REGISTER || cfa.column >= COLUMN_COUNT || row->rules[PC].kind != RULE_AT_OFFSET)
 		return false;
-	step->cfa_column = cfa.column;
-	step->cfa_offset = cfa.operand;
+	long gap = UINT16_MAX;
+	for (enum column column = 0; column < SP; column++)
+		if (row->rules[column].kind == RULE_AT_OFFSET && -(long)row->rules[column].operand / WORD <= gap)
+			gap = -(long)row->rules[column].operand / WORD - 1;
+	uint64_t deepest = 0;
 	for (enum column column = 0; column < SP; column++) {
 		struct rule rule = row->rules[column];
-		bool fits = rule.operand < 0 && rule.operand >= -UINT8_MAX * WORD && rule.operand % WORD == 0;
-		if (rule.kind == RULE_AT_OFFSET && fits)
-			step->saved[column] = -rule.operand / WORD;
-		else if (rule.kind != RULE_SAME && rule.kind != RULE_UNDEFINED)
+		if (rule.kind == RULE_SAME || rule.kind == RULE_UNDEFINED)
+			continue;
+		uint64_t below = -(long)rule.operand / WORD - gap;
+		if (rule.kind != RULE_AT_OFFSET || rule.operand >= 0 || rule.operand % WORD || below > MOST_SAVED)
 			return false;
-		if (step->saved[column] > step->deepest)
-			step->deepest = step->saved[column];
+		step->saved |= below << column * SAVED_BITS;
+		deepest = below > deepest ? below : deepest;
 	}
+	step->saved |= deepest << SP * SAVED_BITS;
+	step->gap = gap;
+	step->cfa_column = cfa.column;
+	step->cfa_offset = cfa.operand;
 	return true;
 }
 
@@ -104,7 +124,9 @@ static __attribute__((noinline)) union step find_step(uintptr_t code)
 	union step step = { 0 };
 	struct row row;
 	bool is_signal_frame = false;
-	if (!description.address || !find_row(description.address, code, &row, &is_signal_frame)) {
+	if (is_signal_return(code + 1)) {
+		step.kind = STEP_OUT_OF_HANDLER;
+	} else if (!description.address || !find_row(description.address, code, &row, &is_signal_frame)) {
 		step.kind = STEP_NONE;
 		step.end = is_entry_code(code) ? STACK_WHOLE : description.why_none;
 	} else if (row.rules[PC].kind == RULE_UNDEFINED) {
@@ -120,15 +142,15 @@ static __attribute__((noinline)) union step find_step(uintptr_t code)
 static bool step_simply(struct walk *walk, const union step *step)
 {
 	uintptr_t cfa = walk->registers[step->cfa_column % COLUMN_COUNT] + step->cfa_offset;
-	size_t size = (size_t)step->deepest * WORD;
-	if (!can_read(walk, cfa - size, size))
+	const uint64_t *above = (const uint64_t *)cfa - step->gap;
+	long deepest = saved_at(step, SP);
+	if (!can_read(walk, (uintptr_t)(above - deepest), deepest * WORD))
 		return stop(walk, STACK_UNREADABLE);
 	// This is the sampler's innermost loop, and a branch on each register would often be mispredicted.
 #pragma unroll
 	for (enum column column = 0; column < SP; column++) {
-		long below = step->saved[column];
-		const uint64_t *saved = (const uint64_t *)cfa - below;
-		walk->registers[column] = *(__builtin_unpredictable(below) ? saved : &walk->registers[column]);
+		long below = saved_at(step, column);
+		walk->registers[column] = *(__builtin_unpredictable(below) ? above - below : &walk->registers[column]);
 	}
 	walk->registers[SP] = cfa;
 	walk->is_interrupted = false;
@@ -168,9 +190,13 @@ static __attribute__((noinline)) bool step_by_row(struct walk *walk, uintptr_t d
 		caller[column] = caller[SP];
 		if (apply(walk, row.rules[column], description, &caller[column]))
 			continue;
-		if (column == PC)
+		bool is_same = row.rules[column].kind == RULE_SAME;
+		if (column != PC)
+			caller[column] = is_same ? walk->registers[column] : 0;
+		else if (HAS_LINK_REGISTER && is_same && walk->is_interrupted)
+			caller[column] = walk->link_register;
+		else
 			return stop(walk, STACK_UNREADABLE);
-		caller[column] = row.rules[column].kind == RULE_SAME ? walk->registers[column] : 0;
 	}
 	for (enum column column = 0; column < COLUMN_COUNT; column++)
 		walk->registers[column] = caller[column];
@@ -199,9 +225,14 @@ bool step_out(struct walk *walk)
 	union step step = step_at(code);
 	if (step.kind == STEP_NONE)
 		return stop(walk, step.end);
+	if (step.kind == STEP_OUT_OF_HANDLER) {
+		walk->is_interrupted = true;
+		return step_out_of_handler(walk) || stop(walk, STACK_UNREADABLE);
+	}
 	bool has_stepped = step.kind == STEP_SIMPLE ? step_simply(walk, &step) : step_by_row(walk, step.description, code);
 	if (!has_stepped)
 		return false;
+	walk->registers[PC] = code_address(walk->registers[PC]);
 	// Some code that starts a thread or a coroutine ends its stack in this way.
 	return walk->registers[PC] ? true : stop(walk, STACK_WHOLE);
 }
@@ -240,6 +271,7 @@ bool start_walk(struct walk *walk, uintptr_t caller_sp)
 	walk->known_size = (is_on_own_stack ? thread.stack_high : caller_sp) - sp;
 	walk->known_page = page_of(caller_sp - WORD);
 	walk->steps = 0;
+	walk->link_register = 0;
 	walk->is_interrupted = true; // PC is that of the next instruction
 	while (walk->registers[SP] < caller_sp)
 		if (!step_out(walk))

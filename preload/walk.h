@@ -6,6 +6,7 @@
 
 struct walk {
 	uint64_t registers[COLUMN_COUNT];
+	uint64_t link_register; // if it was interrupted, and the architecture has one
 	uintptr_t known_start, known_size; // of the stack, known to be readable
 	uintptr_t known_page; // likewise, outside that
 	uint16_t steps;
@@ -21,6 +22,11 @@ bool step_out(struct walk *walk);
 
 // Reads a word, if it can be read.
 bool read_stack(struct walk *walk, uintptr_t address, uint64_t *word);
+
+// The first tells whether a signal's handler returns to an address that CFI does not describe. If so, the second
+// takes the registers from the kernel's frame, and returns false if that can't be read.
+bool is_signal_return(uintptr_t pc);
+bool step_out_of_handler(struct walk *walk);
 
 // Tells whether a frame is in this library.
 bool is_own_code(uintptr_t frame);

@@ -1,4 +1,4 @@
-//go:build linux && !amd64
+//go:build linux && !amd64 && !arm64
 
 package cli
 
@@ -10,7 +10,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/record"
 )
 
-// These stand in for the functions of probes_linux_amd64.go, on machines where mrtrace can only sample.
+// These stand in for the functions of probes_linux.go, on machines where mrtrace can only sample.
 
 var errNoProbes = errors.New("mrtrace has no probes for " + runtime.GOARCH)
 

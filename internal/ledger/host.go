@@ -59,16 +59,19 @@ func (p *Process) Mappings() iter.Seq[Mapping] {
 
 // HasReserved reports whether making a range writable would add to the process's memory.
 func (p *Process) HasReserved(address, length uint64) bool {
-	return p.host.reserved.overlaps(span{address, pageUp(address + length)})
+	return p.host.reserved.overlaps(span{address, p.pageUp(address + length)})
 }
 
 func isHostMapping(kind trace.Kind) bool { return kind == hostKind }
 
-func pageUp(address uint64) uint64 { return (address + basePage - 1) &^ (basePage - 1) }
+func (p *Process) pageUp(address uint64) uint64 {
+	page := max(p.ledger.Header.PageSize, basePage)
+	return (address + page - 1) &^ (page - 1)
+}
 
 // pagesOf goes from an address to the end of the last page. It is empty where that would overflow.
-func pagesOf(address, length uint64) span {
-	return span{address, max(pageUp(address+length), address)}
+func (p *Process) pagesOf(address, length uint64) span {
+	return span{address, max(p.pageUp(address+length), address)}
 }
 
 // inherit takes what a forked child needs to tell its own growth. What its parent had is not that.
@@ -80,7 +83,7 @@ func (h *hostMemory) inherit(parent *hostMemory) {
 // applyToHost reports whether it knows the event's operation.
 func (a *Account) applyToHost(e *trace.Event) (known bool) {
 	host := &a.process.host
-	s := pagesOf(e.Address, uint64(e.Bytes()))
+	s := a.process.pagesOf(e.Address, uint64(e.Bytes()))
 	switch e.Op {
 	case trace.OpAcquire:
 		a.clearFor(s, e)
@@ -104,9 +107,9 @@ func (a *Account) applyToHost(e *trace.Event) (known bool) {
 	case trace.OpDiscard:
 		a.discard(s, e)
 	case trace.OpBreak:
-		a.moveBreak(pageUp(e.Address), e)
+		a.moveBreak(a.process.pageUp(e.Address), e)
 	case trace.OpResize:
-		a.remap(pagesOf(e.Offset, e.Context), s, e)
+		a.remap(a.process.pagesOf(e.Offset, e.Context), s, e)
 	default:
 		return false
 	}

@@ -64,11 +64,10 @@ func membersOf(row int) []string {
 // sourceOf gives a struct source.
 func sourceOf(field int, source probes.Source) string {
 	base := "BASE_ARGUMENT"
-	switch source.Argument {
-	case probes.ResultValue:
+	if source.Argument == probes.ResultValue {
 		base = "BASE_RESULT"
-	case probes.StackArguments:
-		base = "BASE_STACK_ARGUMENTS"
+	} else if source.IsStruct {
+		base = "BASE_STRUCT"
 	}
 	var offsets strings.Builder
 	for _, offset := range source.Loads {

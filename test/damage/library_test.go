@@ -149,7 +149,7 @@ func (r *reading) unwindFrom(address uint64, rules *unwind.Table) {
 		}
 		return rules, pc
 	}
-	frames, end := unwind.Unwind(registers, readWord, rulesAt)
+	frames, end := (&unwind.Thread{Registers: registers, Stack: readWord}).Unwind(rulesAt)
 	if len(frames) == 0 || len(frames) > unwind.MaxFrames || end == trace.StackNotTaken {
 		panic(fmt.Sprintf("%d frames that end in %v", len(frames), end))
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/mrtrace/mrtrace/test/testenv"
 )
 
-const systemLibraries = "/usr/lib/x86_64-linux-gnu"
+var systemLibraries = "/usr/lib/" + testenv.Machine + "-linux-gnu"
 
 func inHeapSamples(t *testing.T, function, comment string) string {
 	return marked(t, function, "heap-samples.cpp", comment)

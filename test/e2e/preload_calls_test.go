@@ -57,7 +57,7 @@ func registeredSizes(job *child) map[uint64]int {
 }
 
 func TestTheLibrarySeesEachWayToAFunction(t *testing.T) {
-	for name, environment := range map[string]string{"the host's glibc": "", "glibc 2.17": "sysroot", "glibc 2.28": "sysroot-2.28"} {
+	for name, environment := range map[string]string{"the host's glibc": "", "glibc 2.17": "sysroot-amd64", "glibc 2.28": "sysroot-2.28"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			job := nobodyWithConda(t, "--")

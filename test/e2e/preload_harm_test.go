@@ -183,7 +183,7 @@ func TestAJobKeepsItsOwnOperatorNew(t *testing.T) {
 // Before glibc 2.35, the library finds a frame's file in the loader's list.
 func TestStacksAreWholeWithGlibc217(t *testing.T) {
 	t.Parallel()
-	sysroot := filepath.Join(testenv.Conda(t, "sysroot"), "x86_64-conda-linux-gnu", "sysroot")
+	sysroot := filepath.Join(testenv.Conda(t, "sysroot-amd64"), "x86_64-conda-linux-gnu", "sysroot")
 	libraries := filepath.Join(sysroot, "lib64")
 	folder := t.TempDir()
 	compile := func(name, source string, flags ...string) string {

@@ -9,7 +9,7 @@
 // Ptrace has two effects that the job must not notice. Signals that it ignores interrupt its
 // system calls (see repair.go), and it can't use ptrace itself (see handover.go).
 //
-// The package needs Linux on x86-64.
+// The package needs Linux on x86-64 or arm64.
 package guardian
 
 import (

@@ -34,8 +34,9 @@ func (h signalHolds) Take(_ int, signal syscall.Signal) (HoldReason, bool) {
 	reason, isHold := h[signal]
 	return reason, isHold
 }
-func (signalHolds) Waiting() map[int]syscall.Signal { return nil }
-func (signalHolds) Cancel()                         {}
+func (signalHolds) TakeCall(int) (SignalledCall, bool) { return SignalledCall{}, false }
+func (signalHolds) Waiting() map[int]syscall.Signal    { return nil }
+func (signalHolds) Cancel()                            {}
 
 // Go runs init on the first thread, which is the one that the guardian seizes.
 func init() {

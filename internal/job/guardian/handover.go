@@ -18,25 +18,20 @@ type handover struct {
 
 // handleRefusedPtrace has a thread repeat its ptrace call after a handover, if the guardian was in the way.
 func (t *tracer) handleRefusedPtrace(thread *tracee) {
-	pid := t.wantedProcess(thread)
-	if pid == 0 {
-		t.resume(thread.tid, 0)
-		return
-	}
-	willRepeat := repeatRefusedCall(thread.tid)
-	if !willRepeat {
+	regs, ok := thread.returning()
+	isRefused := ok && regs.call().number == unix.SYS_PTRACE && regs.result() == -int64(unix.EPERM)
+	pid := t.wantedProcess(thread, regs.call())
+	if !isRefused || pid == 0 || !thread.repeat(regs) {
 		t.resume(thread.tid, 0)
 		return
 	}
 	t.startHandover(thread.tid, pid)
 }
 
-// wantedProcess is the process of ours that a thread's refused ptrace call was for, or 0.
-func (t *tracer) wantedProcess(thread *tracee) int {
-	request, target, isPtrace := ptraceArguments(thread.tid)
-	if !isPtrace {
-		return 0
-	}
+// wantedProcess is the process of ours that a thread's ptrace call was for, or 0.
+func (t *tracer) wantedProcess(thread *tracee, call systemCall) int {
+	request := int32(call.arguments[0])
+	target := int(int32(call.arguments[1]))
 	switch request {
 	case unix.PTRACE_TRACEME:
 		return thread.pid

@@ -14,6 +14,12 @@ const (
 	noEvent = 0
 )
 
+// systemCall is a system call with its arguments.
+type systemCall struct {
+	number    int64 // negative for none
+	arguments [6]uint64
+}
+
 // eventOf returns the PTRACE_EVENT of a stop, or noEvent.
 func eventOf(status unix.WaitStatus) int { return int(status >> 16) }
 

@@ -10,12 +10,6 @@ const (
 	restartUnlessHandled = -514 // ERESTARTNOHAND: if a signal's handler runs, the call fails with EINTR
 )
 
-// systemCall is a system call with its arguments.
-type systemCall struct {
-	number    int64 // negative for none
-	arguments [6]uint64
-}
-
 // registers are a thread's at a stop.
 type registers unix.PtraceRegs
 
@@ -25,6 +19,15 @@ func registersOf(tid int) (regs registers, ok bool) {
 }
 
 func (r *registers) store(tid int) bool { return unix.PtraceSetRegs(tid, (*unix.PtraceRegs)(r)) == nil }
+
+// callMemory is empty, as the registers have all of a call at any stop.
+type callMemory struct{}
+
+// recallCall begins each stop but those at a system call's entry and exit. Earlier is as for startRepair.
+func (*tracee) recallCall(Holds, *repair) {}
+
+// returning gives the registers at such a stop.
+func (t *tracee) returning() (regs registers, ok bool) { return registersOf(t.tid) }
 
 // call returns the system call that the thread is in or is returning from. 32-bit code, whose calls
 // have other numbers, is in none.
@@ -40,10 +43,16 @@ func (r *registers) call() systemCall {
 func (r *registers) result() int64 { return int64(r.Rax) }
 
 // returnWith gives a thread the registers with which it was returning from a system call, and another result.
-func returnWith(tid int, regs registers, result int64) (ok bool) {
+func (t *tracee) returnWith(regs registers, result int64) (ok bool) {
 	regs.Rax = uint64(result)
-	return regs.store(tid)
+	return regs.store(t.tid)
 }
+
+// restart has a thread make its system call again, unless a signal's handler runs first.
+func (t *tracee) restart(regs registers) { t.returnWith(regs, restartUnlessHandled) }
+
+// repeat has a thread make its system call again in any case.
+func (t *tracee) repeat(regs registers) (ok bool) { return t.returnWith(regs, restartAlways) }
 
 // callInstead has a thread that is returning from a system call make another from the same place.
 func callInstead(tid int, regs registers, call systemCall) {
@@ -66,20 +75,5 @@ func exitsAlone(tid int) bool {
 	return ok && regs.Orig_rax == unix.SYS_EXIT
 }
 
-// ptraceArguments returns those of the ptrace call that a thread is returning from, if it is.
-func ptraceArguments(tid int) (request, target int, isPtrace bool) {
-	regs, ok := registersOf(tid)
-	if !ok || regs.Orig_rax != unix.SYS_PTRACE {
-		return 0, 0, false
-	}
-	return int(int32(regs.Rdi)), int(int32(regs.Rsi)), true
-}
-
-// repeatRefusedCall has a thread make its system call again, if that has failed with EPERM.
-func repeatRefusedCall(tid int) (willRepeat bool) {
-	regs, ok := registersOf(tid)
-	if !ok || regs.result() != -int64(unix.EPERM) {
-		return false
-	}
-	return returnWith(tid, regs, restartAlways)
-}
+// sysEpollWait is a call that later architectures lack.
+const sysEpollWait = unix.SYS_EPOLL_WAIT

@@ -30,7 +30,7 @@ func (r *repair) isTransfer() bool { return r.pieces != nil }
 // one that the job would not have had. isSpurious is slow, and is asked only where that matters.
 // Earlier is nil, or the repair of the same wait that this stop has cut short.
 func (t *tracee) startRepair(earlier *repair, isSpurious func() bool) {
-	regs, ok := registersOf(t.tid)
+	regs, ok := t.returning()
 	if !ok {
 		return
 	}
@@ -62,10 +62,10 @@ func (t *tracee) restartWait(regs registers, earlier *repair) {
 		deadline = time.Now().Add(timeout)
 	}
 	if !deadline.IsZero() && time.Now().After(deadline) {
-		returnWith(t.tid, regs, timedWaits[call.number].timedOut)
+		t.returnWith(regs, timedWaits[call.number].timedOut)
 		return
 	}
-	returnWith(t.tid, regs, restartUnlessHandled)
+	t.restart(regs)
 	t.repair = &repair{original: regs, deadline: deadline}
 }
 
@@ -115,6 +115,6 @@ func (t *tracee) suspendRepair() *repair {
 	if r == nil || !r.isTransfer() {
 		return r
 	}
-	returnWith(t.tid, r.original, r.transferred)
+	t.returnWith(r.original, r.transferred)
 	return nil
 }

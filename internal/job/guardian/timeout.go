@@ -14,7 +14,7 @@ type timedWait struct {
 }
 
 var timedWaits = map[int64]timedWait{
-	unix.SYS_EPOLL_WAIT:      {argument: 3, milliseconds: true},
+	sysEpollWait:             {argument: 3, milliseconds: true},
 	unix.SYS_EPOLL_PWAIT:     {argument: 3, milliseconds: true},
 	unix.SYS_EPOLL_PWAIT2:    {argument: 3},
 	unix.SYS_IO_GETEVENTS:    {argument: 4},

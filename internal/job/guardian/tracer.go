@@ -31,6 +31,7 @@ type tracee struct {
 	isAwaited bool    // mrtrace is to hear when it has left
 	exiting   bool    // it has made its last stop
 	repair    *repair // of a system call that a stop has interrupted
+	callMemory
 }
 
 func (t *tracee) isLeader() bool { return t.tid == t.pid }
@@ -119,6 +120,7 @@ func (t *tracer) handleStop(tid int, signal syscall.Signal, event int) {
 	}
 
 	earlier := thread.suspendRepair()
+	thread.recallCall(t.holds, earlier)
 	switch event {
 	case noEvent:
 		t.handleSignal(thread, signal, earlier)

@@ -15,6 +15,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
 )
 
 const (
@@ -123,8 +125,8 @@ func interpreterOf(line string) (string, error) {
 
 func checkELF(file *os.File) error {
 	program, err := elf.NewFile(file)
-	if err != nil || program.Class != elf.ELFCLASS64 || program.Machine != elf.EM_X86_64 {
-		return errors.New("it is not an x86-64 program")
+	if err != nil || program.Class != elf.ELFCLASS64 || !elffile.IsNative(program.Machine) {
+		return errors.New("it is not a 64-bit program for this processor")
 	}
 	loader := segmentOfType(program, elf.PT_INTERP, unix.PathMax)
 	if loader == nil {
@@ -159,7 +161,7 @@ func isGlibcLoader(loader string) bool {
 	}
 	defer file.Close()
 	libc, err := elf.NewFile(file)
-	if err != nil || libc.Class != elf.ELFCLASS64 || libc.Machine != elf.EM_X86_64 {
+	if err != nil || libc.Class != elf.ELFCLASS64 || !elffile.IsNative(libc.Machine) {
 		return false
 	}
 	versions, _ := libc.DynamicVersions()

@@ -5,6 +5,7 @@ package calls
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/mrtrace/mrtrace/internal/host/address"
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -43,7 +44,7 @@ func (h *Host) Decode(recorder *record.Recorder, p *record.Process, call *Syscal
 	args := &call.Values.Fields
 	result := call.Values.Result
 	// Most of them take a range first.
-	e.Address = args[0]
+	e.Address = address.Untagged(args[0])
 	e.Length = args[1]
 	switch call.Number {
 	case unix.SYS_BRK:
@@ -60,8 +61,8 @@ func (h *Host) Decode(recorder *record.Recorder, p *record.Process, call *Syscal
 		e.Op = trace.OpUnmap
 	case unix.SYS_MREMAP:
 		e.Op = trace.OpResize
-		e.Offset = args[0]  // the old address
-		e.Context = args[1] // the old length
+		e.Offset = e.Address // the old address
+		e.Context = args[1]  // the old length
 		e.Address = result
 		e.Length = args[2]
 	case unix.SYS_MPROTECT:

@@ -122,7 +122,7 @@ func (ms *Modules) identify(file *os.File, task proc.Task, mapping proc.Mapping)
 	}
 
 	parsed, err := elffile.New(newUnchangedFile(file, info))
-	if errors.Is(err, elffile.ErrForeign) {
+	if errors.Is(err, elffile.ErrForeign) || err == nil && !elffile.IsNative(parsed.Machine) {
 		return nil, nil
 	}
 	if err != nil {

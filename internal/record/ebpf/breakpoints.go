@@ -12,7 +12,7 @@ import (
 )
 
 // checkUnpatched compares the instructions to be probed with the file. Removing a
-// probe puts back the file's byte, which would break whatever had changed it.
+// probe puts back the file's bytes, which would break whatever had changed it.
 func checkUnpatched(memory proc.Memory, in code.Segment, plan *probes.Plan) error {
 	for _, address := range plan.Addresses() {
 		original, current, err := readInstruction(memory, in.Module, address, in.Bias)
@@ -36,21 +36,20 @@ func readInstruction(memory proc.Memory, m *code.Module, address, bias uint64) (
 
 // isSameInstruction allows for the breakpoint of another probe.
 func isSameInstruction(original, current []byte) bool {
-	if len(current) == 0 {
-		return false
+	if rest, isProbed := bytes.CutPrefix(current, []byte(entry.Breakpoint)); isProbed {
+		return bytes.HasSuffix(original, rest)
 	}
-	startsRight := current[0] == original[0] || current[0] == entry.Breakpoint
-	return startsRight && bytes.Equal(current[1:], original[1:])
+	return len(current) > 0 && bytes.Equal(current, original)
 }
 
 // hasBreakpoints reports whether all of a plan's are in a process's memory.
 func hasBreakpoints(memory proc.Memory, in code.Segment, plan *probes.Plan) (bool, error) {
 	for _, address := range plan.Addresses() {
-		var first [1]byte
+		var first [len(entry.Breakpoint)]byte
 		if err := memory.Read(address+in.Bias, first[:]); err != nil {
 			return false, err
 		}
-		if first[0] != entry.Breakpoint {
+		if string(first[:]) != entry.Breakpoint {
 			return false, nil
 		}
 	}

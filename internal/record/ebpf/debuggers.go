@@ -1,6 +1,7 @@
 package ebpf
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/prometheus/procfs"
@@ -8,6 +9,7 @@ import (
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/job/guardian"
 	"github.com/mrtrace/mrtrace/internal/record/code"
+	"github.com/mrtrace/mrtrace/internal/record/ebpf/entry"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
@@ -129,8 +131,8 @@ func clearBreakpoints(task proc.Task, m *code.Module, plans []probes.Plan) {
 		for i := range plans {
 			for _, address := range plans[i].Addresses() {
 				original, current, err := readInstruction(memory, m, address, bias)
-				if err == nil && isSameInstruction(original, current) && current[0] != original[0] {
-					_ = memory.Write(address+bias, original[:1])
+				if err == nil && isSameInstruction(original, current) && !bytes.Equal(current, original) {
+					_ = memory.Write(address+bias, original[:len(entry.Breakpoint)])
 				}
 			}
 		}

@@ -1,5 +1,5 @@
 // Package ebpf is the source that follows processes with BPF programs, keeps probes on their
-// libraries, and writes what they do. It needs privilege, and x86-64.
+// libraries, and writes what they do. It needs privilege, and x86-64 or arm64.
 //
 // The ring's records are handled in order on the session's goroutine, so each call is seen in the
 // address space that it was made in. Source hands each record to the part whose job it is:

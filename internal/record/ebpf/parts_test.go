@@ -2,6 +2,7 @@ package ebpf
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -50,14 +51,14 @@ func TestTheHeapWindowOpensOnceAndLastsFromThen(t *testing.T) {
 }
 
 func TestAnotherBreakpointIsNoPatch(t *testing.T) {
-	original := []byte{0x48, 0x89, 0xe5}
-	for current, want := range map[[3]byte]bool{
-		{0x48, 0x89, 0xe5}:             true,
-		{entry.Breakpoint, 0x89, 0xe5}: true,
-		{0xe9, 0x89, 0xe5}:             false,
-		{entry.Breakpoint, 0x00, 0xe5}: false,
+	original := strings.Repeat("a", len(entry.Breakpoint)) + "bc"
+	for current, want := range map[string]bool{
+		original:                true,
+		entry.Breakpoint + "bc": true,
+		"x" + original[1:]:      false,
+		entry.Breakpoint + "xc": false,
 	} {
-		if isSameInstruction(original, current[:]) != want {
+		if isSameInstruction([]byte(original), []byte(current)) != want {
 			t.Errorf("for % x, want %t", current, want)
 		}
 	}

@@ -112,11 +112,11 @@ func (r *stackReader) intern(
 
 func (r *stackReader) unwind(p *process, call *bpf.Call) ([]unwind.Frame, trace.StackEnd) {
 	copied := call.Copied
-	frames, end := unwind.Unwind(copied.Registers, copied.Word, p.Space.UnwindTable)
+	frames, end := copied.Unwind(p.Space.UnwindTable)
 	if end == trace.StackUnknownCode && !p.stacks.hasReread { // mprotect and mremap make code too
 		r.spaces.readMissing(p)
 		p.stacks.hasReread = true
-		frames, end = unwind.Unwind(copied.Registers, copied.Word, p.Space.UnwindTable)
+		frames, end = copied.Unwind(p.Space.UnwindTable)
 	}
 	if end == trace.StackUnreadable && copied.Dropped {
 		end = trace.StackDropped

@@ -22,3 +22,5 @@
 // The job can write anything to a memfd at any time, and the tracer may have more privilege. So nothing
 // there is trusted, and what a process can cost in time, memory and descriptors is bounded.
 package preload
+
+//go:generate ../../../preload/build

@@ -2,8 +2,6 @@ package preload
 
 import _ "embed"
 
-//go:generate ../../../preload/build
-
 // library is the shared object that is built from the C in preload/.
 //
 //go:embed library_linux_amd64.so

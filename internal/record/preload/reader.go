@@ -6,6 +6,8 @@ import (
 	"math/bits"
 	"slices"
 	"sync/atomic"
+
+	"github.com/mrtrace/mrtrace/internal/host/address"
 )
 
 const wordBits = 64
@@ -56,6 +58,7 @@ func (r *reader) read(until uint64, to receiver) error {
 	var s sample
 	for _, c := range changes {
 		s = r.shared.samples[c.slot]
+		s.address = address.Untagged(s.address)
 		if c.isDeath {
 			s.died = c.time
 			to.died(c.slot, &s)

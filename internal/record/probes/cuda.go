@@ -142,7 +142,7 @@ var cuda = library{
 			Symbol: "cuIpcOpenMemHandle_v2", aliases: []string{"cuIpcOpenMemHandle"},
 			Op: trace.OpAcquire, Kind: trace.KindCUDAIPC, Flags: trace.FlagImported,
 			Fields: Fields{Handle: out(0), Address: out(0)},
-			Blob:   stackArguments.at(0), Refine: noteIPCHandle, // the 64-byte handle is passed by value
+			Blob:   structArg(1).at(0), Refine: noteIPCHandle,
 		},
 		{
 			Symbol: "cuIpcCloseMemHandle", Op: trace.OpRelease, Kind: trace.KindCUDAIPC,

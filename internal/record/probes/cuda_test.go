@@ -70,7 +70,7 @@ func TestEverySignatureAgreesWithTheRealHeader(t *testing.T) {
 			}
 		}
 		byValue := strings.Contains(declared[1], "CUipcMemHandle handle")
-		if byValue != (probe.Blob.Argument == StackArguments) {
+		if byValue != probe.Blob.IsStruct {
 			t.Errorf("%s(%s) has its blob at %+v", probe.Symbol, declared[1], probe.Blob)
 		}
 	}

@@ -1,6 +1,9 @@
 package probes
 
-import "github.com/mrtrace/mrtrace/internal/trace"
+import (
+	"github.com/mrtrace/mrtrace/internal/host/address"
+	"github.com/mrtrace/mrtrace/internal/trace"
+)
 
 // Values is what was read for one call.
 type Values struct {
@@ -32,6 +35,7 @@ func (p *Probe) Decode(e *trace.Event, v *Values) {
 	e.RKey = uint32(v.Fields[RKey])
 	e.Domain = v.Fields[Domain]
 	e.Context = v.Fields[Context]
+	p.removeTags(e)
 
 	if v.UnreadableField || v.UnreadableBlob {
 		e.Flags |= trace.FlagUnreadable
@@ -42,6 +46,17 @@ func (p *Probe) Decode(e *trace.Event, v *Values) {
 	}
 	if p.Refine != nil {
 		p.Refine(e, v)
+	}
+}
+
+// removeTags makes pointers to memory comparable with the addresses of mappings.
+func (p *Probe) removeTags(e *trace.Event) {
+	e.Address = address.Untagged(e.Address)
+	if p.Sampled || p.Kind.Has(trace.FreedByAddress) {
+		e.Handle = address.Untagged(e.Handle)
+	}
+	if p.Op == trace.OpResize {
+		e.Offset = address.Untagged(e.Offset) // the old block
 	}
 }
 

@@ -28,22 +28,20 @@ type Fields [FieldCount]Source
 // Source is where a value is: an argument or the result, then any loads. The zero Source reads nothing.
 type Source struct {
 	Set      bool
-	Argument int     // from 0, or ResultValue or StackArguments
+	Argument int     // from 0, or ResultValue
+	IsStruct bool    // the argument is a large struct that is passed by value, and this starts from its address
 	Loads    []int16 // for each: add this offset, and load from that address
 	Narrow   bool    // the value has 32 bits, not 64
 	AtReturn bool    // it is loaded as the call returns; an argument itself is always as it was passed
 }
 
-// The values of Source.Argument that are not arguments.
-const (
-	ResultValue    = -1
-	StackArguments = -2 // the address of those that are passed on the stack
-)
+// ResultValue is the Source.Argument that stands for the result.
+const ResultValue = -1
 
-var (
-	result         = Source{Set: true, Argument: ResultValue, AtReturn: true}
-	stackArguments = Source{Set: true, Argument: StackArguments}
-)
+var result = Source{Set: true, Argument: ResultValue, AtReturn: true}
+
+// structArg is the address of a large struct that is passed by value.
+func structArg(index int) Source { return Source{Set: true, Argument: index, IsStruct: true} }
 
 // arg is an integer or a pointer that is passed in a register.
 func arg(index int) Source { return Source{Set: true, Argument: index} }
@@ -68,6 +66,6 @@ func (s Source) atReturn() Source {
 }
 
 func (s Source) equal(other Source) bool {
-	return s.Set == other.Set && s.Argument == other.Argument && slices.Equal(s.Loads, other.Loads) &&
-		s.Narrow == other.Narrow && s.AtReturn == other.AtReturn
+	return s.Set == other.Set && s.Argument == other.Argument && s.IsStruct == other.IsStruct &&
+		slices.Equal(s.Loads, other.Loads) && s.Narrow == other.Narrow && s.AtReturn == other.AtReturn
 }

@@ -89,10 +89,10 @@ func problemOfSource(p *Probe, s Source) string {
 	switch {
 	case !s.Set:
 		return ""
-	case s.Argument >= entry.ArgumentRegisters || s.Argument < StackArguments:
-		return "is not in a register; arguments count from 0 to 5, and the rest are at stackArguments.at(OFFSET)"
-	case s.Argument == StackArguments && len(s.Loads) == 0:
-		return "is the address of the stack's arguments; add at(OFFSET)"
+	case s.Argument >= entry.ArgumentRegisters || s.Argument < ResultValue:
+		return "is not in a register; arguments count from 0 to 5"
+	case s.IsStruct && len(s.Loads) == 0:
+		return "is the address of a struct; add at(OFFSET)"
 	case s.Argument == ResultValue && p.Result == Void:
 		return "is the result of a function that has none"
 	case s.Argument == ResultValue && p.Result == Status:

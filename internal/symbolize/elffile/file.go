@@ -20,6 +20,7 @@ var errTruncated = errors.New("it is shorter than its headers say")
 
 // File is the headers of an ELF file. It is safe for concurrent use.
 type File struct {
+	Machine  elf.Machine
 	Entry    uint64 // the address at which a program starts
 	Segments []elf.Prog64
 	Sections []Section

@@ -7,16 +7,25 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 )
 
-// Probes exist for x86-64 alone, whatever machine reads the files.
-const (
-	machine             = elf.EM_X86_64
-	tlsOffsetRelocation = uint32(elf.R_X86_64_TPOFF64)
-)
+// machine is an architecture whose code can be traced. Its files can be read on any other.
+type machine struct {
+	goName              string
+	tlsOffsetRelocation uint32
+}
 
-// ErrForeign marks a file that is not ELF code for this architecture.
-var ErrForeign = errors.New("not a 64-bit ELF file for this architecture")
+var machines = map[elf.Machine]machine{
+	elf.EM_X86_64:  {"amd64", uint32(elf.R_X86_64_TPOFF64)},
+	elf.EM_AARCH64: {"arm64", uint32(elf.R_AARCH64_TLS_TPREL64)},
+}
+
+// IsNative reports whether this processor runs the code of an architecture.
+func IsNative(m elf.Machine) bool { return machines[m].goName == runtime.GOARCH }
+
+// ErrForeign marks a file that is not ELF code of an architecture that can be traced.
+var ErrForeign = errors.New("not a 64-bit ELF file for x86-64 or arm64")
 
 // New parses the headers. The File keeps reading from contents, which must stay open.
 // An error is [ErrForeign], wraps [ErrLimit], is that of contents, or says how the file is damaged.
@@ -27,7 +36,7 @@ func New(contents io.ReaderAt) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{Entry: header.Entry, contents: contents}
+	f := &File{Machine: elf.Machine(header.Machine), Entry: header.Entry, contents: contents}
 	f.Segments, err = readHeaders[elf.Prog64](f, "segments", header.Phoff, uint64(header.Phnum), header.Phentsize)
 	if err != nil {
 		return nil, err
@@ -52,7 +61,8 @@ func readFileHeader(contents io.ReaderAt) (*elf.Header64, error) {
 		return nil, errTruncated
 	}
 	_, _ = binary.Decode(data, binary.LittleEndian, &header) // the sizes are equal
-	if elf.Class(header.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 || elf.Machine(header.Machine) != machine {
+	_, isKnown := machines[elf.Machine(header.Machine)]
+	if elf.Class(header.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 || !isKnown {
 		return nil, ErrForeign
 	}
 	return &header, nil

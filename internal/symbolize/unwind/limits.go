@@ -72,30 +72,40 @@ var operands = map[byte][]operand{
 	frame.DW_CFA_hi_user:            {fixed1},
 }
 
-// checkInstructions bounds the registers and the remembered states, each of which is a copy of them all.
-func checkInstructions(programs ...[]byte) error {
-	remembered := 0
-	for _, program := range programs {
-		if len(program) > maxEntrySize {
-			return errLimit
+// prepare returns a program as Delve can run it. It bounds the registers and the remembered states, each of which is a
+// copy of them all.
+func prepare(program []byte, remembered *int) ([]byte, error) {
+	const negateReturnAddressState = 0x2d
+	if len(program) > maxEntrySize {
+		return nil, errLimit
+	}
+	prepared := make([]byte, 0, len(program))
+	for in := bytes.NewBuffer(program); in.Len() > 0; {
+		instruction := in.Bytes()
+		opcode := readOpcode(in)
+		switch opcode {
+		case frame.DW_CFA_remember_state:
+			*remembered++
+		case frame.DW_CFA_restore_state:
+			*remembered--
 		}
-		for in := bytes.NewBuffer(program); in.Len() > 0; {
-			opcode := readOpcode(in)
-			switch opcode {
-			case frame.DW_CFA_remember_state:
-				remembered++
-			case frame.DW_CFA_restore_state:
-				remembered--
-			}
-			if remembered > maxRemembered {
-				return errLimit
-			}
-			if err := checkOperands(in, operands[opcode]); err != nil {
-				return err
-			}
+		if *remembered > maxRemembered {
+			return nil, errLimit
+		}
+		if err := checkOperands(in, operands[opcode]); err != nil {
+			return nil, err
+		}
+		switch {
+		case hasLinkRegister && opcode == negateReturnAddressState:
+			// Any return address may be signed.
+		case hasLinkRegister && instruction[0] == frame.DW_CFA_restore|returnRegister:
+			// Delve would make it undefined, which ends the stack.
+			prepared = append(prepared, frame.DW_CFA_same_value, returnRegister)
+		default:
+			prepared = append(prepared, instruction[:len(instruction)-in.Len()]...)
 		}
 	}
-	return nil
+	return prepared, nil
 }
 
 func readOpcode(in *bytes.Buffer) byte {

@@ -11,7 +11,7 @@ import (
 // registers are a frame's, by DWARF's numbers.
 type registers struct {
 	values [RegisterCount]uint64
-	known  uint32 // has a bit for each that has a value
+	known  uint64 // has a bit for each that has a value
 }
 
 var errNotSaved = errors.New("a rule needs a register that was not saved")
@@ -35,7 +35,7 @@ type row struct {
 	isSignalFrame bool // the code is where a signal's handler returns to
 }
 
-func (r *row) isOutermost() bool { return r.rules[PCRegister].Rule == frame.RuleUndefined }
+func (r *row) isOutermost() bool { return r.rules[returnRegister].Rule == frame.RuleUndefined }
 
 // callerOf applies the rules. Of the registers, only the return address has to be found.
 func (r *row) callerOf(callee *registers, memory Memory) (registers, error) {
@@ -53,10 +53,13 @@ func (r *row) callerOf(callee *registers, memory Memory) (registers, error) {
 			continue
 		}
 		value, err := restore(uint64(number), rule, callee, cfa, memory)
-		if err == nil {
-			caller.set(number, value)
-		} else if number == PCRegister {
+		switch {
+		case number == returnRegister && err != nil:
 			return registers{}, err
+		case number == returnRegister:
+			caller.set(PCRegister, value)
+		case err == nil:
+			caller.set(number, value)
 		}
 	}
 	return caller, nil
@@ -118,7 +121,7 @@ func evaluate(expression []byte, callee *registers, cfa uint64, memory Memory) (
 			values[number] = op.DwarfRegisterFromUint64(value)
 		}
 	}
-	context := op.NewDwarfRegisters(0, values, binary.LittleEndian, PCRegister, SPRegister, bpRegister, 0)
+	context := op.NewDwarfRegisters(0, values, binary.LittleEndian, PCRegister, SPRegister, fpRegister, 0)
 	context.CFA = int64(cfa)
 	readMemory := func(into []byte, address uint64) (int, error) {
 		word, err := memory.read(address)

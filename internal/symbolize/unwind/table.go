@@ -50,10 +50,7 @@ func (t *Table) parseRow(address uint64) (_ *row, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkInstructions(fde.CIE.InitialInstructions, fde.Instructions); err != nil {
-		return nil, err
-	}
-	context, err := fde.EstablishFrame(address)
+	context, err := establishFrame(*fde, address)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +58,24 @@ func (t *Table) parseRow(address uint64) (_ *row, err error) {
 	for number := range r.rules {
 		r.rules[number] = context.Regs[uint64(number)]
 	}
+	if _, hasRule := context.Regs[returnRegister]; hasLinkRegister && !hasRule {
+		r.rules[returnRegister].Rule = frame.RuleSameVal
+	}
 	return r, nil
+}
+
+// establishFrame has Delve work out a row.
+func establishFrame(fde frame.FrameDescriptionEntry, address uint64) (_ *frame.FrameContext, err error) {
+	common := *fde.CIE
+	fde.CIE = &common
+	remembered := 0
+	if common.InitialInstructions, err = prepare(common.InitialInstructions, &remembered); err != nil {
+		return nil, err
+	}
+	if fde.Instructions, err = prepare(fde.Instructions, &remembered); err != nil {
+		return nil, err
+	}
+	return fde.EstablishFrame(address)
 }
 
 // FunctionAt returns the extent of the function, or the cold part of one, that an address is in. It returns zeros if

@@ -10,6 +10,7 @@ package unwind
 import (
 	"errors"
 
+	"github.com/mrtrace/mrtrace/internal/host/address"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -38,23 +39,43 @@ func (f Frame) Address() uint64 {
 	return f.PC - 1
 }
 
+// Thread is a thread at one moment.
+type Thread struct {
+	// Registers are by DWARF's numbers. Only the stack pointer, the program counter, the link register and those that
+	// a callee saves are used.
+	Registers [RegisterCount]uint64
+	// IsInterrupted says that the instruction at the program counter is running. Otherwise the one before has ended.
+	IsInterrupted bool
+	Stack         Memory
+	// Original undoes what a return probe has done to the address at which a frame with some stack pointer goes on.
+	// It may be nil.
+	Original func(returnAddress, sp uint64) uint64
+}
+
+const hasLinkRegister = returnRegister != PCRegister
+
 // Unwind returns the frames, innermost first, and why there are no more. There is at least one.
-//
-// Start has the registers, by DWARF's numbers, just after a call has returned: only the stack pointer,
-// the program counter and those that a callee saves are used. Damaged CFI cuts the stack, and never panics.
-func Unwind(start [RegisterCount]uint64, memory Memory, code Code) ([]Frame, trace.StackEnd) {
-	callee := registers{values: start, known: calleeSaved | 1<<SPRegister | 1<<PCRegister}
-	interrupted := false
+// Damaged CFI cuts the stack, and never panics.
+func (t *Thread) Unwind(code Code) ([]Frame, trace.StackEnd) {
+	callee := registers{values: t.Registers, known: calleeSaved | 1<<SPRegister | 1<<PCRegister | 1<<returnRegister}
+	interrupted := t.IsInterrupted
 	var frames []Frame
 	for len(frames) < MaxFrames {
-		frames = append(frames, Frame{PC: callee.values[PCRegister], Interrupted: interrupted})
+		frames = append(frames, Frame{PC: t.resumesAt(&callee), Interrupted: interrupted})
 		current := &frames[len(frames)-1]
 
-		table, address := code(current.Address())
+		table, inFile := code(current.Address())
 		if table == nil {
 			return frames, trace.StackUnknownCode
 		}
-		row, err := table.rowAt(address)
+		row, err := table.rowAt(inFile)
+		if errors.Is(err, errNoInfo) || err == nil && row.isSignalFrame {
+			if caller, found := handlersFrame(&callee, t.Stack); found {
+				callee = caller
+				interrupted = true
+				continue
+			}
+		}
 		if err != nil {
 			return frames, stackEndFor(err)
 		}
@@ -63,13 +84,13 @@ func Unwind(start [RegisterCount]uint64, memory Memory, code Code) ([]Frame, tra
 			return frames, trace.StackWhole
 		}
 
-		caller, err := row.callerOf(&callee, memory)
+		caller, err := row.callerOf(&callee, t.Stack)
 		if err != nil {
 			return frames, stackEndFor(err)
 		}
-		// A handler can have a stack of its own, and a signal can come when a function has no frame.
-		spMustRise := !row.isSignalFrame && !interrupted
-		if spMustRise && caller.values[SPRegister] <= callee.values[SPRegister] {
+		// A handler can have a stack of its own. A signal or a system call can come when a function has no frame.
+		mayLackFrame := interrupted || hasLinkRegister && len(frames) == 1
+		if !row.isSignalFrame && !mayLackFrame && caller.values[SPRegister] <= callee.values[SPRegister] {
 			return frames, trace.StackBadUnwindInfo
 		}
 		if caller.values[PCRegister] == 0 {
@@ -80,6 +101,14 @@ func Unwind(start [RegisterCount]uint64, memory Memory, code Code) ([]Frame, tra
 		interrupted = row.isSignalFrame
 	}
 	return frames, trace.StackTooDeep
+}
+
+func (t *Thread) resumesAt(frame *registers) uint64 {
+	pc := address.Unsigned(frame.values[PCRegister])
+	if t.Original == nil {
+		return pc
+	}
+	return t.Original(pc, frame.values[SPRegister])
 }
 
 var (

@@ -99,7 +99,7 @@ func (s snapshot) code(address uint64) (*Table, uint64) {
 // expect unwinds a snapshot, and checks the frames' addresses and why they end.
 func (s snapshot) expect(t *testing.T, want []Frame, wantEnd trace.StackEnd) []Frame {
 	t.Helper()
-	frames, end := Unwind(s.Registers, s.memory, s.code)
+	frames, end := (&Thread{Registers: s.Registers, Stack: s.memory}).Unwind(s.code)
 	if diff := cmp.Diff(want, frames, cmpopts.IgnoreFields(Frame{}, "Step")); diff != "" || end != wantEnd {
 		t.Errorf("%s: the stack ends with %v, want %v\n%s", s.Name, end, wantEnd, diff)
 	}
@@ -114,13 +114,13 @@ func (s snapshot) expectStepsToLeadToCallers(t *testing.T, frames []Frame) {
 		return value
 	}
 	sp := s.Registers[SPRegister]
-	bp := s.Registers[bpRegister]
+	bp := s.Registers[fpRegister]
 	for i, caller := range frames[1:] {
 		step := frames[i].Step
 		switch step.Base {
 		case FromSP:
 			sp += uint64(step.Offset)
-		case FromBP:
+		case FromFP:
 			sp = bp + uint64(step.Offset)
 		case Realigned:
 			sp = word(bp, step.Offset)
@@ -128,8 +128,8 @@ func (s snapshot) expectStepsToLeadToCallers(t *testing.T, frames []Frame) {
 		default:
 			return
 		}
-		if step.SavedBP != 0 {
-			bp = word(sp, step.SavedBP)
+		if step.SavedFP != 0 {
+			bp = word(sp, step.SavedFP)
 		}
 		if pc := word(sp, -wordSize); pc != caller.PC {
 			t.Fatalf("%s: step %d, %+v, leads to %#x, want %#x", s.Name, i, step, pc, caller.PC)
@@ -140,7 +140,7 @@ func (s snapshot) expectStepsToLeadToCallers(t *testing.T, frames []Frame) {
 func TestStacksAgreeWithLibgcc(t *testing.T) {
 	// Each snapshot has a frame with this base, by which it is known to have the shape that it is meant to.
 	bases := map[string]Base{
-		"plain": Outermost, "through libc": FromSP, "thread": Outermost, "alloca": FromBP, "realigned": Realigned,
+		"plain": Outermost, "through libc": FromSP, "thread": Outermost, "alloca": FromFP, "realigned": Realigned,
 		"expressions": NotSimple, "register": NotSimple, "signal": NotSimple, "fault": NotSimple,
 	}
 	for name, flags := range map[string]string{
@@ -195,7 +195,7 @@ func TestCutStacksSayWhy(t *testing.T) {
 	})
 	t.Run("endless recursion", func(t *testing.T) {
 		recursion := func(uint64) (uint64, bool) { return plain.Libgcc[2].PC, true }
-		frames, end := Unwind(plain.Registers, recursion, plain.code)
+		frames, end := (&Thread{Registers: plain.Registers, Stack: recursion}).Unwind(plain.code)
 		if len(frames) != MaxFrames || end != trace.StackTooDeep {
 			t.Errorf("%d frames end with %v", len(frames), end)
 		}
@@ -216,7 +216,7 @@ func damageEachByte(t *testing.T, s snapshot, program string) {
 		for offset := section.Off; offset < section.Off+section.Size; offset++ {
 			contents[offset] ^= 0xff
 			own.table = NewTable(file)
-			_, end := Unwind(s.Registers, s.memory, s.code)
+			_, end := (&Thread{Registers: s.Registers, Stack: s.memory}).Unwind(s.code)
 			ends[end]++
 			contents[offset] ^= 0xff
 		}
@@ -261,7 +261,7 @@ func TestHandWrittenRules(t *testing.T) {
 		for _, c := range cases {
 			found, _ := file.Internals(c.name)
 			s.Registers[PCRegister] = found[0].Address + 1
-			if _, end := Unwind(s.Registers, stack, s.code); end != c.want {
+			if _, end := (&Thread{Registers: s.Registers, Stack: stack}).Unwind(s.code); end != c.want {
 				t.Errorf("%s in %s: the stack ends with %v, want %v", c.name, section, end, c.want)
 			}
 		}

@@ -2,6 +2,7 @@ package bpf
 
 import (
 	"encoding/binary"
+	"os"
 	"slices"
 	"time"
 	"unsafe"
@@ -124,10 +125,8 @@ func (d *decoder) decodeCall(header Header, data []byte) *Call {
 }
 
 func limitsOf(raw genLimits) calls.Limits {
-	const (
-		pageSize = 4096
-		noLimit  = -1
-	)
+	const noLimit = -1
+	pageSize := int64(os.Getpagesize())
 	return calls.Limits{
 		Pinned:       int64(raw.PinnedPages) * pageSize,
 		Memlock:      max(int64(raw.Memlock), noLimit),

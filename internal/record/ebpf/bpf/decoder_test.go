@@ -143,26 +143,30 @@ func TestACopiedStackHasItsOwnBlocksAndNoTraceOfReturnProbes(t *testing.T) {
 	sendBlock(11, 500, 0x2000)
 	sendBlock(12, 500, 0x3000) // of another thread
 
-	const sp, pc = 7, 16 // as DWARF numbers them
-	registers := [17]uint64{sp: 0x2010, pc: 0xbad}
-	hijacked := [16]uint64{0x2008, 0x401000, 0x2100, 0x402000}
+	const trampoline = 0xbad
+	registers := [unwind.RegisterCount]uint64{unwind.SPRegister: 0x2010, unwind.PCRegister: trampoline}
+	hijacked := [17]uint64{trampoline, 0x2010, 0x401000, 0x2108, 0x402000}
 	raw := rawCall{stackForm: stackDropped, stack: pack(registers, hijacked)}.pack()
 	stack := d.decode(raw).(*Call).Copied
-	if !stack.Dropped || stack.Registers[unwind.PCRegister] != 0x401000 {
+	if !stack.Dropped || stack.Registers != registers {
 		t.Errorf("dropped: %v; registers: %#x", stack.Dropped, stack.Registers)
 	}
+	originals := []uint64{stack.Original(trampoline, 0x2108), stack.Original(trampoline, 0x2200), stack.Original(7, 0x2108)}
+	if !slices.Equal(originals, []uint64{0x402000, trampoline, 7}) {
+		t.Errorf("the return addresses are %#x", originals)
+	}
 	for address, want := range map[uint64]uint64{
-		0x2000: 0x2000, 0x21f8: 0x2000, 0x2100: 0x402000,
+		0x2000: 0x2000, 0x21f8: 0x2000,
 		0x1000: 0, 0x3000: 0, 0x21fc: 0, 0x2200: 0, 0: 0,
 	} {
-		if got, ok := stack.Word(address); got != want || ok != (want != 0) {
+		if got, ok := stack.Stack(address); got != want || ok != (want != 0) {
 			t.Errorf("at %#x: got %#x, %v", address, got, ok)
 		}
 	}
 
 	raw = rawCall{stackForm: stackCopied, stack: pack(registers, hijacked)}.pack()
 	next := d.decode(raw).(*Call).Copied
-	if _, ok := next.Word(0x2000); ok || next.Dropped {
+	if _, ok := next.Stack(0x2000); ok || next.Dropped {
 		t.Errorf("the next call has %+v", next)
 	}
 }

@@ -56,13 +56,25 @@ func (h holds) Take(tid int, signal syscall.Signal) (guardian.HoldReason, bool) 
 	return holdReasons[hold.Reason], true
 }
 
+func (h holds) TakeCall(tid int) (guardian.SignalledCall, bool) {
+	key := uint32(tid) + uint32(genHoldKeyKEY_OF_CALL)
+	var call genHold
+	if h.table.Lookup(key, &call) != nil {
+		return guardian.SignalledCall{}, false
+	}
+	_ = h.table.Delete(key)
+	return guardian.SignalledCall{PC: call.Pc, Result: call.Result, FirstArgument: call.FirstArgument}, true
+}
+
 func (h holds) Waiting() map[int]syscall.Signal {
 	waiting := map[int]syscall.Signal{}
 	var tid uint32
 	var hold genHold
 	entries := h.table.Iterate()
 	for entries.Next(&tid, &hold) {
-		waiting[int(tid)] = syscall.Signal(hold.Signal)
+		if tid < uint32(genHoldKeyKEY_OF_CALL) {
+			waiting[int(tid)] = syscall.Signal(hold.Signal)
+		}
 	}
 	return waiting
 }

@@ -2,7 +2,6 @@ package bpf
 
 import (
 	"errors"
-	"math"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -81,19 +80,18 @@ func (p *Programs) ForgetPrivileged() error {
 var frameBases = map[unwind.Base]genFrameBase{
 	unwind.Outermost: genFrameBaseFRAME_OUTERMOST,
 	unwind.FromSP:    genFrameBaseFRAME_FROM_SP,
-	unwind.FromBP:    genFrameBaseFRAME_FROM_BP,
+	unwind.FromFP:    genFrameBaseFRAME_FROM_FP,
 	unwind.Realigned: genFrameBaseFRAME_REALIGNED,
 }
 
 // AddUnwindRule lets the programs step over a frame until the process maps more code, which changes its
 // [Call.Layout]. If it fails, they go on copying the stack.
 func (p *Programs) AddUnwindRule(pid int, layout uint64, frame unwind.Frame) {
-	step := frame.Step
-	base, isSimple := frameBases[step.Base]
-	if !isSimple || step.SavedBP < math.MinInt16 || step.SavedBP > math.MaxInt16 {
+	base, isSimple := frameBases[frame.Step.Base]
+	rule, fits := ruleOf(base, frame.Step)
+	if !isSimple || !fits {
 		return
 	}
 	key := genRuleKey{Pid: uint64(pid), Layout: layout, Pc: frame.PC}
-	rule := genUnwindRule{Base: uint16(base), Offset: step.Offset, SavedBp: int16(step.SavedBP)}
 	_ = p.collection.Maps[genMapRules].Put(key, rule)
 }

@@ -6,7 +6,7 @@
 // and [Programs.Read] returns what they do. All that starts with "gen" is generated from
 // bpf/records.h and the programs, by `make generate`.
 //
-// The package needs Linux 5.10 or later on x86-64, with BTF, and the privilege to use BPF.
+// The package needs Linux 5.10 or later on x86-64 or arm64, with BTF, and the privilege to use BPF.
 package bpf
 
 import (
@@ -121,6 +121,7 @@ func specFor(size Size, hasCookies bool) (*ebpf.CollectionSpec, error) {
 	if err != nil {
 		return nil, err
 	}
+	size.Ring = max(size.Ring, uint32(os.Getpagesize()))
 	spec.Maps[genMapRing].MaxEntries = size.Ring
 	for name, entries := range mapSizes {
 		spec.Maps[name].MaxEntries = entries.node
@@ -129,6 +130,7 @@ func specFor(size Size, hasCookies bool) (*ebpf.CollectionSpec, error) {
 		}
 	}
 	err = errors.Join(
+		describeProcessor(spec),
 		spec.Variables[genVarHasCookies].Set(hasCookies),
 		spec.Variables[genVarRingSize].Set(uint64(size.Ring)),
 		spec.Variables[genVarMostThreads].Set(uint64(spec.Maps[genMapThreads].MaxEntries)),

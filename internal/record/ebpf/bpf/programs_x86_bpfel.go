@@ -87,7 +87,7 @@ type genFrameBase uint32
 const (
 	genFrameBaseFRAME_OUTERMOST genFrameBase = 0
 	genFrameBaseFRAME_FROM_SP   genFrameBase = 1
-	genFrameBaseFRAME_FROM_BP   genFrameBase = 2
+	genFrameBaseFRAME_FROM_FP   genFrameBase = 2
 	genFrameBaseFRAME_REALIGNED genFrameBase = 3
 )
 
@@ -101,10 +101,19 @@ type genHeader struct {
 }
 
 type genHold struct {
-	_      structs.HostLayout
-	Reason genHoldReason
-	Signal uint32
+	_             structs.HostLayout
+	Reason        genHoldReason
+	Signal        uint32
+	Pc            uint64
+	Result        uint64
+	FirstArgument uint64
 }
+
+type genHoldKey uint32
+
+const (
+	genHoldKeyKEY_OF_CALL genHoldKey = 1073741824
+)
 
 type genHoldReason uint32
 
@@ -251,11 +260,12 @@ const (
 )
 
 type genStackContext struct {
-	_         structs.HostLayout
-	Registers [17]uint64
-	Hijacked  [8]struct {
+	_          structs.HostLayout
+	Registers  [17]uint64
+	Trampoline uint64
+	Hijacked   [8]struct {
 		_        structs.HostLayout
-		Slot     uint64
+		Sp       uint64
 		Original uint64
 	}
 }
@@ -309,15 +319,16 @@ type genThread struct {
 		Si      uint64
 		Di      uint64
 		Syscall uint64
-		Ip      uint64
+		Pc      uint64
 		Cs      uint64
 		Flags   uint64
 		Sp      uint64
 		Ss      uint64
 	}
 	WalkSp       uint64
-	WalkBp       uint64
+	WalkFp       uint64
 	WalkPc       uint64
+	WalkLink     uint64
 	PagesLeft    uint64
 	PagesShare   uint64
 	WindowStart  uint64
@@ -401,7 +412,7 @@ type genThread struct {
 type genUnwindRule struct {
 	_       structs.HostLayout
 	Offset  int32
-	SavedBp int16
+	SavedFp int16
 	Base    uint16
 }
 
@@ -445,6 +456,7 @@ const (
 	genVarKeepDescriptorRecord = "keep_descriptor_record"
 	genVarKeepExitForm         = "keep_exit_form"
 	genVarKeepFrameBase        = "keep_frame_base"
+	genVarKeepHoldKey          = "keep_hold_key"
 	genVarKeepMappingRecord    = "keep_mapping_record"
 	genVarKeepPageRecord       = "keep_page_record"
 	genVarKeepProcessRecord    = "keep_process_record"
@@ -540,6 +552,7 @@ type genVariableSpecs struct {
 	KeepDescriptorRecord *ebpf.VariableSpec `ebpf:"keep_descriptor_record"`
 	KeepExitForm         *ebpf.VariableSpec `ebpf:"keep_exit_form"`
 	KeepFrameBase        *ebpf.VariableSpec `ebpf:"keep_frame_base"`
+	KeepHoldKey          *ebpf.VariableSpec `ebpf:"keep_hold_key"`
 	KeepMappingRecord    *ebpf.VariableSpec `ebpf:"keep_mapping_record"`
 	KeepPageRecord       *ebpf.VariableSpec `ebpf:"keep_page_record"`
 	KeepProcessRecord    *ebpf.VariableSpec `ebpf:"keep_process_record"`
@@ -620,6 +633,7 @@ type genVariables struct {
 	KeepDescriptorRecord *ebpf.Variable `ebpf:"keep_descriptor_record"`
 	KeepExitForm         *ebpf.Variable `ebpf:"keep_exit_form"`
 	KeepFrameBase        *ebpf.Variable `ebpf:"keep_frame_base"`
+	KeepHoldKey          *ebpf.Variable `ebpf:"keep_hold_key"`
 	KeepMappingRecord    *ebpf.Variable `ebpf:"keep_mapping_record"`
 	KeepPageRecord       *ebpf.Variable `ebpf:"keep_page_record"`
 	KeepProcessRecord    *ebpf.Variable `ebpf:"keep_process_record"`

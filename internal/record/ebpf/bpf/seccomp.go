@@ -11,11 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// From 6.11, return probes go through a system call, uretprobe. On kernels that lack a later fix, a
+// On x86-64 from 6.11, return probes go through a system call, uretprobe. On kernels that lack a later fix, a
 // seccomp filter can refuse it, which crashes the process.
 
 // SeccompTestName is the program name under which mrtrace tries that out.
 const SeccompTestName = "mrt-seccomp-test"
+
+const sysUretprobe = 335
 
 // How the test ends.
 const (
@@ -40,7 +42,7 @@ func seccompBreaksReturnProbes(types *btf.Cache) bool {
 
 func hasUretprobeCall(types *btf.Cache) bool {
 	kernel, err := types.Kernel()
-	if err != nil {
+	if err != nil || runtime.GOARCH != "amd64" {
 		return false
 	}
 	names := []string{"__x64_sys_uretprobe", "__do_sys_uretprobe", "arch_uprobe_trampoline"}
@@ -57,7 +59,7 @@ func SeccompTest([]string) error {
 	if err := forbidUretprobeCall(); err != nil {
 		return err
 	}
-	_, _, _ = unix.RawSyscall(unix.SYS_URETPROBE, 0, 0, 0)
+	_, _, _ = unix.RawSyscall(sysUretprobe, 0, 0, 0)
 	os.Exit(exitFiltered)
 	return nil
 }
@@ -69,7 +71,7 @@ func forbidUretprobeCall() error {
 	}
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the call's number
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_URETPROBE, Jf: 1},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: sysUretprobe, Jf: 1},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}

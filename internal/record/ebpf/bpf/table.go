@@ -77,10 +77,10 @@ func sourceOf(s probes.Source) genSource {
 	if s.Narrow {
 		source.Width = 4
 	}
-	switch s.Argument {
-	case probes.ResultValue:
+	switch {
+	case s.Argument == probes.ResultValue:
 		source.Base = uint8(genSourceBaseBASE_RESULT)
-	case probes.StackArguments:
+	case s.IsStruct && entry.StructsGoOnStack:
 		source.Base = uint8(genSourceBaseBASE_STACK_ARGUMENTS)
 	default:
 		source.Base = uint8(s.Argument)
@@ -88,7 +88,7 @@ func sourceOf(s probes.Source) genSource {
 	return source
 }
 
-// noGuard is REGISTER_COUNT in bpf/x86_64.h.
+// noGuard is REGISTER_COUNT in bpf/x86_64.h and bpf/arm64.h.
 const noGuard = uint32(entry.OnStack)
 
 func siteOf(row int, s probes.Site) genSite {

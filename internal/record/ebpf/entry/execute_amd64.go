@@ -3,7 +3,6 @@ package entry
 import (
 	"bytes"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 
@@ -68,7 +67,8 @@ func (f *Function) hasNoRetsBut(known []uint64) bool {
 }
 
 // execute applies one instruction. Whatever it does not understand, it takes to have changed.
-func (s *state) execute(address uint64, code []byte) (step, error) {
+func (s *state) execute(address uint64, codeAt func(uint64) []byte) (step, error) {
+	code := codeAt(address)
 	if length := skippedLength(code); length > 0 {
 		return step{next: []uint64{address + length}}, nil
 	}
@@ -191,12 +191,6 @@ func usesStack(op x86asm.Op) bool {
 	return isPush || isPop || op == x86asm.ENTER
 }
 
-func (s *state) forget(registers ...Register) {
-	for _, register := range registers {
-		s.registers[register] = value{}
-	}
-}
-
 // generalRegister returns the full register and the operand's size in bytes. That is 0 for any other
 // sort of register.
 func generalRegister(r x86asm.Reg) (Register, int) {
@@ -252,23 +246,5 @@ func (s *state) write(in *x86asm.Inst, operand x86asm.Arg, v value) {
 			clear(s.stack) // it can be any word there
 		}
 		s.store(s.addressOf(o), v.cut(in.MemBytes), max(in.MemBytes, 1))
-	}
-}
-
-// store writes size bytes of memory.
-func (s *state) store(at, v value, size int) {
-	if at.kind != stackAddress {
-		if s.registers[rsp].kind != stackAddress {
-			clear(s.stack) // it may be the stack all the same
-		}
-		return
-	}
-	overlaps := func(offset int64, old value) bool {
-		return offset < at.n+int64(size) && at.n < offset+int64(old.size)
-	}
-	maps.DeleteFunc(s.stack, overlaps)
-	const mostCopies = 32 // each instruction keeps its own state
-	if v.kind == argument && len(s.stack) < mostCopies {
-		s.stack[at.n] = v
 	}
 }

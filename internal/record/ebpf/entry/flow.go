@@ -48,7 +48,7 @@ func (f *Function) follow(enter func(address uint64, s *state) bool) (*flow, err
 		delete(frontier, address)
 
 		after := states[address].clone()
-		step, err := after.execute(address, f.Code(address))
+		step, err := after.execute(address, f.Code)
 		if err != nil {
 			return nil, fmt.Errorf("its instruction at %#x can't be decoded", address)
 		}

@@ -18,6 +18,9 @@ func (f *Function) planByKnownRets(entryAddresses []uint64) (*Plan, error) {
 	}
 	plan := &Plan{Entries: entries}
 	for _, address := range whole.returns {
+		if !canProbe(f.Code(address)) {
+			return nil, errReservedReturn
+		}
 		plan.Exits = append(plan.Exits, Exit{Address: address})
 	}
 	for _, address := range whole.frontier {
@@ -33,7 +36,7 @@ func (f *Function) planByKnownRets(entryAddresses []uint64) (*Plan, error) {
 
 // endsInMemset reports whether the instruction at an address is a tail call of memset.
 func (f *Function) endsInMemset(address uint64, s *state) bool {
-	return s.atReturnAddress() && f.linkAt(f.jumpSlot(address)).IsMemset
+	return s.isAsAtStart() && f.linkAt(f.jumpSlot(address)).IsMemset
 }
 
 // linkAt takes 0 for no slot.

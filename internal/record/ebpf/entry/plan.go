@@ -7,7 +7,7 @@
 // first instructions that no patch takes, keeping track of the stack pointer
 // and of where each argument is.
 //
-// The code is x86-64's, and may be damaged or hostile: [Choose] then returns an error.
+// The code is that of the machine, and may be damaged or hostile: [Choose] then returns an error.
 package entry
 
 import (
@@ -74,10 +74,12 @@ type Plan struct {
 // Entry is an instruction at which a call is noticed.
 type Entry struct {
 	Address   uint64
-	Depth     int32 // how many bytes the stack pointer is below the return address
+	Depth     int32 // how many bytes the stack pointer is below where it was at the start
 	Arguments [ArgumentRegisters]Place
 	// Constants are the low halves of the registers whose value is the same in every call.
 	Constants map[Register]uint32
+
+	asAtStart bool // it can have a return probe
 }
 
 // Place is a register, or the stack at an offset from the stack pointer.
@@ -89,14 +91,14 @@ type Place struct {
 // Exit is an instruction at which the end of a call is noticed.
 type Exit struct {
 	Address uint64
-	// ReturnProbe is set where the return address is on top of the stack. Most other exits are a ret.
+	// ReturnProbe is set where the return address is as the call has left it. Most other exits are a ret.
 	ReturnProbe bool
 	// ViaMemset is set at a tail call of memset, whose first argument will be the result.
 	ViaMemset bool
 }
 
 var (
-	errReservedReturn   = errors.New("it can return within the bytes that a hook may take")
+	errReservedReturn   = errors.New("it can return within the bytes that a hook may take, or where no probe can be")
 	errReservedJump     = errors.New("it jumps through a pointer within the bytes that a hook may take")
 	errUnfollowedJump   = errors.New("it has a jump that can't be followed")
 	errNeedsReturnProbe = errors.New("it needs a return probe, " +
@@ -106,8 +108,9 @@ var (
 // Choose returns a plan that sees every call that can succeed, or says why there is none. The
 // error is a clause about the function, such as "its argument 2 is gone".
 func Choose(f Function, returnProbes ReturnProbes) (*Plan, error) {
-	if f.Reserved == nil {
-		f.Reserved = func(uint64) bool { return false }
+	isPatched := f.Reserved
+	f.Reserved = func(address uint64) bool {
+		return isPatched != nil && isPatched(address) || !canProbe(f.Code(address))
 	}
 	prologue, err := f.followPrologue()
 	if err != nil {
@@ -127,8 +130,7 @@ func Choose(f Function, returnProbes ReturnProbes) (*Plan, error) {
 		return f.planByKnownRets(prologue.frontier)
 	}
 
-	// A return probe replaces the word on top of the stack, which has to be the return address.
-	canProbeReturn := !slices.ContainsFunc(entries, func(e Entry) bool { return e.Depth != 0 })
+	canProbeReturn := !slices.ContainsFunc(entries, func(e Entry) bool { return !e.asAtStart })
 	if canProbeReturn && returnProbes == Prefer {
 		return withReturnProbes(entries), nil
 	}
@@ -190,7 +192,7 @@ func withReturnProbes(entries []Entry) *Plan {
 // function, as an entry can be passed again and must then hold the same values.
 func (f *Function) planByRets(entryAddresses []uint64, returnProbes ReturnProbes) (*Plan, error) {
 	whole, err := f.follow(func(address uint64, s *state) bool {
-		isTailCall := !f.contains(address) && s.atReturnAddress() && !slices.Contains(entryAddresses, address)
+		isTailCall := !f.contains(address) && s.isAsAtStart() && !slices.Contains(entryAddresses, address)
 		getsReturnProbe := isTailCall && returnProbes == Prefer && !f.Reserved(address)
 		return !getsReturnProbe
 	})
@@ -220,7 +222,7 @@ func (f *Function) exitsOf(whole *flow, returnProbes ReturnProbes) ([]Exit, erro
 		}
 	}
 	for _, address := range slices.Concat(whole.frontier, whole.indirectJumps) {
-		if f.Reserved(address) || !whole.states[address].atReturnAddress() {
+		if f.Reserved(address) || !whole.states[address].isAsAtStart() {
 			return nil, errUnfollowedJump
 		}
 		if returnProbes == Forbid {
@@ -243,7 +245,7 @@ func (f *Function) failsFrom(address uint64, before *state) (status uint32, fail
 	const longestPath = 16 // instructions
 	s := before.clone()
 	for range longestPath {
-		step, err := s.execute(address, f.Code(address))
+		step, err := s.execute(address, f.Code)
 		if err != nil {
 			break
 		}

@@ -1,5 +1,5 @@
 // The stubs that stand for wrapped functions. hooks.h describes them.
-#include "x86_64_stubs.h"
+#include "hooks.h"
 
 #define SAVED 56
 

@@ -8,43 +8,13 @@ import (
 	"slices"
 )
 
-const (
-	// Breakpoint is the byte that the kernel writes over a probed instruction.
-	Breakpoint = 0xcc
-	// PatchSize is the longest jump that UCX writes over an entry.
-	PatchSize = 12
-	// LongestInstruction is how many bytes Function.Code should return.
-	LongestInstruction = 15
-	// ArgumentRegisters is how many arguments are passed in registers.
-	ArgumentRegisters = 6
-)
+// ArgumentRegisters is how many arguments a probe can read from registers.
+const ArgumentRegisters = 6
 
 const wordSize = 8
 
 // Register is a general register, numbered as in machine code.
 type Register uint8
-
-const (
-	rax Register = iota
-	rcx
-	rdx
-	rbx
-	rsp
-	rbp
-	rsi
-	rdi
-	r8
-	r9
-	r10
-	r11
-	// OnStack as a Place's Register says that the value is on the stack.
-	OnStack Register = 16
-)
-
-var (
-	argumentRegisters = [ArgumentRegisters]Register{rdi, rsi, rdx, rcx, r8, r9}
-	callerSaved       = []Register{rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11}
-)
 
 // value is what is known of a register or a word on the stack. The zero value is unknown.
 type value struct {
@@ -56,10 +26,11 @@ type value struct {
 type valueKind int
 
 const (
-	unknown      valueKind = iota
-	argument               // number n
-	constant               // n
-	stackAddress           // n bytes above the return address
+	unknown       valueKind = iota
+	argument                // number n
+	constant                // n
+	stackAddress            // n bytes above where the stack pointer was at the start
+	returnAddress           // from a link register. It is signed unless n is 0
 )
 
 // cut is the value after a move of size bytes.
@@ -86,12 +57,13 @@ func (v value) plus(offset int64) value {
 // state is what is known before an instruction.
 type state struct {
 	registers [OnStack]value
-	stack     map[int64]value // arguments only, by offset from the return address
+	stack     map[int64]value // arguments, and the return address, by their stackAddress
 }
 
 func initialState() *state {
 	s := &state{stack: map[int64]value{}}
-	s.registers[rsp] = value{kind: stackAddress}
+	s.registers[stackPointer] = value{kind: stackAddress}
+	s.noteReturnAddress()
 	for i, register := range argumentRegisters {
 		s.registers[register] = value{argument, int64(i), wordSize}
 	}
@@ -113,21 +85,18 @@ func (s *state) merge(other *state) (changed bool) {
 	return changed || len(s.stack) != before
 }
 
-// atReturnAddress reports whether the return address is on top of the stack.
-func (s *state) atReturnAddress() bool { return s.registers[rsp] == value{kind: stackAddress} }
-
 // result is the int that a ret would return, if it is a constant.
 func (s *state) result() (status uint32, known bool) {
-	return uint32(s.registers[rax].n), s.registers[rax].kind == constant
+	return uint32(s.registers[resultRegister].n), s.registers[resultRegister].kind == constant
 }
 
 // entry describes a probe in this state. It fails unless it finds the return address and each needed argument.
 func (s *state) entry(address uint64, needs [ArgumentRegisters]int) (Entry, error) {
-	sp := s.registers[rsp]
+	sp := s.registers[stackPointer]
 	if sp.kind != stackAddress || sp.n > 0 || sp.n < math.MinInt32 {
 		return Entry{}, errors.New("its stack pointer can't be followed past the bytes that a hook may take")
 	}
-	e := Entry{Address: address, Depth: int32(-sp.n), Constants: map[Register]uint32{}}
+	e := Entry{Address: address, Depth: int32(-sp.n), asAtStart: s.isAsAtStart(), Constants: map[Register]uint32{}}
 	for register, v := range s.registers {
 		if v.kind == constant {
 			e.Constants[Register(register)] = uint32(v.n)
@@ -158,11 +127,35 @@ func (s *state) findArgument(index, size int) (_ Place, found bool) {
 		return Place{Register: Register(register)}, true
 	}
 	for _, offset := range slices.Sorted(maps.Keys(s.stack)) {
-		fromSP := offset - s.registers[rsp].n
+		fromSP := offset - s.registers[stackPointer].n
 		inReach := math.MinInt16 <= fromSP && fromSP <= math.MaxInt16
 		if inReach && wanted(s.stack[offset]) {
 			return Place{OnStack, int16(fromSP)}, true
 		}
 	}
 	return Place{}, false
+}
+
+func (s *state) forget(registers ...Register) {
+	for _, register := range registers {
+		s.registers[register] = value{}
+	}
+}
+
+// store writes size bytes of memory.
+func (s *state) store(at, v value, size int) {
+	if at.kind != stackAddress {
+		if s.registers[stackPointer].kind != stackAddress {
+			clear(s.stack) // it may be the stack all the same
+		}
+		return
+	}
+	overlaps := func(offset int64, old value) bool {
+		return offset < at.n+int64(size) && at.n < offset+int64(old.size)
+	}
+	maps.DeleteFunc(s.stack, overlaps)
+	const mostCopies = 32 // each instruction keeps its own state
+	if (v.kind == argument || v.kind == returnAddress) && len(s.stack) < mostCopies {
+		s.stack[at.n] = v
+	}
 }

@@ -1,10 +1,11 @@
-// Everything that the sampler knows about x86-64.
+// Everything that the sampler knows about x86-64. ../arm64 has the same files and names.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/syscall.h>
 
-#define PAGE_BYTES 4096UL
+#define LARGEST_PAGE 4096UL
 #define VDSO_CLOCK "__vdso_clock_gettime"
 
 // The headers of Linux 3.10 lack these.
@@ -17,6 +18,12 @@
 
 // The registers that an unwinder follows: those that a callee saves, the return address and the stack pointer.
 enum column { RBX, RBP, R12, R13, R14, R15, PC, SP, COLUMN_COUNT };
+
+// Is the stack pointer that the calling function's caller has.
+#define CALLER_SP() ((uintptr_t)__builtin_dwarf_cfa())
+
+// Has the return address of a function that has not saved it, if the architecture has such a register.
+#define HAS_LINK_REGISTER false
 
 // Returns the column of a register that has this number in DWARF, or COLUMN_COUNT.
 static inline enum column column_of(uint64_t number)
@@ -60,9 +67,22 @@ static inline __attribute__((always_inline)) uint32_t stack_offset(void)
 	return offset;
 }
 
-static inline uintptr_t thread_pointer(void)
+// Returns a return address without its signature.
+static inline uintptr_t code_address(uintptr_t word)
 {
-	return (uintptr_t)__builtin_thread_pointer();
+	return word;
+}
+
+// Returns a pointer to data without the tag in its top byte.
+static inline uintptr_t untagged(uintptr_t address)
+{
+	return address;
+}
+
+// Tells whether the processor compares a pointer's tag with its memory's, so that a stray read can kill the job.
+static inline bool checks_tags(void)
+{
+	return false;
 }
 
 // Returns the result, or minus the error's number. Unlike libc's functions, it leaves errno alone, is no point of

@@ -1,3 +1,5 @@
+//go:build amd64 || arm64
+
 package faults
 
 import (
@@ -21,10 +23,8 @@ const (
 	wordSize      = 8
 )
 
-// sampledRegisters has the kernel's number of each register that an unwinder needs, and DWARF's, by the former.
-var sampledRegisters = []struct{ inKernel, inDWARF int }{
-	{1, 3}, {6, 6}, {7, unwind.SPRegister}, {8, unwind.PCRegister}, {20, 12}, {21, 13}, {22, 14}, {23, 15},
-}
+// sampledRegister has the kernel's number of a register that an unwinder needs, and DWARF's.
+type sampledRegister struct{ inKernel, inDWARF int }
 
 // event samples the page faults of one thread.
 type event struct {
@@ -137,16 +137,15 @@ func parseFault(body []byte) (f fault, isWhole bool) {
 
 // unwind returns an address in each frame's present instruction.
 func (f *fault) unwind(code unwind.Code) ([]uint64, trace.StackEnd) {
-	registers := f.registers
-	registers[unwind.PCRegister]++ // as if it were a return address
 	read := func(address uint64) (uint64, bool) {
-		offset := address - registers[unwind.SPRegister]
+		offset := address - f.registers[unwind.SPRegister]
 		if offset >= uint64(len(f.stack)) || offset+wordSize > uint64(len(f.stack)) {
 			return 0, false
 		}
 		return binary.NativeEndian.Uint64(f.stack[offset:]), true
 	}
-	frames, end := unwind.Unwind(registers, read, code)
+	thread := unwind.Thread{Registers: f.registers, IsInterrupted: true, Stack: read}
+	frames, end := thread.Unwind(code)
 	addresses := make([]uint64, len(frames))
 	for i, frame := range frames {
 		addresses[i] = frame.Address()

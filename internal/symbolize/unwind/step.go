@@ -8,29 +8,18 @@ import (
 	"github.com/go-delve/delve/pkg/dwarf/op"
 )
 
-// DWARF's numbers for the registers, from the System V ABI.
 const (
-	bxRegister    = 3
-	bpRegister    = 6
-	SPRegister    = 7
-	r12Register   = 12
-	PCRegister    = 16 // the return address
-	RegisterCount = 17
-)
-
-const (
-	// calleeSaved has a bit for each register that a call keeps: rbx, rbp, and r12 to r15.
-	calleeSaved = 1<<bxRegister | 1<<bpRegister | 0b1111<<r12Register
-	wordSize    = 8
+	wordSize = 8
 	// entryCodeSize is how much code at a file's entry point is taken for its start-up code.
 	entryCodeSize = 128
 )
 
-// Step is a row so simple that the BPF programs can follow it. The return address is the word below the CFA.
+// Step is a row so simple that the BPF programs can follow it.
 type Step struct {
-	Base    Base
-	Offset  int32
-	SavedBP int32 // where the caller's bp is, from the CFA; 0 if bp is unchanged
+	Base        Base
+	Offset      int32
+	SavedFP     int32 // where the caller's frame pointer is, from the CFA; 0 if it is unchanged
+	SavedReturn int32 // likewise; 0 if the return address is in the link register
 }
 
 // Base says how a frame's CFA, the caller's stack pointer, is found.
@@ -41,8 +30,8 @@ const (
 	NotSimple Base = iota // only by the full rules
 	Outermost             // there is no caller
 	FromSP                // it is sp+Offset
-	FromBP                // it is bp+Offset
-	Realigned             // it is stored at bp+Offset, and the caller's bp at bp
+	FromFP                // it is the frame pointer+Offset
+	Realigned             // it is stored at the frame pointer+Offset, and the caller's frame pointer where that points
 )
 
 // step simplifies the row. The Base is NotSimple if that can't be done.
@@ -50,50 +39,51 @@ func (r *row) step() Step {
 	if r.isOutermost() {
 		return Step{Base: Outermost}
 	}
-	pc := &r.rules[PCRegister]
-	pcIsBelowCFA := pc.Rule == frame.RuleOffset && pc.Offset == -wordSize
+	savedReturn, returnIsSimple := r.savedAt(returnRegister)
 	spIsCFA := r.rules[SPRegister].Rule == frame.RuleUndefined
-	if r.isSignalFrame || !pcIsBelowCFA || !spIsCFA {
+	if r.isSignalFrame || !returnIsSimple || !spIsCFA {
 		return Step{}
 	}
 	if r.cfa.Rule == frame.RuleExpression {
-		return r.realignedStep()
+		step := r.realignedStep()
+		step.SavedReturn = savedReturn
+		return step
 	}
 
-	savedBP, bpIsSimple := r.savedBP()
-	if !bpIsSimple || !fitsInt32(r.cfa.Offset) {
+	savedFP, fpIsSimple := r.savedAt(fpRegister)
+	if !fpIsSimple || !fitsInt32(r.cfa.Offset) {
 		return Step{}
 	}
-	step := Step{Offset: int32(r.cfa.Offset), SavedBP: savedBP}
+	step := Step{Offset: int32(r.cfa.Offset), SavedFP: savedFP, SavedReturn: savedReturn}
 	switch r.cfa.Reg {
 	case SPRegister:
 		step.Base = FromSP
-	case bpRegister:
-		step.Base = FromBP
+	case fpRegister:
+		step.Base = FromFP
 	}
 	return step
 }
 
-// savedBP returns a Step's SavedBP, if that can express the rule.
-func (r *row) savedBP() (offset int32, isSimple bool) {
-	switch bp := &r.rules[bpRegister]; bp.Rule {
+// savedAt says where a register is as a Step does, if that can express the rule.
+func (r *row) savedAt(register int) (offset int32, isSimple bool) {
+	switch rule := &r.rules[register]; rule.Rule {
 	case frame.RuleUndefined, frame.RuleSameVal:
 		return 0, true
 	case frame.RuleOffset:
-		return int32(bp.Offset), bp.Offset != 0 && fitsInt32(bp.Offset)
+		return int32(rule.Offset), rule.Offset != 0 && fitsInt32(rule.Offset)
 	}
 	return 0, false
 }
 
 func fitsInt32(n int64) bool { return int64(int32(n)) == n }
 
-// realignedStep recognises the frame that GCC builds to align vector variables.
+// realignedStep recognises the frame that GCC builds on x86-64 to align vector variables.
 // Its CFA is "DW_OP_breg6 OFFSET, DW_OP_deref", and its bp is at "DW_OP_breg6 0".
 func (r *row) realignedStep() Step {
-	const bregBP = byte(op.DW_OP_breg0) + bpRegister
+	const bregBP = byte(op.DW_OP_breg0) + fpRegister
 	cfa := r.cfa.Expression
 	cfaIsStored := len(cfa) == 3 && cfa[0] == bregBP && cfa[1]&leb128More == 0 && cfa[2] == byte(op.DW_OP_deref)
-	bp := &r.rules[bpRegister]
+	bp := &r.rules[fpRegister]
 	bpIsAtBP := bp.Rule == frame.RuleExpression && bytes.Equal(bp.Expression, []byte{bregBP, 0})
 	if !cfaIsStored || !bpIsAtBP {
 		return Step{}

@@ -1,3 +1,5 @@
+//go:build amd64 || arm64
+
 package probes
 
 import (
@@ -161,7 +163,7 @@ func (m *Match) contains(address uint64) bool { return address-m.Function.Addres
 func (p *Probe) argumentSizes() [entry.ArgumentRegisters]int {
 	var sizes [entry.ArgumentRegisters]int
 	for _, s := range p.Sources() {
-		if !s.Set || s.Argument < 0 {
+		if !s.Set || s.Argument < 0 || s.IsStruct && entry.StructsGoOnStack {
 			continue
 		}
 		size := 8

@@ -1,7 +1,6 @@
 // What wrapping calls needs to know of x86-64.
 #pragma once
 
-#define HOOK_COUNT 1024
 #define STUB_SIZE 32
 
 #ifndef __ASSEMBLER__
@@ -19,4 +18,11 @@ struct arguments {
 	uintptr_t return_address;
 	uint64_t stack[];
 };
+
+// Returns where an argument is that is a large struct, passed by value. No function has another on the stack.
+static inline uintptr_t address_of_struct(const struct arguments *arguments, int index)
+{
+	(void)index;
+	return (uintptr_t)arguments->stack;
+}
 #endif

@@ -1,0 +1,10 @@
+//go:build !(linux && arm64)
+
+package address
+
+import "math"
+
+const dataMask = math.MaxUint64
+
+// CodeMask has the bits that the address of code can have.
+const CodeMask uint64 = math.MaxUint64

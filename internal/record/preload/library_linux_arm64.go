@@ -1,0 +1,6 @@
+package preload
+
+import _ "embed"
+
+//go:embed library_linux_arm64.so
+var library []byte
