@@ -17,7 +17,7 @@ build:
 	@lab/install build
 	env CGO_ENABLED=0 go build -o build/ ./cmd/mrtrace
 
-# VERSION=1.2.3 replaces git's. PLATFORMS="linux/arm64 darwin/arm64" adds a tarball for each.
+# VERSION=1.2.3 replaces git's. PLATFORMS="linux/ppc64le darwin/arm64" adds a tarball for each.
 dist: $(NFPM)
 	@lab/install build
 	packaging/build $(NFPM) $(DIST) $(PLATFORMS)
@@ -59,11 +59,10 @@ lint: $(LINT)
 	@lab/install lint
 	preload/build lint
 	clang-tidy-14 --quiet $(TIDY_FIXTURES) -- -Wall -Wextra
-	env go vet ./...
 	env go vet -tags manual ./internal/cli
 	env CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/mrtrace
-	env CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/mrtrace
-	$(LINT) run ./...
+	env CGO_ENABLED=0 GOOS=linux GOARCH=ppc64le go build -o /dev/null ./cmd/mrtrace
+	for arch in amd64 arm64; do GOARCH=$$arch go vet ./... && GOARCH=$$arch $(LINT) run ./... || exit; done
 
 $(LINT):
 	@lab/install build

@@ -38,7 +38,6 @@ struct registers {
 #define ARGUMENT_REGISTERS 6 // of the eight, as no row reads more
 #define REGISTER_COUNT 32
 #define DWARF_REGISTER_COUNT 33
-#define DEBUGGERS_LOSE_FIRST_ARGUMENT true
 
 #define SIGFRAME_STACK_SIZE 16
 #define SIGFRAME_SAVED_SP (168 + 31 * 8)
@@ -49,7 +48,7 @@ struct registers {
 #define TAG_SHIFT 56
 #define MAX_FRAME_RECORDS 16
 
-// The bits of a return address that are not its signature. How many those are depends on the kernel.
+// The bits of a return address that are not its signature.
 volatile const __u64 code_address_mask;
 
 struct thread_struct {

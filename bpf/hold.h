@@ -38,16 +38,3 @@ static __always_inline void hold_thread(enum hold_reason reason)
 	if (!bpf_map_update_elem(&holds, &tid, &hold, BPF_ANY) && bpf_send_signal_thread(hold.signal))
 		bpf_map_delete_elem(&holds, &tid);
 }
-
-// The guardian carries on system calls that its stops cut short. Where a call's result has overwritten its first
-// argument, ptrace can't tell that any more.
-static __always_inline void note_signalled_call(const struct registers *regs, __s64 result)
-{
-	const __u64 signal_is_pending = 1; // TIF_SIGPENDING of such an architecture
-	struct task_struct *task = current_task();
-	if (!guardian_pid || !(BPF_CORE_READ(task, thread_info.flags) & signal_is_pending) || !is_guarded(task) || !is_64_bit(regs))
-		return;
-	__u32 key = thread_id(task) + KEY_OF_CALL;
-	struct hold call = { .pc = kernel_word(&regs->pc), .result = result, .first_argument = syscall_argument(regs, 0) };
-	bpf_map_update_elem(&holds, &key, &call, BPF_ANY);
-}

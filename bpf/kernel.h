@@ -122,12 +122,7 @@ struct files_struct {
 	struct fdtable *fdt;
 };
 
-struct thread_info {
-	unsigned long flags;
-};
-
 struct task_struct {
-	struct thread_info thread_info;
 	unsigned int flags;
 	unsigned int ptrace;
 	int pid;

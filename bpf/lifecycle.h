@@ -195,7 +195,5 @@ int on_syscall_exit(struct bpf_raw_tracepoint_args *context)
 	__u64 syscall = syscall_number(regs);
 	if (is_of_interest(syscall))
 		after_syscall(regs, syscall, result);
-	if (DEBUGGERS_LOSE_FIRST_ARGUMENT)
-		note_signalled_call(regs, result);
 	return 0;
 }

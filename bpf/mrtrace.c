@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 #include "calls.h"
 #include "lifecycle.h"
+#ifdef __TARGET_ARCH_arm64
+#include "arm64_signalled.h"
+#endif
 
 char mrtrace_license[] SEC("license") = "Dual MIT/GPL";
 

@@ -263,7 +263,7 @@ enum hold_reason {
 	HOLD_UNTRACED_CLONE,
 };
 
-// Added to a thread's id, this is the key of its latest system call. See note_signalled_call.
+// Added to a thread's id, this is the key of its latest system call. See arm64_signalled.h.
 enum hold_key { KEY_OF_CALL = 1 << 30 };
 
 struct hold {

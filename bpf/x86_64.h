@@ -37,7 +37,6 @@ struct registers {
 #define ARGUMENT_REGISTERS 6
 #define REGISTER_COUNT 16
 #define DWARF_REGISTER_COUNT 17
-#define DEBUGGERS_LOSE_FIRST_ARGUMENT false
 
 // Where struct rt_sigframe keeps things, counted from its uc_stack.
 #define SIGFRAME_STACK_SIZE 16

@@ -1,7 +1,7 @@
 # packaging/build runs nfpm in a folder that has the files under usr/.
 name: mrtrace
 version: ${VERSION}
-arch: amd64
+arch: ${ARCH}
 platform: linux
 section: devel
 priority: optional

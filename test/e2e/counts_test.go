@@ -12,13 +12,14 @@ import (
 
 	"github.com/mrtrace/mrtrace/analyzer"
 	"github.com/mrtrace/mrtrace/internal/trace"
+	"github.com/mrtrace/mrtrace/test/testenv"
 )
 
 // strayVerbs copies the verbs library to a place and a name that say nothing about it.
 func strayVerbs(t *testing.T) string {
 	library := fixture("sim/libibverbs.so.1")
 	if inGuest {
-		library = "/usr/lib/x86_64-linux-gnu/libibverbs.so.1"
+		library = testenv.Libraries + "/libibverbs.so.1"
 	}
 	path := filepath.Join(openFolder(t), "lib net-4f2a.so")
 	if err := os.WriteFile(path, must(os.ReadFile(library)), 0o644); err != nil {
@@ -39,20 +40,24 @@ func TestCountsEqualTheTruth(t *testing.T) {
 		{"a library loaded late", []string{fixture("late"), strayVerbs(t)}, 1},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			job := traced(t, c.args...).start()
-			var truths []truth
-			for range c.processes {
-				truths = append(truths, readTruth(job))
-			}
-			job.finish(0)
-			r := job.report()
-			for _, tr := range truths {
-				tr.check(t, r)
-			}
-			if len(r.Processes) != c.processes {
-				t.Errorf("got %d processes, want %d", len(r.Processes), c.processes)
-			}
+			wantTrueCounts(t, c.processes, c.args...)
 		})
+	}
+}
+
+func wantTrueCounts(t *testing.T, processes int, args ...string) {
+	job := traced(t, args...).start()
+	var truths []truth
+	for range processes {
+		truths = append(truths, readTruth(job))
+	}
+	job.finish(0)
+	r := job.report()
+	for _, tr := range truths {
+		tr.check(t, r)
+	}
+	if len(r.Processes) != processes {
+		t.Errorf("got %d processes, want %d", len(r.Processes), processes)
 	}
 }
 

@@ -40,32 +40,6 @@ var guestTestsOn = map[string][]func(*testing.T){
 	},
 }
 
-// arm64Guest is an emulated machine of the other architecture, for which mrtrace, the workloads and the tests are built
-// again. It has only Debian's programs: no MPI, and no compiler.
-type arm64Guest struct {
-	protection string // for -mbranch-protection
-	tests      []func(*testing.T)
-}
-
-var arm64Guests = map[string]arm64Guest{
-	"6.12-arm64":     {"standard", arm64Tests},
-	"6.12-arm64-16k": {"none", arm64Tests},
-}
-
-var arm64Tests = []func(*testing.T){
-	TestCountsEqualTheTruth, TestDetachLeavesTheCodeAsItWas, TestStacksAgreeWithLibgcc, TestJobOutlivesAKilledTracer,
-	TestHostMemoryEqualsTheKernelsCount, TestHoldsGoUnnoticed, TestHeapIsExact, testPythonFramesFromTheProbes,
-	TestCUDACountsEqualTheDriversLedger, TestPreloadedStacksAgreeWithLibgcc, TestLeaksAndTheirTwins, testEveryVerbsObjectHasItsLine,
-	TestKnownStacksAreWalkedInTheKernel, TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestAnUnsafeEntryIsSkippedAndNamed,
-	TestAttachWithoutPrivilegeNamesASuspect, TestTheLibraryDoesNoHarm, TestPreloadedSizesAgreeWithTheWorkloadsCount,
-	TestPreloadedStacksGoOnThroughAProbedCall, TestExecFromAThread, TestThreadsThatDieInsideACall, TestJobControl, TestASignalArrivesOnce,
-	TestProbesOnMallocSpareAHandlerOnAnotherStack, TestASetUpIsNotALaterLeak, TestHostLeaks, testAsAnOrdinaryUserOnArm64,
-}
-
-func testAsAnOrdinaryUserOnArm64(t *testing.T) {
-	runEach(t, TestCountsEqualTheTruth, TestStacksAgreeWithLibgcc, TestCUDACountsEqualTheDriversLedger, testEveryVerbsObjectHasItsLine)
-}
-
 // -thorough runs these and all of the above on every kernel.
 var thoroughGuestTests = []func(*testing.T){
 	TestAttachJoinsARunningProcess, TestJobInheritsEverythingAsItWas, TestCUDACountsEqualTheDriversLedger, TestGPUDirect,
@@ -83,7 +57,7 @@ func TestGuest(t *testing.T) {
 			tests = slices.Concat(tests, guestTestsOn["5.10"], guestTestsOn["6.1"], guestTestsOn["6.12"], thoroughGuestTests)
 		}
 		if guest, isArm64 := arm64Guests[os.Getenv("KERNEL")]; isArm64 {
-			tests = guest.tests
+			tests = guest.tests()
 		}
 		for _, test := range tests {
 			if name := nameOf(test); !done[name] {
@@ -113,19 +87,6 @@ func TestGuest(t *testing.T) {
 func nameOf(test func(*testing.T)) string {
 	name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
 	return name[strings.LastIndex(name, ".")+len(".test"):]
-}
-
-// buildForArm64 returns a folder with mrtrace, the workloads and these tests.
-func buildForArm64(t *testing.T, protection string) string {
-	testenv.Need(t, "aarch64-linux-gnu-gcc", "aarch64-linux-gnu-g++")
-	folder := fixture("arm64-" + protection)
-	root := strings.TrimSpace(testenv.Output(t, filepath.Join(testenv.Root(), "lab", "fetch-root")))
-	testenv.Output(t, "make", "-s", "-C", filepath.Join(testenv.Root(), "fixtures"),
-		"OUT="+folder, "ARM64_ROOT="+root, "PROTECTION="+protection)
-	goTool := []string{"CGO_ENABLED=0", "GOARCH=arm64", "go", "-C", testenv.Root()}
-	testenv.Output(t, "env", append(goTool, "build", "-buildvcs=false", "-o", folder, "./cmd/mrtrace")...)
-	testenv.Output(t, "env", append(goTool, "test", "-c", "-o", folder, "./test/e2e")...)
-	return folder
 }
 
 func runInGuest(t *testing.T, kernel, tests, built string) {

@@ -74,6 +74,14 @@ func TestHoldsGoUnnoticed(t *testing.T) {
 	}
 }
 
+// On arm64 the guardian needs the programs to repair a system call, so its own tests don't show that.
+func testTheGuardianGoesUnnoticed(t *testing.T) {
+	const script = `"$0" undisturbed 3 && "$0" ignored-signal && "$0" debug-children`
+	if out := traced(t, "--no-preload", "sh", "-c", script, fixture("bystander")).run(0); strings.Count(out, "done") != 3 {
+		t.Errorf("the job printed %q", out)
+	}
+}
+
 func TestASignalArrivesOnce(t *testing.T) {
 	for name, sign := range map[string]int{"to mrtrace": 1, "to the process group": -1, "to the group, with no holds": -1} {
 		t.Run(name, func(t *testing.T) {

@@ -13,8 +13,6 @@ import (
 	"github.com/mrtrace/mrtrace/test/testenv"
 )
 
-var systemLibraries = "/usr/lib/" + testenv.Machine + "-linux-gnu"
-
 func inHeapSamples(t *testing.T, function, comment string) string {
 	return marked(t, function, "heap-samples.cpp", comment)
 }
@@ -61,7 +59,7 @@ func TestAttachNamesTheLeakUnderEachAllocator(t *testing.T) {
 	t.Parallel()
 	// As on RHEL 8.
 	renamed := t.TempDir()
-	testenv.Output(t, "cp", filepath.Join(systemLibraries, "libc.so.6"), filepath.Join(renamed, "libc-2.28.so"))
+	testenv.Output(t, "cp", filepath.Join(testenv.Libraries, "libc.so.6"), filepath.Join(renamed, "libc-2.28.so"))
 	must(0, os.Symlink("libc-2.28.so", filepath.Join(renamed, "libc.so.6")))
 
 	for name, c := range map[string]struct{ program, shape, libraries, preloaded string }{
@@ -73,7 +71,7 @@ func TestAttachNamesTheLeakUnderEachAllocator(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if !exists(filepath.Join(systemLibraries, c.preloaded)) {
+			if !exists(filepath.Join(testenv.Libraries, c.preloaded)) {
 				testenv.Skip(t, "it needs "+c.preloaded)
 			}
 			guilty := inHeapSamples(t, "lose_buffer", "loses a buffer")

@@ -1,10 +1,15 @@
 package e2e
 
 import (
+	"bytes"
+	"crypto/sha256"
+	"debug/elf"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -33,7 +38,7 @@ func TestPackages(t *testing.T) {
 	dist, root, unpacked := t.TempDir(), t.TempDir(), t.TempDir()
 	// With -trimpath, nothing would come from Go's build cache.
 	testenv.Output(t, "make", "-C", testenv.Root(), "dist", "DIST="+dist, "VERSION=1.2.3", "BUILD_FLAGS=", "PLATFORMS=")
-	deb, rpm := filepath.Join(dist, "mrtrace_1.2.3_amd64.deb"), filepath.Join(dist, "mrtrace-1.2.3-1.x86_64.rpm")
+	deb, rpm := filepath.Join(dist, "mrtrace_1.2.3_"+runtime.GOARCH+".deb"), filepath.Join(dist, "mrtrace-1.2.3-1."+testenv.Machine+".rpm")
 	testenv.Output(t, "dpkg-deb", "-x", deb, root)
 	installed := filepath.Join(root, "usr/bin/mrtrace")
 
@@ -47,6 +52,24 @@ func TestPackages(t *testing.T) {
 	t.Run("version", func(t *testing.T) {
 		wantText(t, testenv.Output(t, installed, "version"), "mrtrace 1.2.3 (trace format ")
 		wantText(t, testenv.Output(t, "dpkg-deb", "-f", deb, "Package", "Version"), "Package: mrtrace Version: 1.2.3")
+	})
+
+	t.Run("each architecture has its own binary", func(t *testing.T) {
+		for arch, want := range map[string]struct {
+			inRPM   string
+			machine elf.Machine
+		}{"amd64": {"x86_64", elf.EM_X86_64}, "arm64": {"aarch64", elf.EM_AARCH64}} {
+			folder := t.TempDir()
+			testenv.Output(t, "dpkg-deb", "-x", filepath.Join(dist, "mrtrace_1.2.3_"+arch+".deb"), folder)
+			binary := must(os.ReadFile(filepath.Join(folder, "usr/bin/mrtrace")))
+			library := must(os.ReadFile(filepath.Join(testenv.Root(), "internal/record/preload/library_linux_"+arch+".so")))
+			if must(elf.NewFile(bytes.NewReader(binary))).Machine != want.machine || !bytes.Contains(binary, library) {
+				t.Errorf("the .deb for %s has another's binary, or one without the library", arch)
+			}
+			digests := testenv.Output(t, "rpm", "--dbpath", t.TempDir(), "-qp", "--queryformat", `%{ARCH} [%{FILEDIGESTS} ]`,
+				filepath.Join(dist, "mrtrace-1.2.3-1."+want.inRPM+".rpm"))
+			wantText(t, digests, want.inRPM, fmt.Sprintf("%x", sha256.Sum256(binary)))
+		}
 	})
 
 	t.Run("manual", func(t *testing.T) {
@@ -80,10 +103,10 @@ func TestPackages(t *testing.T) {
 		for i := range want {
 			want[i] = strings.Replace(want[i], "zsh/vendor-completions", "zsh/site-functions", 1) // only Debian's zsh differs
 		}
-		testenv.Output(t, "tar", "-xpf", filepath.Join(dist, "mrtrace-1.2.3-linux-amd64.tar.gz"), "-C", unpacked)
+		testenv.Output(t, "tar", "-xpf", filepath.Join(dist, "mrtrace-1.2.3-linux-"+runtime.GOARCH+".tar.gz"), "-C", unpacked)
 		listed := testenv.Output(t, "rpm", "--dbpath", t.TempDir(), "-qp", "--queryformat", `[%{FILEMODES:perms} %{FILENAMES}\n]`, rpm)
 		for name, got := range map[string][]string{
-			"tarball": packagedFiles(t, filepath.Join(unpacked, "mrtrace-1.2.3-linux-amd64"), "/usr"),
+			"tarball": packagedFiles(t, filepath.Join(unpacked, "mrtrace-1.2.3-linux-"+runtime.GOARCH), "/usr"),
 			// A folder that others share must not be this package's own.
 			".rpm": slices.DeleteFunc(strings.Split(strings.TrimSpace(listed), "\n"), func(line string) bool {
 				return strings.HasPrefix(line, "drwxr-xr-x ") && strings.Contains(line, "/mrtrace")

@@ -52,7 +52,7 @@ func (b *execBench) prepare(commands string) {
 	shell := b.command([]string{"sh", "-ec", "umask 022\n" + execBuilders + commands})
 	shell.with("SOURCES=" + filepath.Join(testenv.Root(), "fixtures", "workloads"))
 	if needsConda.MatchString(commands) {
-		shell.with("SYSROOT=" + filepath.Join(testenv.Conda(b.t, "sysroot-amd64"), "x86_64-conda-linux-gnu", "sysroot"))
+		shell.with("SYSROOT=" + testenv.Sysroot(b.t, testenv.OldestSysroot))
 		shell.with("CONDA=" + testenv.Conda(b.t, "openmpi5"))
 	}
 	shell.run(0)

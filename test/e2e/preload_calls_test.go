@@ -25,10 +25,10 @@ func buildWays(t *testing.T, environment string, programFlags ...string) []strin
 	must(0, os.Mkdir(filepath.Join(folder, "beside"), 0o755))
 	common := []string{"-g", "-O1", "-L", folder, "-Wl,--no-as-needed"}
 	if environment != "" {
-		sysroot := filepath.Join(testenv.Conda(t, environment), "x86_64-conda-linux-gnu", "sysroot")
+		sysroot := testenv.Sysroot(t, environment)
 		libraries := filepath.Join(sysroot, "lib64")
 		common = append(common, "--sysroot", sysroot, "-B", filepath.Join(sysroot, "usr", "lib64"), "-idirafter", "/usr/include")
-		programFlags = append(programFlags, "-Wl,--dynamic-linker,"+filepath.Join(libraries, "ld-linux-x86-64.so.2"), "-Wl,-rpath,"+libraries)
+		programFlags = append(programFlags, "-Wl,--dynamic-linker,"+filepath.Join(libraries, testenv.Loader), "-Wl,-rpath,"+libraries)
 	}
 	compile := func(name, source string, flags ...string) string {
 		path := filepath.Join(folder, name)
@@ -57,7 +57,7 @@ func registeredSizes(job *child) map[uint64]int {
 }
 
 func TestTheLibrarySeesEachWayToAFunction(t *testing.T) {
-	for name, environment := range map[string]string{"the host's glibc": "", "glibc 2.17": "sysroot-amd64", "glibc 2.28": "sysroot-2.28"} {
+	for name, environment := range map[string]string{"the host's glibc": "", "glibc 2.17": testenv.OldestSysroot, "glibc 2.28": "sysroot-2.28"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			job := nobodyWithConda(t, "--")

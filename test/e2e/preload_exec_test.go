@@ -60,7 +60,7 @@ os.system(starts + " show log os.system")`
 		setpriv --no-new-privs $STARTS show log confined
 		setpriv --reuid=65534 "$2" run -o ./ -- $STARTS show log nested 2>/dev/null
 		ldd $STARTS
-		/lib64/ld-linux-x86-64.so.2 $STARTS show log by-the-loader
+		/usr/lib/$(uname -m)-linux-gnu/ld-linux-* $STARTS show log by-the-loader
 		busybox env $STARTS show log behind-static
 		$STARTS by spawn-elsewhere ./twin $PWD/log
 		$STARTS by spawn-elsewhere $STARTS $PWD/log

@@ -124,33 +124,38 @@ func TestTheLibraryDoesNoHarm(t *testing.T) {
 	for _, allocator := range []string{"", "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"} {
 		t.Run("LD_PRELOAD="+allocator, func(t *testing.T) {
 			t.Parallel()
-			if !exists(filepath.Join("/usr/lib/x86_64-linux-gnu", allocator)) {
+			if !exists(filepath.Join(testenv.Libraries, allocator)) {
 				testenv.Skip(t, allocator+" is not installed; `make test` installs it")
 			}
-			args := []string{
-				"env", "LD_PRELOAD=" + allocator, fixture("unharmed"),
-				"forks", "threads", "cancellation", "signals", "errors", "coroutines", "limits", "unseen",
-			}
-			canThrow := allocator != "libmimalloc.so.2" // which aborts
-			if canThrow {
-				args = append(args, "exceptions")
-			}
-			blocks := runBesideUntraced(traced(t, "--"), args)
-
-			wantKept(t, "that children freed", blocks[freedByChildren], 1, trace.StackWhole)
-			wantKept(t, "of the two children", blocks[keptByChild], 2, trace.StackWhole)
-			wantKept(t, "of a thread", blocks[keptByThread], 1, trace.StackWhole)
-			wantKept(t, "of a signal handler", blocks[keptByHandler], 1, trace.StackWhole)
-			wantCaller(t, blocks[keptByHandler][0], "signals")
-			wantKept(t, "that realloc failed on", blocks[keptAfterRealloc], 1, trace.StackWhole)
-			wantKept(t, "of a coroutine", blocks[keptByCoroutine], 1, trace.StackNoUnwindInfo)
-			wantKept(t, "under wrong rules", blocks[keptUnderWrongRules], 2, trace.StackUnreadable)
-			// The tracer may leave this block out, but only once it has seen it freed.
-			wantFreed(t, "freed unseen", blocks[freedUnseen])
-			if canThrow {
-				wantKept(t, "after bad_alloc", blocks[keptAfterThrow], 1, trace.StackWhole)
-			}
+			wantNoHarm(t, allocator)
 		})
+	}
+}
+
+func wantNoHarm(t *testing.T, allocator string) {
+	args := []string{
+		"env", "LD_PRELOAD=" + allocator, fixture("unharmed"),
+		"forks", "threads", "cancellation", "signals", "errors", "coroutines", "limits", "unseen",
+	}
+	canThrow := allocator != "libmimalloc.so.2" // which aborts
+	if canThrow {
+		args = append(args, "exceptions")
+	}
+	blocks := runBesideUntraced(traced(t, "--"), args)
+
+	wantKept(t, "that children freed", blocks[freedByChildren], 1, trace.StackWhole)
+	wantKept(t, "of the two children", blocks[keptByChild], 2, trace.StackWhole)
+	wantKept(t, "of a thread", blocks[keptByThread], 1, trace.StackWhole)
+	wantKept(t, "of a signal handler", blocks[keptByHandler], 1, trace.StackWhole)
+	wantCaller(t, blocks[keptByHandler][0], "signals")
+	wantKept(t, "that realloc failed on", blocks[keptAfterRealloc], 1, trace.StackWhole)
+	endOfCoroutine := map[string]trace.StackEnd{"x86_64": trace.StackNoUnwindInfo, "aarch64": trace.StackWhole}[testenv.Machine]
+	wantKept(t, "of a coroutine", blocks[keptByCoroutine], 1, endOfCoroutine)
+	wantKept(t, "under wrong rules", blocks[keptUnderWrongRules], 2, trace.StackUnreadable)
+	// The tracer may leave this block out, but only once it has seen it freed.
+	wantFreed(t, "freed unseen", blocks[freedUnseen])
+	if canThrow {
+		wantKept(t, "after bad_alloc", blocks[keptAfterThrow], 1, trace.StackWhole)
 	}
 }
 
@@ -183,7 +188,7 @@ func TestAJobKeepsItsOwnOperatorNew(t *testing.T) {
 // Before glibc 2.35, the library finds a frame's file in the loader's list.
 func TestStacksAreWholeWithGlibc217(t *testing.T) {
 	t.Parallel()
-	sysroot := filepath.Join(testenv.Conda(t, "sysroot-amd64"), "x86_64-conda-linux-gnu", "sysroot")
+	sysroot := testenv.Sysroot(t, testenv.OldestSysroot)
 	libraries := filepath.Join(sysroot, "lib64")
 	folder := t.TempDir()
 	compile := func(name, source string, flags ...string) string {
@@ -197,7 +202,7 @@ func TestStacksAreWholeWithGlibc217(t *testing.T) {
 	must(0, os.WriteFile(source, []byte(text), 0o600))
 	plugin := compile("plugin.so", source, "-shared", "-fPIC")
 	host := compile("host", filepath.Join(testenv.Root(), "fixtures", "workloads", "loads-plugins.c"), "-no-pie", "-ldl",
-		"-Wl,--dynamic-linker,"+filepath.Join(libraries, "ld-linux-x86-64.so.2"),
+		"-Wl,--dynamic-linker,"+filepath.Join(libraries, testenv.Loader),
 		"-Wl,--disable-new-dtags,-rpath,"+libraries)
 
 	blocks := runBesideUntraced(traced(t, "--"), []string{host, plugin})

@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -53,7 +54,7 @@ var programCases = []programCase{
 		refusal: "file capabilities", isQuiet: true,
 	},
 	{name: "unreadable", make: `install -m 711 $STARTS program`, refusal: "can't be read", isQuiet: true},
-	{name: "32 bits", make: `build_bare /lib/ld-linux.so.2 -m32`, refusal: "not an x86-64 program", isBare: true},
+	{name: "32 bits", make: `build_bare /lib/ld-linux.so.2 -m32`, refusal: "not a 64-bit program", isBare: true},
 	{name: "musl", make: `build_bare /lib/ld-musl-x86_64.so.1`, refusal: "not run on glibc", isBare: true},
 	{
 		name:    "musl under glibc's name",
@@ -118,7 +119,7 @@ func TestOnlyAProgramThatCanTakeTheLibraryGetsIt(t *testing.T) {
 // wantHarmFromTheLibrary shows that a case is a real one, by preloading the library all the same.
 func wantHarmFromTheLibrary(bench *execBench, setting, job []string, alone execOutcome) {
 	library := filepath.Join(bench.folder, "libmrtrace.so")
-	built := filepath.Join(testenv.Root(), "internal", "record", "preload", "library_linux_amd64.so")
+	built := filepath.Join(testenv.Root(), "internal", "record", "preload", "library_linux_"+runtime.GOARCH+".so")
 	must(0, os.WriteFile(library, must(os.ReadFile(built)), 0o755))
 	theirs, isPreload := strings.CutPrefix(setting[len(setting)-1], "LD_PRELOAD=")
 	if isPreload {

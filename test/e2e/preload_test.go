@@ -95,7 +95,7 @@ func TestPreloadedStacksAgreeWithLibgcc(t *testing.T) {
 	withEachTracker(t, func(t *testing.T, run preloadRun) {
 		for _, allocator := range allocators {
 			t.Run(allocator, func(t *testing.T) {
-				if !exists(filepath.Join(systemLibraries, allocator)) {
+				if !exists(filepath.Join(testenv.Libraries, allocator)) {
 					testenv.Skip(t, allocator+" is not installed")
 				}
 				job := run(t, "env", "LD_PRELOAD="+allocator, fixture("sampled"), "stacks")

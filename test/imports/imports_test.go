@@ -21,16 +21,17 @@ const module = "github.com/mrtrace/mrtrace/"
 // with all that is under it. Tests may import anything.
 var mayImport = map[string][]string{
 	"internal/units":     {},
+	"internal/cpu":       {},
 	"internal/trace":     {},
 	"internal/ledger":    {"internal/trace"},
 	"internal/catalog":   {"internal/trace"},
-	"internal/symbolize": {"internal/trace"},
+	"internal/symbolize": {"internal/trace", "internal/cpu"},
 
 	// Capture: from the job to the trace.
 	"internal/host": {"internal/trace", "internal/units"},
-	"internal/job":  {"internal/host", "internal/catalog", "internal/ledger"},
+	"internal/job":  {"internal/host", "internal/catalog", "internal/ledger", "internal/cpu"},
 	"internal/record": {
-		"internal/job", "internal/host", "internal/symbolize",
+		"internal/job", "internal/host", "internal/symbolize", "internal/cpu",
 		"internal/catalog", "internal/ledger", "internal/trace", "internal/units",
 	},
 

@@ -12,9 +12,6 @@ import (
 	"testing"
 )
 
-// Machine is the architecture, as the kernel and compilers name it.
-var Machine = map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]
-
 // Root is the top of the source tree.
 func Root() string {
 	_, file, _, _ := runtime.Caller(0)

@@ -42,7 +42,7 @@ func TestCallsAreThoseOfTheHeaders(t *testing.T) {
 	}
 	mpi := testenv.Conda(t, "openmpi5")
 	others := testenv.Conda(t, "headers")
-	const forGPUs = "/targets/x86_64-linux/include/"
+	forGPUs := "/" + testenv.CUDAHeaders + "/"
 	headers := map[string][]string{
 		"MPI":       {mpi + "/include/mpi.h"},
 		"PETSc":     {others + "/include/petsc*.h"},

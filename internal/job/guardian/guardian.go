@@ -40,9 +40,9 @@ type Guardian struct {
 
 // Start puts a process under a new guardian, which is this executable run under [Name]. With a pid
 // of 0 the guardian holds nothing until [Guardian.Seize], and only reports signals.
-// It gets a copy of holds, the descriptor of its [Holds].
+// It gets a copy of holds, the descriptor of its [Holds]. It only keeps open its copy of kept, which may be nil.
 // If ptrace is refused, the error wraps the errno.
-func Start(pid int, holds *os.File) (*Guardian, error) {
+func Start(pid int, holds, kept *os.File) (*Guardian, error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
@@ -52,7 +52,7 @@ func Start(pid int, holds *os.File) (*Guardian, error) {
 	command := &exec.Cmd{
 		Path:       "/proc/self/exe",
 		Args:       []string{Name, strconv.Itoa(pid)},
-		ExtraFiles: []*os.File{theirs, holds}, // socketFD and holdsFD
+		ExtraFiles: []*os.File{theirs, holds, kept}, // from socketFD on
 	}
 	err = command.Start()
 	_ = theirs.Close()

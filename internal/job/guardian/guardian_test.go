@@ -180,7 +180,7 @@ func startJob(t *testing.T, name string) *guarded {
 	})
 	must(output.ReadString('\n'))
 
-	g, err := Start(job.Process.Pid, nil)
+	g, err := Start(job.Process.Pid, nil, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -271,7 +271,7 @@ func TestAnIgnoredSignalCutsNoTransferShort(t *testing.T) {
 }
 
 func TestAGuardianOfNothingReportsSignals(t *testing.T) {
-	g := must(Start(0, nil))
+	g := must(Start(0, nil, nil))
 	defer g.Stop()
 	_ = g.command.Process.Signal(unix.SIGTERM)
 	if got := must(g.Next()); got != (Request{Topic: SawSignal, Value: int32(unix.SIGTERM)}) {

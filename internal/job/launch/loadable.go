@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
+	"github.com/mrtrace/mrtrace/internal/cpu"
 )
 
 const (
@@ -125,7 +125,7 @@ func interpreterOf(line string) (string, error) {
 
 func checkELF(file *os.File) error {
 	program, err := elf.NewFile(file)
-	if err != nil || program.Class != elf.ELFCLASS64 || !elffile.IsNative(program.Machine) {
+	if err != nil || program.Class != elf.ELFCLASS64 || !cpu.Runs(program.Machine) {
 		return errors.New("it is not a 64-bit program for this processor")
 	}
 	loader := segmentOfType(program, elf.PT_INTERP, unix.PathMax)
@@ -161,7 +161,7 @@ func isGlibcLoader(loader string) bool {
 	}
 	defer file.Close()
 	libc, err := elf.NewFile(file)
-	if err != nil || libc.Class != elf.ELFCLASS64 || !elffile.IsNative(libc.Machine) {
+	if err != nil || libc.Class != elf.ELFCLASS64 || !cpu.Runs(libc.Machine) {
 		return false
 	}
 	versions, _ := libc.DynamicVersions()

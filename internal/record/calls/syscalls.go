@@ -5,7 +5,7 @@ package calls
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/mrtrace/mrtrace/internal/host/address"
+	"github.com/mrtrace/mrtrace/internal/cpu"
 	"github.com/mrtrace/mrtrace/internal/record"
 	"github.com/mrtrace/mrtrace/internal/record/probes"
 	"github.com/mrtrace/mrtrace/internal/trace"
@@ -44,7 +44,7 @@ func (h *Host) Decode(recorder *record.Recorder, p *record.Process, call *Syscal
 	args := &call.Values.Fields
 	result := call.Values.Result
 	// Most of them take a range first.
-	e.Address = address.Untagged(args[0])
+	e.Address = cpu.Untagged(args[0])
 	e.Length = args[1]
 	switch call.Number {
 	case unix.SYS_BRK:

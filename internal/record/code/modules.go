@@ -11,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/mrtrace/mrtrace/internal/cpu"
 	"github.com/mrtrace/mrtrace/internal/host/privilege"
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 	"github.com/mrtrace/mrtrace/internal/symbolize/elffile"
@@ -122,7 +123,7 @@ func (ms *Modules) identify(file *os.File, task proc.Task, mapping proc.Mapping)
 	}
 
 	parsed, err := elffile.New(newUnchangedFile(file, info))
-	if errors.Is(err, elffile.ErrForeign) || err == nil && !elffile.IsNative(parsed.Machine) {
+	if errors.Is(err, elffile.ErrForeign) || err == nil && !cpu.Runs(parsed.Machine) {
 		return nil, nil
 	}
 	if err != nil {

@@ -32,7 +32,12 @@ func (l *guardianLink) start(pid int, relay *launch.Relay) error {
 		return err
 	}
 	defer holds.Close()
-	g, err := guardian.Start(pid, holds)
+	notes, err := l.programs.NoteSignalledCalls()
+	if err != nil {
+		return err
+	}
+	defer notes.Close()
+	g, err := guardian.Start(pid, holds, notes)
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/mrtrace/mrtrace/internal/host/address"
+	"github.com/mrtrace/mrtrace/internal/cpu"
 )
 
 const wordBits = 64
@@ -58,7 +58,7 @@ func (r *reader) read(until uint64, to receiver) error {
 	var s sample
 	for _, c := range changes {
 		s = r.shared.samples[c.slot]
-		s.address = address.Untagged(s.address)
+		s.address = cpu.Untagged(s.address)
 		if c.isDeath {
 			s.died = c.time
 			to.died(c.slot, &s)

@@ -30,7 +30,7 @@ func TestEveryDriverRowIsProbedSafelyInTheRealDriver(t *testing.T) {
 }
 
 func cudaInclude(t *testing.T) string {
-	return "-I" + filepath.Join(conda(t, "cuda"), "targets", "x86_64-linux", "include")
+	return "-I" + filepath.Join(conda(t, "cuda"), testenv.CUDAHeaders)
 }
 
 // Each field must come from a parameter whose name and type say that it is that field.

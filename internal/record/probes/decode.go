@@ -1,7 +1,7 @@
 package probes
 
 import (
-	"github.com/mrtrace/mrtrace/internal/host/address"
+	"github.com/mrtrace/mrtrace/internal/cpu"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -51,12 +51,12 @@ func (p *Probe) Decode(e *trace.Event, v *Values) {
 
 // removeTags makes pointers to memory comparable with the addresses of mappings.
 func (p *Probe) removeTags(e *trace.Event) {
-	e.Address = address.Untagged(e.Address)
+	e.Address = cpu.Untagged(e.Address)
 	if p.Sampled || p.Kind.Has(trace.FreedByAddress) {
-		e.Handle = address.Untagged(e.Handle)
+		e.Handle = cpu.Untagged(e.Handle)
 	}
 	if p.Op == trace.OpResize {
-		e.Offset = address.Untagged(e.Offset) // the old block
+		e.Offset = cpu.Untagged(e.Offset) // the old block
 	}
 }
 

@@ -30,7 +30,7 @@ func TestAllocatorsAreProbedAtTheirRetInstructions(t *testing.T) {
 	testenv.Need(t, "objdump")
 	for _, library := range []string{"libc.so.6", "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"} {
 		t.Run(library, func(t *testing.T) {
-			path := filepath.Join("/usr/lib/x86_64-linux-gnu", library)
+			path := filepath.Join(testenv.Libraries, library)
 			if _, err := os.Stat(path); err != nil {
 				t.Skip("it needs " + path)
 			}

@@ -76,7 +76,7 @@ func (f *File) ErrnoSlot() (uint64, error) {
 		symbol := elf.R_SYM64(r.Info)
 		bySymbol := symbol == errno.Index
 		byAddend := symbol == 0 && uint64(r.Addend) == errno.Address
-		if elf.R_TYPE64(r.Info) == machines[f.Machine].tlsOffsetRelocation && (bySymbol || byAddend) {
+		if elf.R_TYPE64(r.Info) == tlsOffsetRelocations[f.Machine] && (bySymbol || byAddend) {
 			return r.Off, nil
 		}
 	}

@@ -7,22 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 )
 
-// machine is an architecture whose code can be traced. Its files can be read on any other.
-type machine struct {
-	goName              string
-	tlsOffsetRelocation uint32
+// tlsOffsetRelocations has the architectures that can be traced. Their files can be read on any other.
+var tlsOffsetRelocations = map[elf.Machine]uint32{
+	elf.EM_X86_64:  uint32(elf.R_X86_64_TPOFF64),
+	elf.EM_AARCH64: uint32(elf.R_AARCH64_TLS_TPREL64),
 }
-
-var machines = map[elf.Machine]machine{
-	elf.EM_X86_64:  {"amd64", uint32(elf.R_X86_64_TPOFF64)},
-	elf.EM_AARCH64: {"arm64", uint32(elf.R_AARCH64_TLS_TPREL64)},
-}
-
-// IsNative reports whether this processor runs the code of an architecture.
-func IsNative(m elf.Machine) bool { return machines[m].goName == runtime.GOARCH }
 
 // ErrForeign marks a file that is not ELF code of an architecture that can be traced.
 var ErrForeign = errors.New("not a 64-bit ELF file for x86-64 or arm64")
@@ -61,7 +52,7 @@ func readFileHeader(contents io.ReaderAt) (*elf.Header64, error) {
 		return nil, errTruncated
 	}
 	_, _ = binary.Decode(data, binary.LittleEndian, &header) // the sizes are equal
-	_, isKnown := machines[elf.Machine(header.Machine)]
+	_, isKnown := tlsOffsetRelocations[elf.Machine(header.Machine)]
 	if elf.Class(header.Ident[elf.EI_CLASS]) != elf.ELFCLASS64 || !isKnown {
 		return nil, ErrForeign
 	}

@@ -10,7 +10,7 @@ package unwind
 import (
 	"errors"
 
-	"github.com/mrtrace/mrtrace/internal/host/address"
+	"github.com/mrtrace/mrtrace/internal/cpu"
 	"github.com/mrtrace/mrtrace/internal/trace"
 )
 
@@ -104,7 +104,7 @@ func (t *Thread) Unwind(code Code) ([]Frame, trace.StackEnd) {
 }
 
 func (t *Thread) resumesAt(frame *registers) uint64 {
-	pc := address.Unsigned(frame.values[PCRegister])
+	pc := cpu.Unsigned(frame.values[PCRegister])
 	if t.Original == nil {
 		return pc
 	}

@@ -12,6 +12,11 @@ import (
 
 // SetGuardian lets the programs hold threads that the given process has under ptrace. 0 ends that.
 func (p *Programs) SetGuardian(pid int) error {
+	if pid != 0 {
+		if err := p.setRepairer(pid); err != nil {
+			return err
+		}
+	}
 	return p.collection.Variables[genVarGuardianPid].Set(uint32(pid))
 }
 
@@ -20,12 +25,15 @@ func (p *Programs) Holds() guardian.Holds { return holds{p.collection.Maps[genMa
 
 // HoldsFile returns a new descriptor of that table, to pass to the guardian. The caller closes it.
 func (p *Programs) HoldsFile() (*os.File, error) {
-	table := p.collection.Maps[genMapHolds]
-	fd, err := unix.FcntlInt(uintptr(table.FD()), unix.F_DUPFD_CLOEXEC, 0)
+	return duplicate(p.collection.Maps[genMapHolds].FD())
+}
+
+func duplicate(fd int) (*os.File, error) {
+	copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
-	return os.NewFile(uintptr(fd), "holds"), nil
+	return os.NewFile(uintptr(copied), "bpf"), nil
 }
 
 // OpenHolds takes over a descriptor from HoldsFile.

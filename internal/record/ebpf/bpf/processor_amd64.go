@@ -1,6 +1,8 @@
 package bpf
 
 import (
+	"os"
+
 	"github.com/cilium/ebpf"
 
 	"github.com/mrtrace/mrtrace/internal/symbolize/unwind"
@@ -14,3 +16,8 @@ func ruleOf(base genFrameBase, step unwind.Step) (_ genUnwindRule, fits bool) {
 	findsReturn := step.Base == unwind.Outermost || step.SavedReturn == -wordSize
 	return rule, findsReturn && int32(rule.SavedFp) == step.SavedFP
 }
+
+// NoteSignalledCalls has nothing to do, as ptrace shows all of a system call here.
+func (*Programs) NoteSignalledCalls() (*os.File, error) { return nil, nil }
+
+func (*Programs) setRepairer(int) error { return nil }

@@ -141,15 +141,23 @@ func specFor(size Size, hasCookies bool) (*ebpf.CollectionSpec, error) {
 
 func (p *Programs) attachTracepoints() error {
 	for _, program := range []string{genProgOnExit, genProgOnExec, genProgOnFork, genProgOnSyscallExit} {
-		name := p.spec.Programs[program].AttachTo
-		options := link.RawTracepointOptions{Name: name, Program: p.collection.Programs[program]}
-		tracepoint, err := link.AttachRawTracepoint(options)
+		tracepoint, err := p.attachTracepoint(program)
 		if err != nil {
-			return fmt.Errorf("attaching to %s: %w", name, err)
+			return err
 		}
 		p.tracepoints = append(p.tracepoints, tracepoint)
 	}
 	return nil
+}
+
+func (p *Programs) attachTracepoint(program string) (link.Link, error) {
+	name := p.spec.Programs[program].AttachTo
+	options := link.RawTracepointOptions{Name: name, Program: p.collection.Programs[program]}
+	tracepoint, err := link.AttachRawTracepoint(options)
+	if err != nil {
+		return nil, fmt.Errorf("attaching to %s: %w", name, err)
+	}
+	return tracepoint, nil
 }
 
 // Close unloads the programs. It waits until every probe that was removed has left the kernel, and

@@ -434,6 +434,7 @@ const (
 	genProgOnExit              = "on_exit"
 	genProgOnFork              = "on_fork"
 	genProgOnReturn            = "on_return"
+	genProgOnSignalledCall     = "on_signalled_call"
 	genProgOnSyscallExit       = "on_syscall_exit"
 	genVarCodeAddressMask      = "code_address_mask"
 	genVarGuardianPid          = "guardian_pid"
@@ -453,6 +454,7 @@ const (
 	genVarLastWakeup           = "last_wakeup"
 	genVarMostThreads          = "most_threads"
 	genVarPidNamespace         = "pid_namespace"
+	genVarRepairerPid          = "repairer_pid"
 	genVarReportsStrangers     = "reports_strangers"
 	genVarRingSize             = "ring_size"
 	genVarShunsPrivileged      = "shuns_privileged"
@@ -500,12 +502,13 @@ type genSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type genProgramSpecs struct {
-	OnEntry       *ebpf.ProgramSpec `ebpf:"on_entry"`
-	OnExec        *ebpf.ProgramSpec `ebpf:"on_exec"`
-	OnExit        *ebpf.ProgramSpec `ebpf:"on_exit"`
-	OnFork        *ebpf.ProgramSpec `ebpf:"on_fork"`
-	OnReturn      *ebpf.ProgramSpec `ebpf:"on_return"`
-	OnSyscallExit *ebpf.ProgramSpec `ebpf:"on_syscall_exit"`
+	OnEntry         *ebpf.ProgramSpec `ebpf:"on_entry"`
+	OnExec          *ebpf.ProgramSpec `ebpf:"on_exec"`
+	OnExit          *ebpf.ProgramSpec `ebpf:"on_exit"`
+	OnFork          *ebpf.ProgramSpec `ebpf:"on_fork"`
+	OnReturn        *ebpf.ProgramSpec `ebpf:"on_return"`
+	OnSignalledCall *ebpf.ProgramSpec `ebpf:"on_signalled_call"`
+	OnSyscallExit   *ebpf.ProgramSpec `ebpf:"on_syscall_exit"`
 }
 
 // genMapSpecs contains maps before they are loaded into the kernel.
@@ -550,6 +553,7 @@ type genVariableSpecs struct {
 	LastWakeup           *ebpf.VariableSpec `ebpf:"last_wakeup"`
 	MostThreads          *ebpf.VariableSpec `ebpf:"most_threads"`
 	PidNamespace         *ebpf.VariableSpec `ebpf:"pid_namespace"`
+	RepairerPid          *ebpf.VariableSpec `ebpf:"repairer_pid"`
 	ReportsStrangers     *ebpf.VariableSpec `ebpf:"reports_strangers"`
 	RingSize             *ebpf.VariableSpec `ebpf:"ring_size"`
 	ShunsPrivileged      *ebpf.VariableSpec `ebpf:"shuns_privileged"`
@@ -632,6 +636,7 @@ type genVariables struct {
 	LastWakeup           *ebpf.Variable `ebpf:"last_wakeup"`
 	MostThreads          *ebpf.Variable `ebpf:"most_threads"`
 	PidNamespace         *ebpf.Variable `ebpf:"pid_namespace"`
+	RepairerPid          *ebpf.Variable `ebpf:"repairer_pid"`
 	ReportsStrangers     *ebpf.Variable `ebpf:"reports_strangers"`
 	RingSize             *ebpf.Variable `ebpf:"ring_size"`
 	ShunsPrivileged      *ebpf.Variable `ebpf:"shuns_privileged"`
@@ -641,12 +646,13 @@ type genVariables struct {
 //
 // It can be passed to loadGenObjects or ebpf.CollectionSpec.LoadAndAssign.
 type genPrograms struct {
-	OnEntry       *ebpf.Program `ebpf:"on_entry"`
-	OnExec        *ebpf.Program `ebpf:"on_exec"`
-	OnExit        *ebpf.Program `ebpf:"on_exit"`
-	OnFork        *ebpf.Program `ebpf:"on_fork"`
-	OnReturn      *ebpf.Program `ebpf:"on_return"`
-	OnSyscallExit *ebpf.Program `ebpf:"on_syscall_exit"`
+	OnEntry         *ebpf.Program `ebpf:"on_entry"`
+	OnExec          *ebpf.Program `ebpf:"on_exec"`
+	OnExit          *ebpf.Program `ebpf:"on_exit"`
+	OnFork          *ebpf.Program `ebpf:"on_fork"`
+	OnReturn        *ebpf.Program `ebpf:"on_return"`
+	OnSignalledCall *ebpf.Program `ebpf:"on_signalled_call"`
+	OnSyscallExit   *ebpf.Program `ebpf:"on_syscall_exit"`
 }
 
 func (p *genPrograms) Close() error {
@@ -656,6 +662,7 @@ func (p *genPrograms) Close() error {
 		p.OnExit,
 		p.OnFork,
 		p.OnReturn,
+		p.OnSignalledCall,
 		p.OnSyscallExit,
 	)
 }

@@ -211,8 +211,7 @@ func (s *state) loadOrStore(register Register, at value, size int, isLoad, isVec
 
 // forgetWhatMayChange applies any other instruction that leads to the next.
 func (s *state) forgetWhatMayChange(in *arm64asm.Inst, word uint32) {
-	usesMemory := word&0x0a000000 == 0x08000000
-	if usesMemory || in.Op == 0 {
+	if usesMemory(word) || in.Op == 0 {
 		s.forgetForUnknown(word)
 		return
 	}
@@ -234,21 +233,29 @@ func (s *state) forgetWhatMayChange(in *arm64asm.Inst, word uint32) {
 
 var changesOnlyFlags = []arm64asm.Op{arm64asm.CMP, arm64asm.CMN, arm64asm.TST, arm64asm.CCMP, arm64asm.CCMN}
 
-// forgetForUnknown forgets each register that an instruction may name, and the stack if that is one of them.
+// forgetForUnknown forgets each register that an instruction may write, and the stack if it may write there.
 func (s *state) forgetForUnknown(word uint32) {
 	base := baseOf(word)
 	if s.registers[base].kind == stackAddress {
 		clear(s.stack)
 	}
-	s.write(destinationOf(word), value{})
-	s.write(secondOf(word), value{})
-	s.write(operandOf(word), value{})
-	leavesBase := word&0x3b000000 == 0x39000000 || word&0x3b200000 == 0x38200000 || word&0x3b200400 == 0x38000000
-	if !leavesBase && (base != stackPointer || word&0x0a000000 == 0x08000000) {
-		s.forget(base)
+	isSingleAccess := word&0x3a000000 == 0x38000000 || isLiteralLoad(word)
+	if isVector := field(word, 26, 1) == 1; !isSingleAccess || !isVector {
+		s.write(destinationOf(word), value{})
 	}
-	const addVectorLength, mask = 0x0420501f, 0xffa0f81f // to the stack pointer
-	if word&mask == addVectorLength {
+	const addsVectorsToStackPointer = 0x0420501f
+	switch {
+	case isSingleAccess && word&0x39200400 != 0x38000400: // it leaves its base as it is
+	case isSingleAccess:
+		s.forget(base)
+	case usesMemory(word):
+		s.forget(base)
+		s.write(secondOf(word), value{})
+		s.write(operandOf(word), value{})
+	case word&0xffa0f81f == addsVectorsToStackPointer:
 		s.forget(stackPointer)
 	}
 }
+
+func usesMemory(word uint32) bool    { return word&0x0a000000 == 0x08000000 }
+func isLiteralLoad(word uint32) bool { return word&0x3b000000 == 0x18000000 }

@@ -44,7 +44,7 @@ func canProbe(code []byte) bool {
 	}
 	word := binary.LittleEndian.Uint32(code)
 	switch {
-	case word&0x3b000000 == 0x18000000, word&0x3f000000 == 0x08000000: // the second is of exclusive access
+	case isLiteralLoad(word), word&0x3f000000 == 0x08000000: // the second is of exclusive access
 		return false
 	case word&0xfe000000 == 0xd6000000: // a jump through a register, which must not authenticate it
 		return word&0x0800 == 0

@@ -1,7 +1,6 @@
 package preload
 
 import (
-	"bytes"
 	"debug/elf"
 	"slices"
 	"strconv"
@@ -23,24 +22,33 @@ var exports = []string{
 	"prctl", "__gmon_start__", "dlmopen", "pthread_exit",
 }
 
-func openLibrary(t *testing.T) *elf.File {
-	t.Helper()
-	file, err := elf.NewFile(bytes.NewReader(library))
-	if err != nil {
-		t.Fatal(err)
+// withEachLibrary runs a test on that of each architecture.
+func withEachLibrary(t *testing.T, test func(*testing.T, *elf.File)) {
+	for _, arch := range []string{"amd64", "arm64"} {
+		t.Run(arch, func(t *testing.T) {
+			file := must(elf.Open("library_linux_" + arch + ".so"))
+			defer file.Close()
+			test(t, file)
+		})
 	}
-	return file
 }
 
-func TestTheLibraryNeedsOnlyGlibc217(t *testing.T) {
+func TestTheLibraryNeedsOnlyGlibc217(t *testing.T) { withEachLibrary(t, needsOnlyGlibc217) }
+func TestTheLibraryExportsOnlyWhatItTakesOver(t *testing.T) {
+	withEachLibrary(t, exportsOnlyWhatItTakesOver)
+}
+func TestTheLibraryAsksForNoExecutableStack(t *testing.T) {
+	withEachLibrary(t, asksForNoExecutableStack)
+}
+
+func needsOnlyGlibc217(t *testing.T, file *elf.File) {
 	const newestMinor = 17
-	file := openLibrary(t)
 	needed, err := file.ImportedLibraries()
 	if err != nil || !slices.Contains(needed, "libc.so.6") {
 		t.Fatalf("it needs %v: %v", needed, err)
 	}
 	for _, name := range needed {
-		if !slices.Contains([]string{"libc.so.6", "libdl.so.2", "libpthread.so.0", "ld-linux-x86-64.so.2"}, name) {
+		if !slices.Contains([]string{"libc.so.6", "libdl.so.2", "libpthread.so.0"}, name) && !strings.HasPrefix(name, "ld-linux") {
 			t.Errorf("it needs %s", name)
 		}
 	}
@@ -57,8 +65,8 @@ func TestTheLibraryNeedsOnlyGlibc217(t *testing.T) {
 	}
 }
 
-func TestTheLibraryExportsOnlyWhatItTakesOver(t *testing.T) {
-	symbols, err := openLibrary(t).DynamicSymbols()
+func exportsOnlyWhatItTakesOver(t *testing.T, file *elf.File) {
+	symbols, err := file.DynamicSymbols()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -75,11 +83,11 @@ func TestTheLibraryExportsOnlyWhatItTakesOver(t *testing.T) {
 	}
 }
 
-func TestTheLibraryAsksForNoExecutableStack(t *testing.T) {
+func asksForNoExecutableStack(t *testing.T, file *elf.File) {
 	isPlainStack := func(segment *elf.Prog) bool {
 		return segment.Type == elf.PT_GNU_STACK && segment.Flags&elf.PF_X == 0
 	}
-	if !slices.ContainsFunc(openLibrary(t).Progs, isPlainStack) {
+	if !slices.ContainsFunc(file.Progs, isPlainStack) {
 		t.Error("the loader would make the job's stacks executable")
 	}
 }
