@@ -281,7 +281,7 @@ func TestAGuardianOfNothingReportsSignals(t *testing.T) {
 
 func TestStartSaysWhyPtraceFailed(t *testing.T) {
 	const beyondPIDMax = 1<<22 + 1
-	if _, err := Start(beyondPIDMax, nil); !errors.Is(err, unix.ESRCH) {
+	if _, err := Start(beyondPIDMax, nil, nil); !errors.Is(err, unix.ESRCH) {
 		t.Errorf("got %v", err)
 	}
 }
