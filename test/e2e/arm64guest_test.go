@@ -23,7 +23,7 @@ type arm64Guest struct {
 var arm64Guests = map[string]arm64Guest{
 	"6.12-arm64": {"standard", []func(*testing.T){
 		testEachKindOfLeakAndItsTwin, TestCUDACountsEqualTheDriversLedger, testUCXPatchesBesideProbes,
-		TestJobOutlivesAKilledTracer, testTheGuardianGoesUnnoticed, testPythonFramesFromTheLibrary, testTaggedPointers,
+		TestJobOutlivesAKilledTracer, testTheGuardianGoesUnnoticed, testTaggedPointers,
 		testAsAnOrdinaryUserOnArm64,
 	}},
 	"6.12-arm64-16k": {"none", []func(*testing.T){TestHostMemoryEqualsTheKernelsCount, testForksAsAnOrdinaryUser}},
@@ -36,6 +36,7 @@ func (g arm64Guest) tests() []func(*testing.T) {
 	}
 	return append(tests,
 		TestCountsEqualTheTruth, TestDetachLeavesTheCodeAsItWas, TestHeapIsExact, testPythonFramesFromTheProbes,
+		testPythonFramesFromTheLibrary,
 		TestLeaksAndTheirTwins, testEveryVerbsObjectHasItsLine, TestKnownStacksAreWalkedInTheKernel,
 		TestFailuresAndImplicitReleases, TestAVforkChildIsSeen, TestAnUnsafeEntryIsSkippedAndNamed,
 		TestAttachWithoutPrivilegeNamesASuspect, TestPreloadedSizesAgreeWithTheWorkloadsCount,

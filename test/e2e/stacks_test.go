@@ -41,10 +41,10 @@ func TestStacksAgreeWithLibgcc(t *testing.T) {
 		for i, frame := range callers {
 			// A return address is recorded less one. An interrupted one, which follows the signal trampoline, is not.
 			address := frame.Address + 1
-			if i > 0 && callers[i-1].Module == "libc.so.6" && i > 1 && callers[i-2].Function == "on_signal" {
+			if i > 1 && callers[i-2].Function == "on_signal" {
 				address--
 			}
-			if got := fmt.Sprintf("%s:%d", frame.Module, address); got != want[i] {
+			if got := fmt.Sprintf("%s:%d", strings.Replace(frame.Module, "[vdso]", "linux-vdso.so.1", 1), address); got != want[i] {
 				t.Errorf("scenario %d, frame %d is %s, and libgcc finds %s", scenario, i, got, want[i])
 			}
 		}
