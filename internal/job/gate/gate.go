@@ -12,8 +12,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/mrtrace/mrtrace/internal/host/proc"
 )
 
@@ -107,12 +105,10 @@ func (w *Waiter) read() bool {
 	if err != nil {
 		return false
 	}
-	var peer *unix.Ucred
-	_ = raw.Control(func(fd uintptr) { peer, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if peer == nil || int(peer.Uid) != w.gate.owner || peer.Pid == 0 {
+	_ = raw.Control(func(fd uintptr) { w.PID = proc.PeerPID(int(fd), w.gate.owner) })
+	if w.PID == 0 {
 		return false
 	}
-	w.PID = int(peer.Pid)
 	w.TID = w.PID
 	w.Reason = message.Reason
 	// The thread's id is only the job's word, and is in the job's pid namespace.

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mrtrace/mrtrace/internal/host/proc"
 )
 
 const (
@@ -88,13 +90,12 @@ func (l *listener) receive(take func(pid, fd int)) {
 		if err != nil {
 			return
 		}
-		// The kernel gives the ids as they are in mrtrace's namespaces, and 0 for a pid that has none there.
-		peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
-		if err != nil || int(peer.Uid) != l.owner || peer.Pid == 0 {
+		pid := proc.PeerPID(fd, l.owner)
+		if pid == 0 {
 			_ = unix.Close(fd)
 			continue
 		}
-		c := connection{fd: fd, pid: int(peer.Pid), accepted: time.Now()}
+		c := connection{fd: fd, pid: pid, accepted: time.Now()}
 		if isFinished := c.finish(take); !isFinished {
 			l.keep(c)
 		}
