@@ -99,7 +99,7 @@ func TestACacheIsJudgedAgainstItsBound(t *testing.T) {
 				got = append(got, string(f.Verdict)+" "+f.Cache)
 			}
 			wantSame(t, "the findings", got, c.want)
-			wantWords(t, render(t, Text, r), c.words)
+			wantWords(t, render(t, TextOptions{}.Write, r), c.words)
 		})
 	}
 }

@@ -1,5 +1,5 @@
-// Package report writes an analysis for people and for programs: as [Text], [HTML] or [JSON], or as
-// the [Live] views of `mrtrace top`.
+// Package report writes an analysis for people and for programs: as text with [TextOptions.Write],
+// as [HTML] or [JSON], or as the [Live] views of `mrtrace top`.
 //
 // Text and HTML say the same things in the same words, and differ in layout and in what they fold. In order:
 //

@@ -94,9 +94,9 @@ func TestASiteIsNotBlamedAloneForAThinlySpreadLeak(t *testing.T) {
 	r := heapLeak(analyzer.HeapMethodPreload)
 	callers := r.Findings[0].Callers
 	callers[1].Stack[1].Function = "store"
-	wantWords(t, render(t, Text, r), "app.c:3 in keep: host", "75% app.c:3 in keep 25% app.c:3 in store")
+	wantWords(t, render(t, TextOptions{}.Write, r), "app.c:3 in keep: host", "75% app.c:3 in keep 25% app.c:3 in store")
 	callers[0].Share, callers[1].Share = 0.2, 0.1
-	wantWords(t, render(t, Text, r), "app.c:3 in keep and 1 other site: host")
+	wantWords(t, render(t, TextOptions{}.Write, r), "app.c:3 in keep and 1 other site: host")
 }
 
 func TestTopNamesNoLineBeforeThereIsEvidence(t *testing.T) {

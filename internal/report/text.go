@@ -43,9 +43,6 @@ var (
 	}
 )
 
-// Text writes the report with the default options.
-func Text(w io.Writer, r *analyzer.Report) error { return TextOptions{}.Write(w, r) }
-
 // Write writes the report for people, starting with the answer. It makes one call of w.Write.
 // It has sparklines only if the report was made with [analyzer.Options.Curves].
 func (o TextOptions) Write(w io.Writer, r *analyzer.Report) error {

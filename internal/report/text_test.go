@@ -54,7 +54,7 @@ func TestNamesCannotDriveTheTerminal(t *testing.T) {
 		}},
 	}
 	for format, got := range map[string]string{
-		"text": render(t, Text, r),
+		"text": render(t, TextOptions{}.Write, r),
 		"HTML": render(t, HTML, r),
 		"JSON": render(t, JSON, r),
 		"live": strings.Join(new(Live).View(r, 0, 24), "\n"),
@@ -88,7 +88,7 @@ func TestAMergeSaysWhatSomeTracesDidNotWatch(t *testing.T) {
 
 func TestLevelIsSaidOnlyOfWhatWasWatched(t *testing.T) {
 	for watched, want := range map[string]bool{"probes": true, "partial": false} {
-		got := render(t, Text, &analyzer.Report{
+		got := render(t, TextOptions{}.Write, &analyzer.Report{
 			Verdict: analyzer.Benign, Triage: map[string]analyzer.Trend{"mr": analyzer.Level},
 			Processes: []analyzer.Process{{Kinds: map[string]analyzer.Usage{"mr": {Watched: watched, Acquired: 1}}}},
 		})
@@ -147,7 +147,7 @@ func TestOneCauseFitsAScreen(t *testing.T) {
 		f.Callers = append(f.Callers, analyzer.Caller{Share: 0.1, Stack: stack, OwnFrame: 42 + i, SiteFrame: 42 + i})
 	}
 	r.Findings = []analyzer.Finding{f}
-	lines := strings.Split(strings.TrimSuffix(render(t, Text, r), "\n"), "\n")
+	lines := strings.Split(strings.TrimSuffix(render(t, TextOptions{}.Write, r), "\n"), "\n")
 	if len(lines) > 30 || slices.ContainsFunc(lines, func(line string) bool { return width(line) > 100 }) {
 		t.Errorf("%d lines:\n%s", len(lines), strings.Join(lines, "\n"))
 	}
@@ -162,20 +162,20 @@ func TestStyles(t *testing.T) {
 	r.Processes[0].Command = "größe"
 	r.Findings[0].BytesMargin = mib
 	r.Findings[0].Curve.Bytes = []int64{0, 1, 2, 3, 4, 5, 6, 7, 7, 7}
-	wantWords(t, render(t, Text, r), "größe", "±", "▁▂▃▄▅▆▇███")
+	wantWords(t, render(t, TextOptions{}.Write, r), "größe", "±", "▁▂▃▄▅▆▇███")
 	wantWords(t, render(t, TextOptions{Style: Style{ASCII: true}}.Write, r), "gr??e", "+/-", "_.-:=+*###")
 
 	coloured := render(t, TextOptions{Style: Style{Colour: true}}.Write, r)
 	wantWords(t, coloured, "\x1b[1;31mLEAK\x1b[m")
 	withoutColour := regexp.MustCompile("\x1b\\[[0-9;]*m").ReplaceAllString(coloured, "")
-	wantSame(t, "the words", strings.Fields(withoutColour), strings.Fields(render(t, Text, r)))
+	wantSame(t, "the words", strings.Fields(withoutColour), strings.Fields(render(t, TextOptions{}.Write, r)))
 }
 
 func TestLinkedFindingsAreShownAsOne(t *testing.T) {
 	r := heapLeak(analyzer.HeapMethodPreload)
 	r.Findings = append(r.Findings, r.Findings[0])
 	r.Findings[0].Kind, r.Findings[0].Linked, r.Findings[1].Linked = analyzer.KindMR, []int{1}, []int{0}
-	text := render(t, Text, r)
+	text := render(t, TextOptions{}.Write, r)
 	wantWords(t, text, "Same cause: host memory grows (6 MiB")
 	wantSame(t, "the verdicts", strings.Count(text, "LEAK"), 1)
 	wantSame(t, "the answer", Brief(r), "LEAK, app.c:3 in keep: RDMA registrations grow")

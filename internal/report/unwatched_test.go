@@ -35,7 +35,7 @@ func TestTheAnswerNamesUnwatchedHardwareOfAnyTrace(t *testing.T) {
 
 	const answer = "no leak in what was watched; not watched: AMD GPU memory, Slingshot registrations"
 	wantSame(t, "the answer", Brief(r), "ok, "+answer)
-	for _, page := range []string{render(t, Text, r), render(t, HTML, r)} {
+	for _, page := range []string{render(t, TextOptions{}.Write, r), render(t, HTML, r)} {
 		wantWords(t, page, answer, "solver (pid 42) and 1 other process: it loaded libcxi.so.1")
 		if strings.Contains(page, "No RDMA use") {
 			t.Errorf("got:\n%s", page)
@@ -50,7 +50,7 @@ func TestALeakDoesNotHideUnwatchedHardware(t *testing.T) {
 
 func TestHardwareOfANewerReleaseIsNamedSafely(t *testing.T) {
 	r := reportOn(t, jobOn("<b>\x1b", "<b>\x1b"))
-	wantWords(t, render(t, Text, r), "not watched: <b>?")
+	wantWords(t, render(t, TextOptions{}.Write, r), "not watched: <b>?")
 	if page := render(t, HTML, r); strings.Contains(page, "\x1b") || !strings.Contains(page, "not watched: &lt;b&gt;?") {
 		t.Errorf("got:\n%s", page)
 	}

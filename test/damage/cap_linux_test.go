@@ -30,7 +30,7 @@ var readers = map[string]func(file *os.File) string{
 		}
 		var text strings.Builder
 		r := a.Report()
-		return fmt.Sprint(report.Text(&text, r), r.Warnings)
+		return fmt.Sprint(report.TextOptions{}.Write(&text, r), r.Warnings)
 	},
 	"suppressions": func(file *os.File) string {
 		suppressions, err := analyzer.ParseSuppressions("file", file)

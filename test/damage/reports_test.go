@@ -33,7 +33,7 @@ func views(t *testing.T, r *analyzer.Report) map[string]string {
 	}
 	all := map[string]string{"pprof": profile.String()}
 	writers := map[string]func(io.Writer, *analyzer.Report) error{
-		"text": report.Text, "JSON": report.JSON, "HTML": report.HTML,
+		"text": report.TextOptions{}.Write, "JSON": report.JSON, "HTML": report.HTML,
 	}
 	for name, write := range writers {
 		var out strings.Builder
