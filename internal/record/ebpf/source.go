@@ -90,7 +90,7 @@ func (s *Source) Open(session *record.Session) {
 	s.processes = processes
 	s.reconciler = newReconciler(recorder, processes)
 	s.heapWindow = &heapWindow{options: s.options.Heap, recorder: recorder, targets: targets}
-	s.waits = &waits{gate: s.gate, processes: processes, catchUp: catchUp, doubtful: map[*process]bool{}}
+	s.waits = &waits{gate: s.gate, processes: processes, catchUp: catchUp, withPending: map[*process]bool{}}
 	s.placer = &placer{
 		programs: programs, recorder: recorder, stacks: session.Stacks, targets: targets, heapWindow: s.heapWindow,
 		processes: processes, waits: s.waits, shared: map[*target]bool{},

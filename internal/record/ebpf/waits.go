@@ -19,7 +19,7 @@ type waits struct {
 	guardian  *guardianLink
 	catchUp   func()
 
-	doubtful    map[*process]bool // those with gaps that are kept back
+	withPending map[*process]bool // those with gaps that are kept back
 	lastTurn    time.Duration     // an uptime, as are the next two
 	lastShown   time.Duration
 	trustedFrom time.Duration // a thread from before this may have given up
@@ -28,11 +28,11 @@ type waits struct {
 // waitState is what waits keeps for a process.
 type waitState struct {
 	hasCome bool // it has the library, and that can reach the gate
-	doubts  []doubt
+	pending []pendingGap
 }
 
-// doubt is a gap that there is unless the thread of a trigger has waited.
-type doubt struct {
+// pendingGap is a gap that there is unless the thread of a trigger has waited.
+type pendingGap struct {
 	trigger
 	note func()
 }
@@ -43,8 +43,8 @@ func (w *waits) unlessWaited(p *process, why trigger, note func()) {
 		note()
 		return
 	}
-	p.waits.doubts = append(p.waits.doubts, doubt{why, note})
-	w.doubtful[p] = true
+	p.waits.pending = append(p.waits.pending, pendingGap{why, note})
+	w.withPending[p] = true
 }
 
 func (w *waits) answer(waiter *gate.Waiter) {
@@ -57,8 +57,8 @@ func (w *waits) answer(waiter *gate.Waiter) {
 		w.changeGuardian(waiter)
 	case waiter.Release(p.probes.areOwn()):
 		p.waits.hasCome = true
-		p.waits.doubts = slices.DeleteFunc(p.waits.doubts, func(d doubt) bool {
-			return waiter.Reason == gate.Started || d.waitsAs == waiter.Reason
+		p.waits.pending = slices.DeleteFunc(p.waits.pending, func(gap pendingGap) bool {
+			return waiter.Reason == gate.Started || gap.waitsAs == waiter.Reason
 		})
 	case !p.IsGone(): // it has given up
 		w.confirm(p, bpf.Now())
@@ -89,28 +89,28 @@ func (w *waits) isStalled() bool { return bpf.Now()-w.lastTurn > gate.Patience/2
 
 // unmapped is for a load that has failed, which never comes to the gate.
 func (w *waits) unmapped(p *process, start, length uint64) {
-	if p != nil && len(p.waits.doubts) > 0 {
-		p.waits.doubts = slices.DeleteFunc(p.waits.doubts, func(d doubt) bool {
-			return d.address-start < length && w.wouldHaveWaited(p, d.Time)
+	if p != nil && len(p.waits.pending) > 0 {
+		p.waits.pending = slices.DeleteFunc(p.waits.pending, func(gap pendingGap) bool {
+			return gap.address-start < length && w.wouldHaveWaited(p, gap.Time)
 		})
 	}
 }
 
 // confirm notes the gaps of a process's triggers up to a time.
 func (w *waits) confirm(p *process, until time.Duration) {
-	for len(p.waits.doubts) > 0 && p.waits.doubts[0].Time <= until {
-		p.waits.doubts[0].note()
-		p.waits.doubts = p.waits.doubts[1:]
+	for len(p.waits.pending) > 0 && p.waits.pending[0].Time <= until {
+		p.waits.pending[0].note()
+		p.waits.pending = p.waits.pending[1:]
 	}
-	if len(p.waits.doubts) == 0 {
-		delete(w.doubtful, p)
+	if len(p.waits.pending) == 0 {
+		delete(w.withPending, p)
 	}
 }
 
 // ended excuses a process that was killed on its way to the gate, and a child of vfork, which may do nothing but exec.
 func (w *waits) ended(p *process, wasKilled bool) {
-	p.waits.doubts = slices.DeleteFunc(p.waits.doubts, func(d doubt) bool {
-		return p.SharesMemory || wasKilled && w.wouldHaveWaited(p, d.Time)
+	p.waits.pending = slices.DeleteFunc(p.waits.pending, func(gap pendingGap) bool {
+		return p.SharesMemory || wasKilled && w.wouldHaveWaited(p, gap.Time)
 	})
 	w.confirm(p, bpf.Now())
 }
@@ -126,7 +126,7 @@ func (w *waits) turn() {
 	}
 	w.lastShown = now
 	w.gate.ShowLife()
-	for p := range w.doubtful {
+	for p := range w.withPending {
 		w.confirm(p, now-gate.Patience)
 	}
 }

@@ -9,10 +9,10 @@ import (
 // means something only after another's export. The rings were opened one after another, so only what is older
 // than the first opening is sure to be in them. The rest waits, unless it is the last of a process.
 func writeInOrder(writers []*callWriter, firstOpening time.Duration, fail func(*callWriter, error)) {
-	var queue turns
+	var queue callQueue
 	for _, w := range writers {
 		if at, isDue := w.next(firstOpening); isDue {
-			queue = append(queue, turn{w, at})
+			queue = append(queue, dueCall{w, at})
 		}
 	}
 	heap.Init(&queue)
@@ -38,20 +38,21 @@ func (w *callWriter) next(firstOpening time.Duration) (at time.Duration, isDue b
 	return at, ended != 0 && (at <= firstOpening || isImpossible || w.ring.hasEnded)
 }
 
-type turn struct {
+// dueCall stands for the next call in a writer's ring.
+type dueCall struct {
 	writer *callWriter
 	at     time.Duration
 }
 
-// turns is a heap, earliest first.
-type turns []turn
+// callQueue is a heap, earliest first.
+type callQueue []dueCall
 
-func (t turns) Len() int           { return len(t) }
-func (t turns) Less(i, j int) bool { return t[i].at < t[j].at }
-func (t turns) Swap(i, j int)      { t[i], t[j] = t[j], t[i] }
-func (t *turns) Push(x any)        { *t = append(*t, x.(turn)) }
+func (q callQueue) Len() int           { return len(q) }
+func (q callQueue) Less(i, j int) bool { return q[i].at < q[j].at }
+func (q callQueue) Swap(i, j int)      { q[i], q[j] = q[j], q[i] }
+func (q *callQueue) Push(x any)        { *q = append(*q, x.(dueCall)) }
 
-func (t *turns) Pop() any {
-	*t = (*t)[:len(*t)-1]
+func (q *callQueue) Pop() any {
+	*q = (*q)[:len(*q)-1]
 	return nil
 }

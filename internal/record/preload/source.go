@@ -34,13 +34,13 @@ type Source struct {
 	streams  map[*record.Process]*stream
 	segments segments
 
-	hasCaller atomic.Bool // a connection has come since the last pass
-	timer     *time.Timer // ends the loop's wait when a pass is due
-	interval  time.Duration
-	lastPass  time.Duration // on the trace's clock, as are the next two
-	lastHeard time.Duration // every greeting from before this has been received
-	complete  time.Duration // the time up to which the tracker has caught up
-	hasIdle   bool          // some module may have lost its last process
+	hasConnection atomic.Bool // a connection has come since the last pass
+	timer         *time.Timer // ends the loop's wait when a pass is due
+	interval      time.Duration
+	lastPass      time.Duration // on the trace's clock, as are the next two
+	lastHeard     time.Duration // every greeting from before this has been received
+	complete      time.Duration // the time up to which the tracker has caught up
+	hasIdle       bool          // some module may have lost its last process
 }
 
 // Listen returns a source that listens on a socket at a path, as Folder.Socket gives it. It hears only the
@@ -71,7 +71,7 @@ func (s *Source) Open(session *record.Session) {
 	session.OnFlush(s.flush)
 	session.Go(func() {
 		s.listener.watch(func() {
-			s.hasCaller.Store(true)
+			s.hasConnection.Store(true)
 			session.Wake()
 		})
 	})
@@ -81,14 +81,14 @@ func (s *Source) Open(session *record.Session) {
 // before the process's exit.
 func (s *Source) CatchUp(until time.Duration) {
 	s.complete = s.session.Recorder.Since(until)
-	if s.hasCaller.Load() || s.complete >= s.lastPass+s.interval {
+	if s.hasConnection.Load() || s.complete >= s.lastPass+s.interval {
 		s.pass()
 	}
 }
 
 // pass takes up new processes, reads all, and sets the time of the next.
 func (s *Source) pass() {
-	s.hasCaller.Store(false)
+	s.hasConnection.Store(false)
 	s.hear()
 	isStarting := len(s.offers) > 0 || s.listener.expectsMessage()
 	s.adoptOffers()

@@ -66,7 +66,7 @@ func TestABlockOfAProgramsFirstProbedCallGetsThatCallsStack(t *testing.T) {
 	slot := w.allocate(10, 8, 100, trampolineAlignment)
 	w.samples[slot].stackEnd = uint8(slices.Index(stackEnds[:], trace.StackUnknownCode))
 	returned := r.Recorder.Now()
-	r.source.hasCaller.Store(false) // as if the socket's watcher had not run yet
+	r.source.hasConnection.Store(false) // as if the socket's watcher had not run yet
 	r.Processes.AnnounceCall(p, &trace.Event{Time: returned, Duration: returned - started, Stack: outer})
 	r.flush()
 
