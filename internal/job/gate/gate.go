@@ -91,7 +91,7 @@ func (g *Gate) Serve(spawn func(func()), arrive func(*Waiter)) {
 	}
 }
 
-// read reports whether the message is one of the library's.
+// read fills in the waiter, and reports whether its message is one of the library's and comes from the job's user.
 func (w *Waiter) read() bool {
 	var message struct {
 		Reason Reason

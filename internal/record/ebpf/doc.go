@@ -5,6 +5,7 @@
 // address space that it was made in. Source hands each record to the part whose job it is:
 //
 //	lifecycle       forks, execs and exits                      lifecycle.go
+//	processTable    what each part keeps for a process          processes.go
 //	joiner          the processes that attach selects           join.go
 //	spaces          the code that each has mapped               spaces.go
 //	placer          probes on that code                         placement.go, targets.go, breakpoints.go, leases.go
@@ -14,9 +15,10 @@
 //	guardianLink    and those that are held until then          guardian.go, holds.go
 //	callWriter      calls of probed functions                   calls.go
 //	syscallWriter   system calls that change host memory        syscalls.go
-//	stackReader     the stacks of both                          stacks.go
+//	stackReader     the stacks of both                          stacks.go, python.go
 //	heapWindow      every malloc, for --heap                    heapwindow.go
 //	heapSampler     some mallocs, where a heap grows            heapsample.go, heapgrowth.go, heapfollow.go
+//	sampleBudget    what those samples may cost                 heapbudget.go
 //	reconciler      the ledger against the kernel's regions     reconcile.go
 //	lossCounter     what found no room in the ring              losses.go
 //	checker         what the records have missed                check.go
