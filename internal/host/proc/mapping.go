@@ -14,7 +14,6 @@ type Mapping struct {
 	Start, End  uint64
 	Permissions string // such as r-xp
 	Offset      uint64 // in the file
-	Device      string
 	Inode       uint64 // 0 if no file backs it
 	Path        string // without the mark of a deleted file
 }
@@ -55,11 +54,11 @@ func parseMapping(line string) Mapping {
 	addresses, rest, _ := strings.Cut(rest, " ")
 	permissions, rest, _ := strings.Cut(rest, " ")
 	offset, rest, _ := strings.Cut(rest, " ")
-	device, rest, _ := strings.Cut(rest, " ")
+	_, rest, _ = strings.Cut(rest, " ") // the device
 	inode, path, _ := strings.Cut(rest, " ")
 	start, end, _ := strings.Cut(addresses, "-")
 
-	m := Mapping{Permissions: permissions, Device: device}
+	m := Mapping{Permissions: permissions}
 	m.Start, _ = strconv.ParseUint(start, 16, 64)
 	m.End, _ = strconv.ParseUint(end, 16, 64)
 	m.Offset, _ = strconv.ParseUint(offset, 16, 64)

@@ -93,10 +93,10 @@ func TestParseMaps(t *testing.T) {
 		"7f30a000-7f30b000 r-xp 00000000 00:00 0           [vdso]\n"
 	got := parseMaps(maps, func(permissions string) bool { return permissions != "r--p" })
 	want := []Mapping{
-		{0x401000, 0x406000, "r-xp", 0x1000, "fe:01", 917, "/usr/bin/job"},
-		{0x7f10a000, 0x7f10c000, "r-xp", 0x1a000, "00:2f", 52, "/home/a/two  spaces.so"},
-		{0x7f20a000, 0x7f20b000, "rwxp", 0, "00:00", 0, ""},
-		{0x7f30a000, 0x7f30b000, "r-xp", 0, "00:00", 0, "[vdso]"},
+		{0x401000, 0x406000, "r-xp", 0x1000, 917, "/usr/bin/job"},
+		{0x7f10a000, 0x7f10c000, "r-xp", 0x1a000, 52, "/home/a/two  spaces.so"},
+		{0x7f20a000, 0x7f20b000, "rwxp", 0, 0, ""},
+		{0x7f30a000, 0x7f30b000, "r-xp", 0, 0, "[vdso]"},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
