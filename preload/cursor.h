@@ -5,7 +5,6 @@
 #include <stdint.h>
 
 // The encodings of pointers in .eh_frame: a format in the low four bits, and a base in the next three.
-#define POINTER_OMITTED 0xff
 #define POINTER_FORMAT 0x0f
 #define POINTER_BASE 0x70
 #define POINTER_FROM_ITSELF 0x10

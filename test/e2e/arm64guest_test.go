@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/mrtrace/mrtrace/analyzer"
@@ -122,13 +121,7 @@ func testUCXPatchesBesideProbes(t *testing.T) {
 	}
 	job.do("c")
 
-	tracer = attach(job.child)
-	job.do("c")
-	_ = tracer.Process.Signal(syscall.SIGKILL)
-	job.do("c") // while the kernel takes the probes out
-	_ = tracer.Wait()
-	job.do("cc")
-	job.finish(0)
+	job.outliveAKilledTracer()
 }
 
 // glibc tags each block, and the processor kills a job that reads one with another tag.

@@ -68,14 +68,17 @@ func TestUCXHooksOnTheRealDriver(t *testing.T) {
 	job.do("cc")
 	wantFailedCalls(t, tracer.detach(), 20)
 	job.do("c")
+	job.outliveAKilledTracer()
+}
 
-	tracer = attach(job.child)
-	job.do("c")
+func (j *hookedJob) outliveAKilledTracer() {
+	tracer := attach(j.child)
+	j.do("c")
 	_ = tracer.Process.Signal(syscall.SIGKILL)
-	job.do("c") // while the kernel takes the probes out
+	j.do("c") // while the kernel takes the probes out
 	_ = tracer.Wait()
-	job.do("cc")
-	job.finish(0)
+	j.do("cc")
+	j.finish(0)
 }
 
 func TestUCXHooksOnEntriesThatPushFirst(t *testing.T) {
