@@ -29,8 +29,13 @@ int on_signalled_call(struct bpf_raw_tracepoint_args *context)
 	if (process_id(BPF_CORE_READ(task, parent)) != repairer_pid || !is_64_bit(regs))
 		return 0;
 	__u32 key = thread_id(task) + KEY_OF_CALL;
-	struct hold call = { .pc = kernel_word(&regs->pc), .result = context->args[1] };
-	call.first_argument = syscall_argument(regs, 0);
+	// rt_sigreturn has no number by now. Its empty note says that the registers are those of an earlier moment.
+	struct hold call = {};
+	if ((__s32)syscall_number(regs) >= 0) {
+		call.pc = kernel_word(&regs->pc);
+		call.result = context->args[1];
+		call.first_argument = syscall_argument(regs, 0);
+	}
 	bpf_map_update_elem(&holds, &key, &call, BPF_ANY);
 	return 0;
 }

@@ -34,7 +34,7 @@ func (j *Judge) confirmOnHost(p *pile, r *Result) bool {
 	}
 	if change, isKnown := measureResident(j.process.Resident, t.From, t.To); isKnown {
 		if grown := float64(r.Rate.Bytes) * t.Span().Seconds(); grown > 0 {
-			r.Touched = min(r.Touched, float64(change.most)/grown)
+			r.Touched = min(r.Touched, change.most(j.process)/grown)
 		}
 		if change.net > 0 {
 			r.Evidence += fmt.Sprintf(" Resident memory rose by %s meanwhile.", units.Bytes(change.net))
@@ -82,7 +82,7 @@ func (j *Judge) residentFallsShort(p *pile, t *Trend, bytesPerSecond float64) bo
 		return false
 	}
 	earlier, _ := resident.Split(t.From)
-	newHeight := float64(resident.At(t.To).Bytes - earlier.Peak().Bytes + limits.ResidentLag)
+	newHeight := float64(resident.At(t.To).Bytes - earlier.Peak().Bytes + residentLag(j.process))
 	isNextRound := newHeight < bytesPerSecond*t.Span().Seconds()/2 && t.Span() < scale(j.Work.Length(), 1-1.0/64)
 	if isNextRound && p.fates.lifetime > 0 && (p.stream == nil || !p.census.hasMixedFates(p.stream)) {
 		return true
@@ -92,7 +92,7 @@ func (j *Judge) residentFallsShort(p *pile, t *Trend, bytesPerSecond float64) bo
 		tail, isKnown := measureResident(resident, t.To-length, t.To)
 		// Steps can be large, and the kernel's count lags.
 		expected := bytesPerSecond * (length - 2*t.Stall - time.Second/2).Seconds()
-		noise := float64(max(before.swing, tail.swing) + limits.ResidentLag)
+		noise := float64(max(before.swing, tail.swing) + residentLag(j.process))
 		if isKnown && float64(tail.net) < expected/3 && expected-float64(tail.net) > noise {
 			return true
 		}
@@ -109,16 +109,16 @@ func compareWithKernel(p *sites.Process, r *Result) {
 		return
 	}
 	claimed := float64(r.Trend.Rise)
-	r.Touched = min(max(float64(resident.most)/claimed, 0), 1)
+	r.Touched = min(max(resident.most(p)/claimed, 0), 1)
 	least := limits.LeastKernelShare * claimed
-	if claimed < limits.EnoughBytes || float64(resident.most) >= least {
+	if claimed < limits.EnoughBytes || resident.most(p) >= least {
 		if resident.net > 0 {
 			r.Evidence += fmt.Sprintf(" Resident memory rose by %s meanwhile.", units.Bytes(resident.net))
 		}
 		return
 	}
 	data := dataSizeOf(p)
-	if mapped, _ := measureResident(data, r.Trend.From, r.Trend.To); float64(mapped.most) >= least {
+	if mapped, _ := measureResident(data, r.Trend.From, r.Trend.To); mapped.most(p) >= least {
 		r.Evidence += " Little of them is resident so far."
 		return
 	}
@@ -151,7 +151,17 @@ func ResidentRise(resident ledger.History, from, to time.Duration) (bytes int64,
 type residentChange struct {
 	net   int64
 	swing int64 // the deepest fall
-	most  int64 // the largest rise that the noise could hide
+	rise  int64 // to the highest point
+}
+
+// most is the largest rise that the noise could hide.
+func (c residentChange) most(p *sites.Process) float64 {
+	return float64(c.rise*3/2 + c.swing + residentLag(p))
+}
+
+func residentLag(p *sites.Process) int64 {
+	const smallestPage = 4096
+	return limits.ResidentLag * max(p.Recording.PageSize, smallestPage)
 }
 
 func measureResident(resident ledger.History, from, to time.Duration) (_ residentChange, isKnown bool) {
@@ -174,6 +184,6 @@ func measureResident(resident ledger.History, from, to time.Duration) (_ residen
 	return residentChange{
 		net:   resident.At(to).Bytes - start,
 		swing: swing,
-		most:  (high-start)*3/2 + swing + limits.ResidentLag,
+		rise:  high - start,
 	}, true
 }

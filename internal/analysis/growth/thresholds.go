@@ -83,7 +83,7 @@ var limits = struct {
 	LeastKernelShare float64
 	// LeastTouched of the mappings that pile up must be resident, or they are only reserved.
 	LeastTouched float64
-	// ResidentLag is about how many bytes the kernel's count of resident pages can be behind.
+	// ResidentLag is about how many pages the kernel's count of resident pages can be behind.
 	ResidentLag int64
 
 	// ShortestPlateau is how long a level must last to be one.
@@ -147,7 +147,7 @@ var limits = struct {
 	WeakFactor:          4,
 	LeastKernelShare:    1.0 / 8,
 	LeastTouched:        1.0 / 32,
-	ResidentLag:         512 << 10,
+	ResidentLag:         128,
 
 	ShortestPlateau:    2 * time.Second,
 	MostPhases:         4,

@@ -49,6 +49,7 @@ type Process struct {
 
 // Recording says how the processes of a trace were watched.
 type Recording struct {
+	PageSize int64
 	// Attached says that they were running already, or that the analysis leaves out the trace's start.
 	Attached bool
 	// Sampled says that there were no probes.
@@ -88,6 +89,7 @@ func (p *Process) WasKilled() bool {
 
 func recordingOf(l *ledger.Ledger) Recording {
 	r := Recording{Attached: l.Header.Attached || l.Start > 0, Sampled: l.Header.Sampled, Preload: l.Header.Preload}
+	r.PageSize = int64(l.Header.PageSize)
 	for _, p := range l.Processes[1:] {
 		r.LongestLife = max(r.LongestLife, periodOf(p, l).Length())
 	}

@@ -45,7 +45,9 @@ func (t *tracee) recallCall(holds Holds, earlier *repair) {
 	case isNoted && noted.PC == regs.Pc && noted.Result == regs.Regs[0]:
 		regs.firstArgument = noted.FirstArgument
 		t.last = regs
-	case regs.Regs != t.last.Regs || regs.Pc != t.last.Pc:
+	case isNoted && noted.PC == 0: // it has come back from a handler
+		t.last = registers{}
+	case t.last.result() <= 0 || regs.Regs != t.last.Regs || regs.Pc != t.last.Pc: // unless a transfer was just suspended
 		t.last = registers{}
 	}
 }

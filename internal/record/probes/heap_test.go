@@ -1,9 +1,11 @@
 package probes
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -12,9 +14,11 @@ import (
 	"github.com/mrtrace/mrtrace/test/testenv"
 )
 
+var objdump = testenv.Machine + "-linux-gnu-objdump"
+
 // instructionsOf returns what objdump finds at some addresses of a file, by their hexadecimal forms.
 func instructionsOf(t *testing.T, path string, from, to uint64) map[string]string {
-	listing := testenv.Output(t, "objdump", "-d", "--no-show-raw-insn",
+	listing := testenv.Output(t, objdump, "-d", "--no-show-raw-insn",
 		fmt.Sprint("--start-address=", from), fmt.Sprint("--stop-address=", to), path)
 	instructions := map[string]string{}
 	for line := range strings.Lines(listing) {
@@ -27,10 +31,11 @@ func instructionsOf(t *testing.T, path string, from, to uint64) map[string]strin
 
 // A breakpoint inside an instruction would kill the job. The truth is objdump, on the real libraries.
 func TestAllocatorsAreProbedAtTheirRetInstructions(t *testing.T) {
-	testenv.Need(t, "objdump")
+	testenv.Need(t, objdump)
+	folder := cmp.Or(os.Getenv("MRTRACE_GUEST_ROOT"), "/") // under emulation, the libraries are the guest's
 	for _, library := range []string{"libc.so.6", "libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"} {
 		t.Run(library, func(t *testing.T) {
-			path := filepath.Join(testenv.Libraries, library)
+			path := filepath.Join(folder, testenv.Libraries, library)
 			if _, err := os.Stat(path); err != nil {
 				t.Skip("it needs " + path)
 			}
@@ -47,6 +52,10 @@ func TestAllocatorsAreProbedAtTheirRetInstructions(t *testing.T) {
 			instructions := instructionsOf(t, path, slices.Min(addresses), slices.Max(addresses)+entry.LongestInstruction)
 			for _, plan := range plans {
 				checkAllocatorPlan(t, plan, instructions)
+				endsInMemset := slices.ContainsFunc(plan.Exits, func(e entry.Exit) bool { return e.ViaMemset })
+				if IsGlibc(file) && plan.Probe().Symbol == "calloc" && !endsInMemset {
+					t.Errorf("calloc's exits are in memset, or miss it: %+v", plan.Exits)
+				}
 			}
 		})
 	}
@@ -63,11 +72,11 @@ func checkAllocatorPlan(t *testing.T, plan Plan, instructions map[string]string)
 		}
 	}
 	for _, exit := range plan.Exits {
-		want := "ret"
+		want := `\bret`
 		if exit.ViaMemset {
-			want = "jmp"
+			want = `\b(jmp|b)\s`
 		}
-		if got := instructions[fmt.Sprintf("%x", exit.Address)]; exit.ReturnProbe || !strings.Contains(got, want) {
+		if got := instructions[fmt.Sprintf("%x", exit.Address)]; exit.ReturnProbe || !regexp.MustCompile(want).MatchString(got) {
 			t.Errorf("%s: %+v is at %q", symbol, exit, got)
 		}
 	}

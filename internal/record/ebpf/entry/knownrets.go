@@ -1,5 +1,7 @@
 package entry
 
+import "slices"
+
 // planByKnownRets plans a function whose calls need not all be seen to end. It follows tail calls
 // into the file's other functions, and leaves out what it can't follow.
 func (f *Function) planByKnownRets(entryAddresses []uint64) (*Plan, error) {
@@ -34,9 +36,34 @@ func (f *Function) planByKnownRets(entryAddresses []uint64) (*Plan, error) {
 	return plan, nil
 }
 
-// endsInMemset reports whether the instruction at an address is a tail call of memset.
+// endsInMemset reports whether the instruction at an address is a tail call of memset. All of the job calls that,
+// so its own rets must not be probed.
 func (f *Function) endsInMemset(address uint64, s *state) bool {
-	return s.isAsAtStart() && f.linkAt(f.jumpSlot(address)).IsMemset
+	if !s.isAsAtStart() {
+		return false
+	}
+	if f.linkAt(f.jumpSlot(address)).IsMemset {
+		return true
+	}
+	step, err := s.clone().execute(address, f.Code)
+	isJump := err == nil && len(step.next) == 1 && step.next[0]-address > LongestInstruction
+	return isJump && !f.contains(step.next[0]) && f.returnsFirstArgument(step.next[0])
+}
+
+// returnsFirstArgument tells memset where a library jumps straight to it, and it has no name.
+func (f *Function) returnsFirstArgument(address uint64) bool {
+	callee := Function{Address: address, Code: f.Code}
+	first := initialState().registers[argumentRegisters[0]]
+	isLeaf := true
+	whole, err := callee.follow(func(_ uint64, s *state) bool {
+		isLeaf = isLeaf && s.isAsAtStart()
+		return isLeaf
+	})
+	if err != nil || !isLeaf || len(whole.returns) == 0 || len(whole.indirectJumps) > 0 {
+		return false
+	}
+	returnsOther := func(ret uint64) bool { return whole.states[ret].registers[resultRegister] != first }
+	return !slices.ContainsFunc(whole.returns, returnsOther)
 }
 
 // linkAt takes 0 for no slot.

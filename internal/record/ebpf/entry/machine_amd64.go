@@ -41,5 +41,8 @@ func (*state) noteReturnAddress() {}
 // isAsAtStart reports whether the return address is where a call leaves it, so that the kernel can replace it.
 func (s *state) isAsAtStart() bool { return s.registers[rsp] == value{kind: stackAddress} }
 
+// opensExclusive reports whether a trap after an instruction would make a later store fail for ever.
+func opensExclusive([]byte) bool { return false }
+
 // canProbe leaves it to the kernel to refuse an instruction.
 func canProbe([]byte) bool { return true }

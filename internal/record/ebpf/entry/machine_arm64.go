@@ -54,6 +54,8 @@ func canProbe(code []byte) bool {
 	return true
 }
 
+func opensExclusive(code []byte) bool { return wordOf(code)&0x3fc00000 == 0x08400000 }
+
 func isHint(word uint32) bool { return word&0xfffff01f == 0xd503201f }
 
 // signs and authenticates take a hint, and report whether it is one that does that to the link register.

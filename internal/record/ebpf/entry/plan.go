@@ -100,6 +100,7 @@ type Exit struct {
 var (
 	errReservedReturn   = errors.New("it can return within the bytes that a hook may take, or where no probe can be")
 	errReservedJump     = errors.New("it jumps through a pointer within the bytes that a hook may take")
+	errExclusive        = errors.New("it has an atomic sequence where a probe would go")
 	errUnfollowedJump   = errors.New("it has a jump that can't be followed")
 	errNeedsReturnProbe = errors.New("it needs a return probe, " +
 		"which on this kernel would crash a process under seccomp")
@@ -151,6 +152,11 @@ func (f *Function) followPrologue() (*flow, error) {
 	for _, address := range prologue.returns {
 		if !f.hasFailed(prologue.states[address]) {
 			return nil, errReservedReturn
+		}
+	}
+	for address := range prologue.states {
+		if opensExclusive(f.Code(address)) {
+			return nil, errExclusive
 		}
 	}
 	if len(prologue.indirectJumps) > 0 {

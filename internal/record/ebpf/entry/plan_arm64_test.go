@@ -49,6 +49,7 @@ var cases = []planCase{
 	{"a frame for vectors", newer + "addvl sp, sp, -2; nop; nop; nop; nop; ret", 0, Prefer, "its stack pointer can't be followed"},
 	{"a load that the kernel can't probe", "nop; nop; nop; nop; nop; ldr x9, .; br x9", 0, Prefer, "entry 24 depth 0 " + inPlace + ", return probe 24"},
 	{"a return that it can't probe", newer + "paciasp; " + open + "nop; nop; blr x9; " + shut + "retaa", 0, Prefer, "it can return within"},
+	{"an atomic sequence", "nop; nop; nop; nop; 1: ldaxr w9, [x8]; stlxr w10, w9, [x8]; cbnz w10, 1b; ret", 0, Prefer, "it has an atomic sequence"},
 	{"success in the first bytes", "mov w0, 0; ret", 0, Prefer, "it can return within"},
 	{"a stub that always fails", "mov w0, 34; ret", 0, Prefer, ""},
 	{"a jump through a pointer", "adrp x16, .; ldr x16, [x16]; br x16", 0, Prefer, "it jumps through a pointer"},
@@ -66,6 +67,8 @@ func TestKnownRets(t *testing.T) {
 		{"a tail call through the linkage table", "b 1f; .org 32; ret" + stub("0x100"), ", ret 32"},
 		{"one into another file", "cbz x3, 2f; b 1f; 2: ret" + stub("0x110"), ", ret 8"},
 		{"one of memset", "paciasp; " + open + "blr x9; " + shut + "autiasp; b 1f" + stub("0x108"), ", memset 24"},
+		{"one straight to memset", "nop; b 1f; .org 64; 1: cbz x2, 2f; strb w1, [x0]; ret; 2: ret", ", memset 4"},
+		{"one to another leaf", "nop; b 1f; .org 64; 1: ldr x0, [x0]; ret", ", ret 68"},
 		{"a call that does not return", "cbz x3, 1f; ret; .org 44; 1: blr x9; ret", ", ret 4"},
 	} {
 		f := hooked(assemble(t, c.source), 32)
