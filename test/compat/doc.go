@@ -9,8 +9,8 @@
 //
 // # Old traces
 //
-// format1.mrt stands for the traces that users have kept. Its totals came from the traced programs
-// themselves, and hold whatever else changes in its reports.
+// format1.mrt and arm64-library.mrt stand for the traces that users have kept. Their totals came from
+// the traced programs and the kernel, and hold whatever else changes in their reports.
 //
 // # Releases
 //

@@ -15,10 +15,13 @@ import (
 	"github.com/mrtrace/mrtrace/test/testenv"
 )
 
-// EVERY LATER RELEASE MUST PASS THESE TESTS. format1.mrt stands for the traces that users have kept.
-// It is never recorded again, and its totals are never changed: if a test fails, mend the code.
+// EVERY LATER RELEASE MUST PASS THESE TESTS. These two stand for the traces that users have kept.
+// They are never recorded again, and their totals are never changed: if a test fails, mend the code.
 
-var format1 = filepath.Join(traceFolder, "format1")
+var (
+	format1      = filepath.Join(traceFolder, "format1")
+	arm64Library = filepath.Join(traceFolder, "arm64-library") // has the records that came later
+)
 
 // format1Report spells out the JSON names, so that renaming one fails too.
 type format1Report struct {
@@ -55,24 +58,24 @@ func (r *format1Report) usage(pid int, kind string) format1Usage {
 	return format1Usage{Acquired: -1}
 }
 
-// leaks has a line for each frame of each leak, in the form of the totals.
-func (r *format1Report) leaks() []string {
+// findings has a line for each frame of each finding, in the form of the totals.
+func (r *format1Report) findings() []string {
 	var lines []string
 	for _, f := range r.Findings {
-		if f.Verdict != "leak" {
-			continue
+		what := fmt.Sprint(f.Verdict, " ", f.Kind)
+		if f.Verdict == "leak" {
+			what += fmt.Sprintf(" %d %d", f.Count, f.Bytes)
 		}
 		for _, frame := range f.Stack {
-			lines = append(lines, fmt.Sprintf("leak %s %d %d %v %s %s:%d",
-				f.Kind, f.Count, f.Bytes, f.Ranks, frame.Function, frame.File, frame.Line))
+			lines = append(lines, fmt.Sprintf("%s %v %s %s:%d", what, f.Ranks, frame.Function, frame.File, frame.Line))
 		}
 	}
 	return lines
 }
 
-// format1Totals returns the lines of format1.totals, whose comments say what each means.
-func format1Totals(t *testing.T) []string {
-	text, err := os.ReadFile(format1 + ".totals")
+// totalsOf returns the lines of a trace's totals, whose comments say what each means.
+func totalsOf(t *testing.T, stem string) []string {
+	text, err := os.ReadFile(stem + ".totals")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,21 +83,49 @@ func format1Totals(t *testing.T) []string {
 	return slices.DeleteFunc(lines, func(line string) bool { return line == "" || line[0] == '#' })
 }
 
-func TestFormat1KeepsItsTotals(t *testing.T) {
+func reportOf(t *testing.T, stems ...string) *format1Report {
+	args := []string{"report", "--format", "json"}
+	for _, stem := range stems {
+		args = append(args, stem+".mrt")
+	}
 	var r format1Report
-	if err := json.Unmarshal(mrtrace(t, "report", "--format", "json", format1+".mrt"), &r); err != nil {
+	if err := json.Unmarshal(mrtrace(t, args...), &r); err != nil {
 		t.Fatal(err)
 	}
-	if strings.Contains(strings.Join(r.Warnings, "\n"), "format1.mrt") {
-		t.Errorf("the trace is whole, but the warnings are %q", r.Warnings)
+	if strings.Contains(strings.Join(r.Warnings, "\n"), ".mrt") {
+		t.Errorf("the traces are whole, but the warnings are %q", r.Warnings)
 	}
-	lostCalls := format1LostCalls(t)
-	if lostCalls == 0 || r.LostEvents < lostCalls {
+	return &r
+}
+
+func TestFormat1KeepsItsTotals(t *testing.T) {
+	r := reportOf(t, format1)
+	if lostCalls := format1LostCalls(t); lostCalls == 0 || r.LostEvents < lostCalls {
 		t.Errorf("%d calls were lost, and the report has %d events", lostCalls, r.LostEvents)
 	}
+	wantTotals(t, r, totalsOf(t, format1))
+}
 
-	leaks := r.leaks()
-	for _, want := range format1Totals(t) {
+func TestTheArm64TraceKeepsItsTotals(t *testing.T) {
+	wantTotals(t, reportOf(t, arm64Library), totalsOf(t, arm64Library))
+	types := map[string]bool{}
+	for _, record := range recordsOf(t, arm64Library) {
+		types[reflect.TypeOf(record).Elem().Name()] = true
+	}
+	wantNames(t, types, `Checkpoint Clock Device Event Exit Header Library Location Loss Module PageFaults Preloaded
+		Process Residency Sample SampleHistory SiteTotals Stack Symbol Totals Unwatched Wrapped`)
+}
+
+// Their ranks have the same numbers, so only each process's own totals are compared.
+func TestTracesOfBothArchitecturesMerge(t *testing.T) {
+	totals := slices.Concat(totalsOf(t, format1), totalsOf(t, arm64Library))
+	isOfRanks := func(line string) bool { return strings.Contains(line, "[") }
+	wantTotals(t, reportOf(t, format1, arm64Library), slices.DeleteFunc(totals, isOfRanks))
+}
+
+func wantTotals(t *testing.T, r *format1Report, totals []string) {
+	findings := r.findings()
+	for _, want := range totals {
 		var (
 			keyword string
 			pid     int
@@ -110,14 +141,16 @@ func TestFormat1KeepsItsTotals(t *testing.T) {
 			u := r.usage(pid, name)
 			got = fmt.Sprintln(keyword, pid, name, u.Acquired, u.Released, u.Live, u.LiveBytes, u.PeakBytes)
 		case "lossy":
-			got = fmt.Sprintln(keyword, pid, mr.Acquired+mr.Released+lostCalls)
+			got = fmt.Sprintln(keyword, pid, mr.Acquired+mr.Released+format1LostCalls(t))
 		case "host":
 			got = fmt.Sprintln(keyword, pid, name, hostBytesUnder(t, name))
-		case "leak":
-			if slices.Contains(leaks, want) {
+		case "listed":
+			got = fmt.Sprintln(keyword, pid, name, r.usage(pid, name).Live)
+		case "leak", "undecided":
+			if slices.Contains(findings, want) {
 				continue
 			}
-			got = fmt.Sprint(leaks)
+			got = fmt.Sprint(findings)
 		}
 		if strings.TrimSpace(got) != want {
 			t.Errorf("got  %s\nwant %s", strings.TrimSpace(got), want)
@@ -127,7 +160,7 @@ func TestFormat1KeepsItsTotals(t *testing.T) {
 
 func format1LostCalls(t *testing.T) int64 {
 	var calls int64
-	for _, record := range format1Records(t) {
+	for _, record := range recordsOf(t, format1) {
 		if loss, isLoss := record.(*trace.Loss); isLoss {
 			calls += loss.Calls
 		}
@@ -150,8 +183,8 @@ func hostBytesUnder(t *testing.T, function string) int64 {
 	return sum
 }
 
-func format1Records(t *testing.T) []trace.Record {
-	file, err := os.ReadFile(format1 + ".mrt")
+func recordsOf(t *testing.T, stem string) []trace.Record {
+	file, err := os.ReadFile(stem + ".mrt")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -163,7 +196,7 @@ func TestFormat1HoldsMostOfTheFormat(t *testing.T) {
 	types := map[string]bool{}
 	columns := map[string]bool{}
 	kinds := map[string]bool{}
-	for _, record := range format1Records(t) {
+	for _, record := range recordsOf(t, format1) {
 		name := reflect.TypeOf(record).Elem().Name()
 		if event, isEvent := record.(*trace.Event); isEvent {
 			for field, value := range reflect.ValueOf(*event).Fields() {

@@ -96,7 +96,8 @@ func testEachKindOfLeakAndItsTwin(t *testing.T) {
 	job := traced(t, "sh", "-c", ranks.String()+"wait").onDriver("compare-first")
 	job.run(0)
 	var got []string
-	for _, f := range findings(job.report(), analyzer.Undecided) {
+	r := job.report()
+	for _, f := range findings(r, analyzer.Undecided) {
 		if f.Kind != "host" || len(f.Linked) == 0 { // a registration's buffer leaks with it
 			got = append(got, fmt.Sprint(f.Ranks, " ", f.Verdict, " ", f.Kind, " ", place(f)))
 		}
@@ -108,6 +109,7 @@ func testEachKindOfLeakAndItsTwin(t *testing.T) {
 		"[2] leak cuda_pinned every_kind gpu-shapes.c:", "[2] leak cuda_vmm every_kind gpu-shapes.c:",
 		"[4] leak host "+inHostShapes(t, "keep_records", "allocates a record"),
 		"[6] leak host read_record records.py:8")
+	wantSampledSize(t, r, "read_record records.py:8", 70*250_000)
 }
 
 // The patcher is the real one, and the driver the simulated one.

@@ -38,7 +38,8 @@ func hasAnyPrefix(name string, prefixes []string) bool {
 func arenaOwnerOf(frames []Frame) arenaOwner {
 	const deepestAllocator = 24
 	frames = frames[:min(len(frames), deepestAllocator)]
-	if len(frames) == 0 || slices.ContainsFunc(frames, isGlibcMalloc) {
+	// The preloaded library gives malloc itself as the call, and does so only for glibc's.
+	if len(frames) == 0 || isMalloc(frames[0]) || slices.ContainsFunc(frames, isGlibcMalloc) {
 		return noArena
 	}
 	caller := 1 + slices.IndexFunc(frames[1:], func(f Frame) bool { return !isWrapper(f) })

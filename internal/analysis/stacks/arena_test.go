@@ -62,3 +62,9 @@ func TestWhichMappingsAreArenas(t *testing.T) {
 		}
 	}
 }
+
+func TestALargeBlockOfAScriptIsNoArena(t *testing.T) {
+	if info := Classify(trace.KindHost, framesUnder("malloc", "PyObject_Malloc@python3.13")); info.GrowsArena {
+		t.Errorf("got %+v", info)
+	}
+}
