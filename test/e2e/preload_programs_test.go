@@ -55,10 +55,10 @@ var programCases = []programCase{
 	},
 	{name: "unreadable", make: `install -m 711 $STARTS program`, refusal: "can't be read", isQuiet: true},
 	{name: "32 bits", make: `build_bare /lib/ld-linux.so.2 -m32`, refusal: "not a 64-bit program", isBare: true},
-	{name: "musl", make: `build_bare /lib/ld-musl-x86_64.so.1`, refusal: "not run on glibc", isBare: true},
+	{name: "musl", make: `build_bare /lib/ld-musl-*.so.1`, refusal: "not run on glibc", isBare: true},
 	{
 		name:    "musl under glibc's name",
-		make:    `ln -s /lib/ld-musl-x86_64.so.1 ld-linux-x86-64.so.2; build_bare $PWD/ld-linux-x86-64.so.2`,
+		make:    `ln -s /lib/ld-musl-*.so.1 ld-linux-x86-64.so.2; build_bare $PWD/ld-linux-x86-64.so.2`,
 		refusal: "not run on glibc", isBare: true,
 	},
 	{
@@ -75,10 +75,13 @@ var programCases = []programCase{
 // The launcher decides for a job's first program, in Go, and the library for each later one, in C.
 func TestOnlyAProgramThatCanTakeTheLibraryGetsIt(t *testing.T) {
 	t.Parallel()
-	testenv.Need(t, "setpriv", "setcap", "busybox", "/lib/ld-linux.so.2", "/lib/ld-musl-x86_64.so.1")
+	testenv.Need(t, "setpriv", "setcap", "busybox", "/lib/ld-musl-"+testenv.Machine+".so.1")
 	for _, c := range programCases {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
+			if c.name == "32 bits" {
+				testenv.Need(t, "/lib/ld-linux.so.2")
+			}
 			bench := newExecBench(t)
 			bench.prepare(c.make)
 			// Ahead in PATH are a folder and a file of the program's name, which can't be run.

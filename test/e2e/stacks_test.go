@@ -65,7 +65,7 @@ func TestStacksAgreeWithLibgcc(t *testing.T) {
 
 // Copying 3 MB for each call would overflow the ring, so this shows that BPF walks.
 func TestKnownStacksAreWalkedInTheKernel(t *testing.T) {
-	job := traced(t, "--heap=0", "--", fixture("stacks"), "flood")
+	job := traced(t, "--heap=0", "--", fixture("stacks"), "flood").with("LD_LIBRARY_PATH=" + fixture("sim"))
 	job.run(0)
 	if r := job.report(); r.CutStacks != 0 || r.LostEvents != 0 || r.Processes[0].Kinds["mr"].Acquired != 20002 {
 		t.Errorf("%d stacks cut, %d events lost, of %d", r.CutStacks, r.LostEvents, r.Processes[0].Kinds["mr"].Acquired)

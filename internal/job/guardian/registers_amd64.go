@@ -24,7 +24,7 @@ func (r *registers) store(tid int) bool { return unix.PtraceSetRegs(tid, (*unix.
 type callMemory struct{}
 
 // recallCall begins each stop but those at a system call's entry and exit. Earlier is as for startRepair.
-func (*tracee) recallCall(Holds, *repair) {}
+func (callMemory) recallCall(Holds, *repair) {}
 
 // returning gives the registers at such a stop.
 func (t *tracee) returning() (regs registers, ok bool) { return registersOf(t.tid) }

@@ -47,8 +47,8 @@ func (t *tracee) recallCall(holds Holds, earlier *repair) {
 		t.last = regs
 	case isNoted && noted.PC == 0: // it has come back from a handler
 		t.last = registers{}
-	case t.last.result() <= 0 || regs.Regs != t.last.Regs || regs.Pc != t.last.Pc: // unless a transfer was just suspended
-		t.last = registers{}
+	case t.last.result() <= 0 || regs.Regs != t.last.Regs || regs.Pc != t.last.Pc:
+		t.last = registers{} // it is kept only for a transfer that was just suspended
 	}
 }
 

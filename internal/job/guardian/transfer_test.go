@@ -53,3 +53,10 @@ func TestOnlyTransfersThatWouldHaveGoneOnAreFinished(t *testing.T) {
 		}
 	}
 }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

@@ -16,7 +16,8 @@ func describeProcessor(spec *ebpf.CollectionSpec) error {
 }
 
 func ruleOf(base genFrameBase, step unwind.Step) (_ genUnwindRule, fits bool) {
-	return genUnwindRule{Base: uint32(base), Offset: step.Offset, SavedFp: step.SavedFP, SavedReturn: step.SavedReturn}, true
+	rule := genUnwindRule{Base: uint32(base), Offset: step.Offset, SavedFp: step.SavedFP, SavedReturn: step.SavedReturn}
+	return rule, true
 }
 
 // NoteSignalledCalls attaches the program of bpf/arm64_signalled.h, for as long as the result or a copy is open.

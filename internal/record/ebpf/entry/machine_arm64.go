@@ -6,7 +6,6 @@ import (
 )
 
 // machine_amd64.go has the same names, and explains them.
-
 const (
 	Breakpoint = "\xa0\x00\x20\xd4" // brk 5
 	// PatchSize is that of older UCX, which writes four moves and a jump. Newer writes a load, a jump and an address.
@@ -15,6 +14,7 @@ const (
 	StructsGoOnStack   = false
 )
 
+// The registers. OnStack is none.
 const (
 	resultRegister Register = 0
 	lastTemporary  Register = 18

@@ -18,7 +18,8 @@ func slotOfStub(address uint64, code func(uint64) []byte) uint64 {
 	first, _ := arm64asm.Decode(code(address))
 	page, _ := targetOf(&first, address&^(pageSize-1))
 	load := wordOf(code(address + LongestInstruction))
-	if first.Op != arm64asm.ADRP || load&^offsetBits != loadX17FromX16 || wordOf(code(address+stubJump)) != jumpThroughX17 {
+	jump := wordOf(code(address + stubJump))
+	if first.Op != arm64asm.ADRP || load&^offsetBits != loadX17FromX16 || jump != jumpThroughX17 {
 		return 0
 	}
 	return page + uint64(field(load, 10, 12))*wordSize

@@ -18,7 +18,8 @@ import (
 )
 
 // These tests run a real guardian on a real job, both of them copies of the test binary. In place of
-// the BPF programs, the job sends itself the signals that stand for holds.
+// the BPF programs, the job sends itself the signals that stand for holds. On arm64 the guardian
+// needs those programs, and test/e2e covers it.
 
 const (
 	jobName = "test-job"
@@ -147,13 +148,6 @@ type guarded struct {
 	pid    int
 	output *bufio.Reader
 	data   *os.File // the other end of its dataFD
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func startJob(t *testing.T, name string) *guarded {
