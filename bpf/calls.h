@@ -20,10 +20,11 @@ static __always_inline __u32 cookie(struct registers *regs)
 
 // From 6.13 a program's stack can be private to the CPU, which is unsound when
 // the program is preempted. The kernel never does that beside a tail call, and
-// this one finds no program and falls through.
+// this one finds no program and falls through. Before 6.0, arm64 would refuse it.
 static __always_inline void keep_stack_on_task(void *context)
 {
-	bpf_tail_call(context, &no_programs, 0);
+	if (may_have_private_stacks)
+		bpf_tail_call(context, &no_programs, 0);
 }
 
 static __always_inline struct open_call *open_call_at(struct thread *thread, __u64 depth)

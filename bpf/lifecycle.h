@@ -119,7 +119,8 @@ int on_exit(struct bpf_raw_tracepoint_args *context)
 	return 0;
 }
 
-static __always_inline void after_mmap(const struct registers *regs, __u64 address, __u32 pid, struct process *process)
+// This and the next two keep their records off the stack of their caller, which has little room left on old kernels.
+static __noinline void after_mmap(const struct registers *regs, __u64 address, __u32 pid, struct process *process)
 {
 	if (!(syscall_argument(regs, 2) & PROT_EXEC) || syscall_argument(regs, 3) & MAP_ANONYMOUS)
 		return;
@@ -138,7 +139,7 @@ static __always_inline void after_mmap(const struct registers *regs, __u64 addre
 }
 
 // On some kernels, return probes have to go before a seccomp filter meets one.
-static __always_inline void after_seccomp(__u32 pid)
+static __noinline void after_seccomp(__u32 pid)
 {
 	struct process_record record = {};
 	describe(&record, RECORD_SECCOMP, pid);
@@ -148,7 +149,7 @@ static __always_inline void after_seccomp(__u32 pid)
 }
 
 // A debugger is seldom one of the job's processes.
-static __always_inline void after_ptrace(__u64 request, __u32 pid)
+static __noinline void after_ptrace(__u64 request, __u32 pid)
 {
 	if ((request != PTRACE_TRACEME && request != PTRACE_ATTACH && request != PTRACE_SEIZE) || !ring_has_room(CALLS_SHARE))
 		return;

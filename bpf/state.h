@@ -19,6 +19,7 @@ volatile const __u32 pid_namespace; // the tracer's; all ids are numbered in it
 volatile const __u64 ring_size;
 volatile const __u64 most_threads;
 volatile const bool has_cookies; // the kernel has bpf_get_attach_cookie
+volatile const bool may_have_private_stacks;
 volatile __u32 guardian_pid; // 0 unless threads may be held
 volatile __u64 heap_window_end;
 volatile __u32 reports_strangers; // the execs of processes that are not followed

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/mrtrace/mrtrace/analyzer"
@@ -22,14 +23,17 @@ type arm64Guest struct {
 var arm64Guests = map[string]arm64Guest{
 	"6.12-arm64": {"standard", []func(*testing.T){
 		testEachKindOfLeakAndItsTwin, TestCUDACountsEqualTheDriversLedger, testUCXPatchesBesideProbes,
-		TestJobOutlivesAKilledTracer, testTheGuardianGoesUnnoticed, testTaggedPointers,
-		testAsAnOrdinaryUserOnArm64,
+		TestJobOutlivesAKilledTracer, testTheGuardianGoesUnnoticed, testTaggedPointers, testAsAnOrdinaryUserOnArm64,
+		testForksEqualTheTruth, testHeapStacksAgreeWithLibgcc,
 	}},
-	"6.12-arm64-16k": {"none", []func(*testing.T){TestHostMemoryEqualsTheKernelsCount, testForksAsAnOrdinaryUser}},
+	"6.12-arm64-16k": {"none", []func(*testing.T){
+		TestHostMemoryEqualsTheKernelsCount, testForksAsAnOrdinaryUser, testForksEqualTheTruth, testHeapStacksAgreeWithLibgcc,
+	}},
+	"5.10-arm64": {"standard", nil}, // whose verifier is the strictest
 }
 
 func (g arm64Guest) tests() []func(*testing.T) {
-	tests := append(slices.Clone(g.own), testForksEqualTheTruth, TestStacksAgreeWithLibgcc, testHeapStacksAgreeWithLibgcc)
+	tests := append(slices.Clone(g.own), TestStacksAgreeWithLibgcc)
 	if !*thorough {
 		return tests
 	}
@@ -44,13 +48,24 @@ func (g arm64Guest) tests() []func(*testing.T) {
 	)
 }
 
+var (
+	buildingForArm64 sync.Mutex
+	builtForArm64    = map[string]bool{} // by folder
+)
+
 // buildForArm64 returns a folder with mrtrace, the workloads and these tests.
 func buildForArm64(t *testing.T, protection string) string {
 	testenv.Need(t, "aarch64-linux-gnu-gcc", "aarch64-linux-gnu-g++")
+	buildingForArm64.Lock()
+	defer buildingForArm64.Unlock()
 	folder := fixture("arm64-" + protection)
 	root := strings.TrimSpace(testenv.Output(t, filepath.Join(testenv.Root(), "lab", "fetch-root")))
 	testenv.Output(t, "make", "-s", "-C", filepath.Join(testenv.Root(), "fixtures"),
 		"OUT="+folder, "ARM64_ROOT="+root, "PROTECTION="+protection)
+	if builtForArm64[folder] {
+		return folder // and another guest may be running them
+	}
+	builtForArm64[folder] = true
 	goTool := []string{"CGO_ENABLED=0", "GOARCH=arm64", "go", "-C", testenv.Root()}
 	testenv.Output(t, "env", append(goTool, "build", "-buildvcs=false", "-o", folder, "./cmd/mrtrace")...)
 	testenv.Output(t, "env", append(goTool, "test", "-c", "-o", folder, "./test/e2e")...)

@@ -132,6 +132,7 @@ func specFor(size Size, hasCookies bool) (*ebpf.CollectionSpec, error) {
 	err = errors.Join(
 		describeProcessor(spec),
 		spec.Variables[genVarHasCookies].Set(hasCookies),
+		spec.Variables[genVarMayHavePrivateStacks].Set(features.HaveBPFLinkUprobeMulti() == nil), // which is older
 		spec.Variables[genVarRingSize].Set(uint64(size.Ring)),
 		spec.Variables[genVarMostThreads].Set(uint64(spec.Maps[genMapThreads].MaxEntries)),
 		spec.Variables[genVarPidNamespace].Set(uint32(namespace.Sys().(*syscall.Stat_t).Ino)),

@@ -452,6 +452,7 @@ const (
 	genVarKeepSourceBase       = "keep_source_base"
 	genVarKeptThreads          = "kept_threads"
 	genVarLastWakeup           = "last_wakeup"
+	genVarMayHavePrivateStacks = "may_have_private_stacks"
 	genVarMostThreads          = "most_threads"
 	genVarPidNamespace         = "pid_namespace"
 	genVarRepairerPid          = "repairer_pid"
@@ -551,6 +552,7 @@ type genVariableSpecs struct {
 	KeepSourceBase       *ebpf.VariableSpec `ebpf:"keep_source_base"`
 	KeptThreads          *ebpf.VariableSpec `ebpf:"kept_threads"`
 	LastWakeup           *ebpf.VariableSpec `ebpf:"last_wakeup"`
+	MayHavePrivateStacks *ebpf.VariableSpec `ebpf:"may_have_private_stacks"`
 	MostThreads          *ebpf.VariableSpec `ebpf:"most_threads"`
 	PidNamespace         *ebpf.VariableSpec `ebpf:"pid_namespace"`
 	RepairerPid          *ebpf.VariableSpec `ebpf:"repairer_pid"`
@@ -634,6 +636,7 @@ type genVariables struct {
 	KeepSourceBase       *ebpf.Variable `ebpf:"keep_source_base"`
 	KeptThreads          *ebpf.Variable `ebpf:"kept_threads"`
 	LastWakeup           *ebpf.Variable `ebpf:"last_wakeup"`
+	MayHavePrivateStacks *ebpf.Variable `ebpf:"may_have_private_stacks"`
 	MostThreads          *ebpf.Variable `ebpf:"most_threads"`
 	PidNamespace         *ebpf.Variable `ebpf:"pid_namespace"`
 	RepairerPid          *ebpf.Variable `ebpf:"repairer_pid"`
