@@ -22,8 +22,7 @@ import (
 // probeHelpers are the copies of mrtrace that only probing starts, by their program names.
 func probeHelpers() map[string]helper {
 	return map[string]helper{
-		// The guardian keeps these for its table of holds.
-		guardian.Name:       {main: guardian.Main(bpf.OpenHolds), keeps: privilege.BPF | privilege.SysAdmin},
+		guardian.Name:       {main: guardian.Main(bpf.OpenHolds), keeps: guardian.Capabilities},
 		lease.Name:          {main: lease.Main},
 		bpf.SeccompTestName: {main: bpf.SeccompTest},
 	}

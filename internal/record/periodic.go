@@ -21,6 +21,8 @@ type Task struct {
 	RestFactor int
 	// IsPunctual is for a task that someone is watching. It keeps its Interval in a quiet job, if it is cheap.
 	IsPunctual bool
+	// IsVital is for a task on which a verdict rests. On a starved machine it takes a higher share than others.
+	IsVital bool
 	// Prepare starts a run, on the loop's goroutine. It returns nil if there is nothing more to do.
 	Prepare func() Work
 
@@ -47,9 +49,16 @@ func (t *Task) restAfter(cost time.Duration) time.Duration {
 	const (
 		toleratedIntervals = 2
 		maxShareFactor     = 4
+		// Even so, a process of a few seconds needs several looks.
+		longestIntervals   = 5
+		starvedShareFactor = 12
 	)
 	wanted := time.Duration(t.RestFactor) * cost
-	return min(wanted, max(toleratedIntervals*t.Interval, wanted/maxShareFactor))
+	rest := min(wanted, max(toleratedIntervals*t.Interval, wanted/maxShareFactor))
+	if t.IsVital {
+		rest = min(rest, max(longestIntervals*t.Interval, wanted/starvedShareFactor))
+	}
+	return rest
 }
 
 // scheduler starts periodic tasks when they are due. It has no timer: the loop asks it in each turn.

@@ -54,6 +54,7 @@ func TestTheTimeBetweenTwoRuns(t *testing.T) {
 		"its time in the loop counts":        {task: Task{RestFactor: 10}, cpu: 5 * ms, inLoop: 6 * ms, apart: 170 * ms},
 		"it rests for two intervals":         {task: Task{RestFactor: 10}, cpu: 50 * ms, apart: 200 * ms},
 		"or for a quarter of what it would":  {task: Task{RestFactor: 10}, cpu: 120 * ms, apart: 300 * ms},
+		"a vital one for a twelfth":          {task: Task{RestFactor: 60, IsVital: true}, cpu: 120 * ms, apart: 600 * ms},
 		"with no factor, cost is nothing":    {cpu: 50 * ms, apart: 100 * ms},
 		"waiting is free":                    {task: Task{RestFactor: 10}, waiting: 15 * ms, apart: 100 * ms},
 		"a quiet job stretches the interval": {stretch: 5, apart: 500 * ms},

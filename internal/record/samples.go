@@ -16,7 +16,7 @@ type totalsSampler struct {
 func totalsTask(recorder *Recorder, processes *Processes, traceSize func() int64) *Task {
 	t := &totalsSampler{recorder: recorder, processes: processes}
 	t.sampler.OwnShared = traceSize
-	return &Task{Interval: SampleInterval, RestFactor: 50, Prepare: t.prepare}
+	return &Task{Interval: SampleInterval, RestFactor: 50, IsVital: true, Prepare: t.prepare}
 }
 
 func (t *totalsSampler) prepare() Work {

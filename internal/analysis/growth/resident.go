@@ -105,7 +105,7 @@ func (j *Judge) residentFallsShort(p *pile, t *Trend, bytesPerSecond float64) bo
 func compareWithKernel(p *sites.Process, r *Result) {
 	r.Touched = 1
 	resident, isKnown := measureResident(p.Resident, r.Trend.From, r.Trend.To)
-	if !isKnown {
+	if !isKnown || mayHaveHadOneLook(p) {
 		return
 	}
 	claimed := float64(r.Trend.Rise)
@@ -132,6 +132,14 @@ func compareWithKernel(p *sites.Process, r *Result) {
 	r.Verdict = verdict.Undecided
 	r.Evidence += " But the process did not grow: either they fill room that the heap had, or " + unseen + "."
 	r.Advice = TraceLonger(r.Trend.Span())
+}
+
+// mayHaveHadOneLook is for a process with samples. A size that was written once looks level. But if that one sample
+// came late, the tracer was starved, and may not have looked again.
+func mayHaveHadOneLook(p *sites.Process) bool {
+	const latestFirstLook = time.Second
+	first, last := p.Resident[0], p.Resident[len(p.Resident)-1]
+	return first.From == last.To && first.From-p.Start > latestFirstLook
 }
 
 // dataSizeOf returns how much writable memory a process had, resident or not.

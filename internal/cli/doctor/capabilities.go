@@ -60,11 +60,7 @@ func plainCopyOfSelf() (*os.File, error) {
 func probesWorkWith(set privilege.Set, binary *os.File) bool {
 	const nobody = 65534
 	attributes := &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	for capability := range uintptr(unix.CAP_LAST_CAP + 1) {
-		if set&(1<<capability) != 0 {
-			attributes.AmbientCaps = append(attributes.AmbientCaps, capability)
-		}
-	}
+	attributes.AmbientCaps = set.Numbers()
 	asOrdinaryUser := func(tracer *exec.Cmd) {
 		tracer.SysProcAttr = attributes
 		tracer.ExtraFiles = append(tracer.ExtraFiles, binary)

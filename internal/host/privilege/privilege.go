@@ -55,6 +55,24 @@ func (s Set) String() string {
 	return strings.Join(names, ",")
 }
 
+// Numbers lists the capabilities, as for the ambient ones of a new process.
+func (s Set) Numbers() (numbers []uintptr) {
+	for capability := range uintptr(unix.CAP_LAST_CAP + 1) {
+		if s.has(1 << capability) {
+			numbers = append(numbers, capability)
+		}
+	}
+	return numbers
+}
+
+// ToHandOn returns those of some capabilities that a helper has to be given. Root's helpers get them anyway.
+func ToHandOn(wanted Set) []uintptr {
+	if IsRoot() {
+		return nil
+	}
+	return (wanted & permitted()).Numbers()
+}
+
 func (s Set) has(all Set) bool { return s&all == all }
 
 // Granted is the permitted set that the process started with.

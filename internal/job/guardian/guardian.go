@@ -22,6 +22,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mrtrace/mrtrace/internal/host/privilege"
 )
 
 // Name is the guardian's program name. It leaves out "mrtrace" so that
@@ -38,6 +40,9 @@ type Guardian struct {
 	socket  *os.File
 }
 
+// Capabilities are those that the guardian keeps, for its table of holds.
+const Capabilities = privilege.BPF | privilege.SysAdmin
+
 // Start puts a process under a new guardian, which is this executable run under [Name]. With a pid
 // of 0 the guardian holds nothing until [Guardian.Seize], and only reports signals.
 // It gets a copy of holds, the descriptor of its [Holds]. It only keeps open its copy of kept, which may be nil.
@@ -53,6 +58,8 @@ func Start(pid int, holds, kept *os.File) (*Guardian, error) {
 		Path:       "/proc/self/exe",
 		Args:       []string{Name, strconv.Itoa(pid)},
 		ExtraFiles: []*os.File{theirs, holds, kept}, // from socketFD on
+		// The file may have none, if mrtrace's own were ambient.
+		SysProcAttr: &syscall.SysProcAttr{AmbientCaps: privilege.ToHandOn(Capabilities)},
 	}
 	err = command.Start()
 	_ = theirs.Close()

@@ -42,7 +42,9 @@ func (s *Source) Describe(header *trace.Header) {
 func (s *Source) Open(session *record.Session) {
 	s.finder = newFinder(session.Recorder, session.Processes)
 	s.regions = newRegionLister(session.Recorder, session.Processes)
-	session.Schedule(&record.Task{Interval: record.SampleInterval, RestFactor: 30, Prepare: s.finder.prepare})
+	session.Schedule(&record.Task{
+		Interval: record.SampleInterval, RestFactor: 30, IsVital: true, Prepare: s.finder.prepare,
+	})
 	session.Schedule(&record.Task{Interval: record.SampleInterval, RestFactor: 20, Prepare: s.regions.prepare})
 	cuda := cudaDetector{recorder: session.Recorder, processes: session.Processes}
 	session.WatchLibraries(cuda.look)
