@@ -96,34 +96,39 @@ func testPythonFramesFromTheLibrary(t *testing.T) {
 	wantFramesUnderRun(asNobody(t, "/usr/bin/python3", copyForAll(t, framesScript)), trace.KindHeap)
 }
 
-func testEachKindOfLeakAndItsTwin(t *testing.T) {
-	script := copyForAll(t, filepath.Join(testenv.Root(), "fixtures", "workloads", "records.py"))
-	pairs := [][2]string{
-		{fixture("shapes") + " leak", fixture("shapes") + " pool"},
-		{fixture("gpu-shapes") + " kinds faulty", fixture("gpu-shapes") + " kinds healthy"},
-		{fixture("host-shapes") + " heap faulty", fixture("host-shapes") + " heap healthy"},
-		{"python3 " + script + " faulty", "python3 " + script + " healthy"},
-	}
+// findingsOfRanks runs each command as a rank.
+func findingsOfRanks(t *testing.T, commands ...string) (r *analyzer.Report, found []string) {
 	var ranks strings.Builder
-	for i, pair := range pairs {
-		fmt.Fprintf(&ranks, "PMI_RANK=%d %s & PMI_RANK=%d %s & ", 2*i, pair[0], 2*i+1, pair[1])
+	for rank, command := range commands {
+		fmt.Fprintf(&ranks, "PMI_RANK=%d %s & ", rank, command)
 	}
 	job := traced(t, "sh", "-c", ranks.String()+"wait").onDriver("compare-first")
 	job.run(0)
-	var got []string
-	r := job.report()
+	r = job.report()
 	for _, f := range findings(r, analyzer.Undecided) {
 		if f.Kind != "host" || len(f.Linked) == 0 { // a registration's buffer leaks with it
-			got = append(got, fmt.Sprint(f.Ranks, " ", f.Verdict, " ", f.Kind, " ", place(f)))
+			found = append(found, fmt.Sprint(f.Ranks, " ", f.Verdict, " ", f.Kind, " ", place(f)))
 		}
 	}
-	slices.Sort(got)
+	slices.Sort(found)
+	return r, found
+}
+
+func testEachKindOfLeakAndItsTwin(t *testing.T) {
+	_, got := findingsOfRanks(t,
+		fixture("shapes")+" leak", fixture("shapes")+" pool",
+		fixture("gpu-shapes")+" kinds faulty", fixture("gpu-shapes")+" kinds healthy",
+		fixture("host-shapes")+" heap faulty", fixture("host-shapes")+" heap healthy")
 	wantFindings(t, got,
 		"[0] leak mr "+marked(t, "leak_always", "shapes.c", "leaks always"),
 		"[2] leak cuda_device every_kind gpu-shapes.c:", "[2] leak cuda_managed every_kind gpu-shapes.c:",
 		"[2] leak cuda_pinned every_kind gpu-shapes.c:", "[2] leak cuda_vmm every_kind gpu-shapes.c:",
-		"[4] leak host "+inHostShapes(t, "keep_records", "allocates a record"),
-		"[6] leak host read_record records.py:8")
+		"[4] leak host "+inHostShapes(t, "keep_records", "allocates a record"))
+
+	// Python has a job of its own. Its start takes the one emulated CPU for seconds, which is most of the others' lives.
+	script := "python3 " + copyForAll(t, filepath.Join(testenv.Root(), "fixtures", "workloads", "records.py"))
+	r, got := findingsOfRanks(t, script+" faulty", script+" healthy")
+	wantFindings(t, got, "[0] leak host read_record records.py:8")
 	wantSampledSize(t, r, "read_record records.py:8", 70*250_000)
 }
 
