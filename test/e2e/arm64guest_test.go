@@ -59,13 +59,13 @@ func buildForArm64(t *testing.T, protection string) string {
 	buildingForArm64.Lock()
 	defer buildingForArm64.Unlock()
 	folder := fixture("arm64-" + protection)
-	root := strings.TrimSpace(testenv.Output(t, filepath.Join(testenv.Root(), "lab", "fetch-root")))
-	testenv.Output(t, "make", "-s", "-C", filepath.Join(testenv.Root(), "fixtures"),
-		"OUT="+folder, "ARM64_ROOT="+root, "PROTECTION="+protection)
 	if builtForArm64[folder] {
 		return folder // and another guest may be running them
 	}
 	builtForArm64[folder] = true
+	root := strings.TrimSpace(testenv.Output(t, filepath.Join(testenv.Root(), "lab", "fetch-root")))
+	testenv.Output(t, "make", "-s", "-C", filepath.Join(testenv.Root(), "fixtures"),
+		"OUT="+folder, "ARM64_ROOT="+root, "PROTECTION="+protection)
 	goTool := []string{"CGO_ENABLED=0", "GOARCH=arm64", "go", "-C", testenv.Root()}
 	testenv.Output(t, "env", append(goTool, "build", "-buildvcs=false", "-o", folder, "./cmd/mrtrace")...)
 	testenv.Output(t, "env", append(goTool, "test", "-c", "-o", folder, "./test/e2e")...)
@@ -98,11 +98,7 @@ func testPythonFramesFromTheLibrary(t *testing.T) {
 
 // findingsOfRanks runs each command as a rank.
 func findingsOfRanks(t *testing.T, commands ...string) (r *analyzer.Report, found []string) {
-	var ranks strings.Builder
-	for rank, command := range commands {
-		fmt.Fprintf(&ranks, "PMI_RANK=%d %s & ", rank, command)
-	}
-	job := traced(t, "sh", "-c", ranks.String()+"wait").onDriver("compare-first")
+	job := tracedRanks(t, commands...).onDriver("compare-first")
 	job.run(0)
 	r = job.report()
 	for _, f := range findings(r, analyzer.Undecided) {

@@ -17,13 +17,21 @@ type shapes struct {
 
 // shapesOf takes the arguments of each rank, such as "heap faulty".
 func shapesOf(t *testing.T, program string, ranks ...string) *shapes {
-	var script strings.Builder
-	var names []string
-	for rank, args := range ranks {
-		fmt.Fprintf(&script, "PMI_RANK=%d %s %s & pids=\"$pids $!\"; ", rank, fixture(program), args)
+	var commands, names []string
+	for _, args := range ranks {
+		commands = append(commands, fixture(program)+" "+args)
 		names = append(names, strings.Fields(args)[0])
 	}
-	return &shapes{traced(t, "sh", "-c", script.String()+"for pid in $pids; do wait $pid || exit; done"), names}
+	return &shapes{tracedRanks(t, commands...), names}
+}
+
+// tracedRanks prepares a job with a rank for each command. It fails if any rank does.
+func tracedRanks(t *testing.T, commands ...string) *child {
+	var script strings.Builder
+	for rank, command := range commands {
+		fmt.Fprintf(&script, "PMI_RANK=%d %s & pids=\"$pids $!\"; ", rank, command)
+	}
+	return traced(t, "sh", "-c", script.String()+"for pid in $pids; do wait $pid || exit; done")
 }
 
 func all(variant string, names ...string) (ranks []string) {
